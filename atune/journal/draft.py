@@ -1,0 +1,97 @@
+"""A commit in the making: records are stamped, and given the ids that the state will expect."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from atune.journal.entry import TrialEntry
+from atune.journal.records import Record
+from atune.journal.state import JournalState, StudyState
+from atune.journal.values import encode_members
+from atune.model.config import StudyConfig
+from atune.model.distributions import Distribution, Space, distribution_to_plain
+from atune.model.states import RUNNING, TrialState
+
+
+class Draft:
+    """`state` is the journal before this commit; nothing added here shows in it yet."""
+
+    def __init__(self, state: JournalState, time: int) -> None:
+        self.state, self.time = state, time
+        self.records: list[Record] = []
+        self.worker = -1
+        # Set by a commit that acknowledges something, and so must be on disk when it returns.
+        self.sync = False
+        self._distributions: dict[Distribution, int] = {}
+        self._created: list[int] = []
+
+    def add(self, op: str, **fields: Any) -> None:
+        """Add a record of fields that are already encoded. Those that are None are left out."""
+        record = {"op": op}
+        for name, value in fields.items():
+            if value is not None or name == "value":
+                record[name] = value
+        self.records.append(record | {"worker": self.worker, "time": self.time})
+
+    def add_to(self, study: StudyState, trial: TrialEntry, op: str, **fields: Any) -> None:
+        """Add a record about a trial, as its current attempt if it is running."""
+        epoch = trial.epoch if trial.state is RUNNING else None
+        self.add(op, study=study.id, trial=trial.number, epoch=epoch, **fields)
+
+    def introduce(self, about: Mapping[str, Any]) -> None:
+        """Describe the worker that writes this commit."""
+        self.worker = len(self.state.workers)
+        self.add("worker", **encode_members(dict(about)))
+
+    def describe(self, space: Space) -> dict[str, int]:
+        """The id of each distribution, described first if the journal lacks it."""
+        known = self.state.distribution_ids
+        return {
+            name: known[distribution] if distribution in known else self._describe(distribution)
+            for name, distribution in space.items()
+        }
+
+    def _describe(self, distribution: Distribution) -> int:
+        if distribution not in self._distributions:
+            new_id = len(self.state.distributions) + len(self._distributions)
+            self._distributions[distribution] = new_id
+            fields = encode_members(distribution_to_plain(distribution))
+            self.add("distribution", id=new_id, **fields)
+        return self._distributions[distribution]
+
+    def create_study(self, config: StudyConfig) -> int:
+        study_id = len(self.state.studies) + sum(r["op"] == "study" for r in self.records)
+        self.add(
+            "study",
+            study=study_id,
+            name=config.name,
+            seed=config.seed,
+            directions=config.directions,
+            space=None if config.space is None else list(self.describe(config.space).items()),
+            metric_names=config.metric_names,
+            resource_unit=config.resource_unit,
+            seed_protocol=asdict(config.seed_protocol),
+        )
+        return study_id
+
+    def trial_count(self, study: StudyState) -> int:
+        return len(study.trials) + self._created.count(study.id)
+
+    def create(self, study: StudyState, op: str = "create", **fields: Any) -> int:
+        """Add a `create` or an `import` record, and return the new trial's number."""
+        number = self.trial_count(study)
+        fields.setdefault("id", self.state.next_trial_id + len(self._created))
+        self._created.append(study.id)
+        self.add(op, study=study.id, trial=number, **fields)
+        return number
+
+    def move(
+        self, study: StudyState, number: int, source: TrialState, target: TrialState, **fields: Any
+    ) -> None:
+        """Add a transition. It needs `why`, and `epoch` if either end is running."""
+        ends = {"from": source.value, "to": target.value}
+        self.add("transition", study=study.id, trial=number, **ends, **fields)
+
+    def draw(self, params: Mapping[str, Any], space: Space) -> dict[str, Any]:
+        """The fields that record parameter values."""
+        return {"params": encode_members(dict(params)), "distributions": self.describe(space)}

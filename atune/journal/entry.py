@@ -1,0 +1,158 @@
+"""What the fold knows about one trial."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from atune.model.distributions import Distribution, Space
+from atune.model.frozen import EMPTY, FrozenDict
+from atune.model.states import WAITING, TrialState
+from atune.model.trial import Checkpoint, Replicate, Values, objective_value
+
+
+class Layout(NamedTuple):
+    """The names and distributions of a `params` record, shared by all that have the same."""
+
+    space: FrozenDict[Distribution]
+    names: tuple[str, ...]
+    # The types of values that need no decoding; a categorical's is None.
+    types: tuple[type | None, ...]
+
+
+class Note(NamedTuple):
+    """What a sampler attached to its proposal."""
+
+    sampler: str
+    content: Mapping[str, Any]
+    fidelity: int | None
+    partial: bool
+
+
+class Draw(NamedTuple):
+    seq: int
+    layout: Layout
+    values: Sequence[Any]
+    note: Note | None
+
+
+class Report(NamedTuple):
+    """`replicate` is None on the trial's own curve, and an index within a fan."""
+
+    seq: int
+    step: int
+    values: Values
+    checkpoint: str | None
+    replicate: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Extras:
+    """What most trials lack, kept apart so that they do not pay for it. Replaced, never changed."""
+
+    fixed: Mapping[str, Any] = EMPTY
+    parent: int | None = None
+    replaces: int | None = None
+    plan: Mapping[str, Any] = EMPTY
+    inherited: tuple[Checkpoint, ...] = ()
+    retries: int = 0
+    error: str | None = None
+    cost: float | None = None
+    constraints: Values = ()
+    replicates: tuple[Replicate, ...] = ()
+    user_attrs: FrozenDict[Any] = EMPTY
+    system_attrs: FrozenDict[Any] = EMPTY
+    detached_epoch: int | None = None
+    set_aside: str | None = None
+
+
+NO_EXTRAS = Extras()
+
+
+@dataclass(slots=True, eq=False)
+class TrialEntry:
+    id: int
+    number: int
+    worker: int
+    created_micros: int
+    # seq, state, seq, state, ...: flat, because a million trials each hold one.
+    moves: tuple[Any, ...]
+    state: TrialState = WAITING
+    epoch: int = 0
+    started_micros: int | None = None
+    finished_micros: int | None = None
+    heard_micros: int | None = None
+    view: int | None = None
+    draws: tuple[Draw, ...] = ()
+    used: tuple[str, ...] = ()
+    # True while the objective may have used proposed values without the journal being told.
+    unconfirmed: bool = False
+    values: Values | None = None
+    reports: Sequence[Report] = ()
+    # The highest step of each curve in `reports`, from which further work is counted.
+    progress: dict[int | None, int] | None = None
+    resource: int = 0
+    extras: Extras = NO_EXTRAS
+
+    def drawn(self, seq: int | None = None) -> tuple[dict[str, Any], dict[str, Distribution]]:
+        """Every recorded value and its distribution, used or not, up to `seq`."""
+        values: dict[str, Any] = {}
+        space: dict[str, Distribution] = {}
+        for draw in self.draws:
+            if seq is None or draw.seq <= seq:
+                values.update(zip(draw.layout.names, draw.values, strict=True))
+                space.update(draw.layout.space)
+        return values, space
+
+    def params(self) -> tuple[dict[str, Any], Space]:
+        """The trial's parameters and their distributions, in the order of use."""
+        if len(self.draws) == 1 and self.used is (layout := self.draws[0].layout).names:
+            return dict(zip(layout.names, self.draws[0].values, strict=True)), layout.space
+        values, space = self.drawn()
+        names = dict.fromkeys((*self.used, *values) if self.unconfirmed else self.used)
+        return {name: values[name] for name in names}, {name: space[name] for name in names}
+
+    def space(self) -> Space:
+        if len(self.draws) == 1 and self.used is self.draws[0].layout.names:
+            return self.draws[0].layout.space
+        return self.params()[1]
+
+    def note(self, seq: int | None = None) -> Note | None:
+        for draw in reversed(self.draws):
+            if draw.note and (seq is None or draw.seq <= seq):
+                return draw.note
+        return None
+
+    def state_at(self, seq: int) -> TrialState | None:
+        """None before the trial was created."""
+        for index in range(len(self.moves) - 2, -1, -2):
+            if self.moves[index] <= seq:
+                state: TrialState = self.moves[index + 1]
+                return state
+        return None
+
+    def curve(self, replicate: int | None = None) -> dict[int, Values]:
+        """Step to values, in report order. A second report at a step replaces the first."""
+        curve: dict[int, Values] = {}
+        for report in self.reports:
+            if report.replicate == replicate:
+                curve.pop(report.step, None)
+                curve[report.step] = report.values
+        return curve
+
+    def last_report(self) -> Report | None:
+        return next((r for r in reversed(self.reports) if r.replicate is None), None)
+
+    def objective_value(self) -> Values | None:
+        last = self.last_report() if self.reports else None
+        return objective_value(self.state, self.values, last.values if last else None)
+
+    def checkpoint(self, replicate: int | None = None) -> Checkpoint | None:
+        """The latest checkpoint: the trial's own, or else the one that it was forked from."""
+        for report in reversed(self.reports):
+            if report.checkpoint is not None and report.replicate == replicate:
+                return Checkpoint(report.step, report.checkpoint)
+        return self.inherited(replicate)
+
+    def inherited(self, replicate: int | None) -> Checkpoint | None:
+        index, inherited = replicate or 0, self.extras.inherited
+        return inherited[index] if index < len(inherited) else None

@@ -1,0 +1,48 @@
+"""Which trials lead a study."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from atune.journal.entry import TrialEntry
+from atune.journal.state import StudyState
+from atune.model.pareto import Standing, front, violation
+from atune.model.states import COMPLETE
+
+
+def standing(study: StudyState, trial: TrialEntry) -> Standing | None:
+    """How a trial ranks, or None if it cannot: it has no value, or a NaN, or was set aside."""
+    values = trial.objective_value()
+    if values is None or trial.extras.set_aside is not None or any(map(math.isnan, values)):
+        return None
+    losses = tuple(map(float.__mul__, study.config.signs, values))
+    constraints = trial.extras.constraints
+    return Standing(violation(constraints) if constraints else 0.0, losses, trial.number)
+
+
+@dataclass
+class Leaders:
+    """The undominated trials among the first `seen` to finish."""
+
+    seen: int = 0
+    set_aside: int = 0
+    standings: list[Standing] = field(default_factory=list)
+
+
+def leaders(study: StudyState, complete_only: bool = False) -> list[Standing]:
+    """The undominated trials, best first. Each call costs only what finished since the last."""
+    key = "complete leaders" if complete_only else "leaders"
+    cache: Leaders | None = study.caches.get(key)
+    if cache is None or cache.set_aside != len(study.set_aside):
+        cache = study.caches[key] = Leaders(set_aside=len(study.set_aside))
+    if cache.seen < len(study.finished):
+        fresh = _standings(study, cache.seen, complete_only)
+        cache.standings, cache.seen = front([*cache.standings, *fresh]), len(study.finished)
+    return cache.standings
+
+
+def _standings(study: StudyState, start: int, complete_only: bool) -> Iterator[Standing]:
+    for number in study.finished[start:]:
+        trial = study.trials[number]
+        if (trial.state is COMPLETE or not complete_only) and (found := standing(study, trial)):
+            yield found

@@ -1,0 +1,163 @@
+"""Bytes to whole commits: checks the chain, and tells a torn tail from damage."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import orjson
+
+from atune.journal.lines import (
+    MARKER,
+    MAX_COMMIT_BYTES,
+    MAX_LINE_BYTES,
+    SUFFIX_BYTES,
+    Head,
+    encode_commit,
+    hash_of,
+    verifies,
+)
+from atune.journal.records import Record
+from atune.journal.recovery import FRAGMENT_END, Void, diagnose, is_record_shaped
+from atune.model.errors import Damage
+
+
+class Line(NamedTuple):
+    record: Record
+    number: int
+    offset: int
+    text: bytes
+
+
+class Commit(NamedTuple):
+    lines: list[Line]
+    head: Head
+
+
+class Scanner:
+    """One pass over the bytes that follow `head`. It holds one commit in memory at most."""
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+        # Once the pass is over: where the bytes ended, and the torn tail if there is one.
+        self.end = head.offset
+        self.void: Void | None = None
+        self._line_end = b"\n"
+        self._pending: list[Line] = []
+        self._pending_bytes = 0
+        self._seq, self._hash = head.seq, head.hash
+        self._first_fragment: tuple[int, int] | None = None
+
+    def commits(self, chunks: Iterable[bytes]) -> Iterator[Commit]:
+        """Each whole commit in order. Raises Damage at the first line that is not sound."""
+        number, offset, rest = self.head.line, self.head.offset, b""
+        for chunk in chunks:
+            *whole, rest = (rest + chunk).split(b"\n")
+            for raw in whole:
+                if (text := raw.rstrip()) and (commit := self._take(text, number, offset, b"")):
+                    yield commit
+                number += 1
+                offset += len(raw) + 1
+            if len(rest) > MAX_LINE_BYTES + len(b"\r"):
+                raise _too_long(number, offset)
+        # A seal must describe a last fragment as it will be once the writer has closed it.
+        text = rest.rstrip()
+        if text and (commit := self._take(text, number, offset, rest[len(text) :] + FRAGMENT_END)):
+            yield commit
+        self.end = offset + len(rest)
+        if text and self._first_fragment:
+            self._line_end = FRAGMENT_END + b"\n"
+        elif not rest and number > self.head.line:
+            self._line_end = b""
+        self._void_pending()
+
+    def mend(self, time: int) -> tuple[bytes, int, bytes]:
+        """What a writer puts before its commit, and the seq and hash that the commit follows."""
+        if self.void is None:
+            return self._line_end, self.head.seq, self.head.hash
+        [seal] = encode_commit([self.void.seal(time)], self.head.seq, self.head.hash)
+        return self._line_end + seal + b"\n", self.head.seq + 1, hash_of(seal)
+
+    def _take(self, text: bytes, number: int, offset: int, closing: bytes) -> Commit | None:
+        if len(text) > MAX_LINE_BYTES:
+            raise _too_long(number, offset)
+        if self.void or not verifies(text, self._hash):
+            return self._take_irregular(text, number, offset, closing)
+        line = _parse(text, number, offset, self._seq + 1)
+        if line.record["op"] == "seal":
+            raise Damage("wrong-seal", number, offset, "the torn lines that it seals are gone")
+        return self._accept(line)
+
+    def _accept(self, line: Line) -> Commit | None:
+        record, number, offset, text = line
+        self._seq += 1
+        self._hash = hash_of(text)
+        self._pending.append(line)
+        end = offset + len(text)
+        if record.get("more") is True:
+            self._pending_bytes = len(text) + (self._pending_bytes if len(self._pending) > 1 else 0)
+            if self._pending_bytes > MAX_COMMIT_BYTES:
+                detail = f"its commit is past the limit of {MAX_COMMIT_BYTES:,} bytes"
+                raise Damage("past-limit", number, offset, detail)
+            return None
+        self.head = Head(self._seq, self._hash, end, number)
+        lines, self._pending = self._pending, []
+        return Commit(lines, self.head)
+
+    def _take_irregular(
+        self, text: bytes, number: int, offset: int, closing: bytes
+    ) -> Commit | None:
+        previous, expected_seq = self._hash, self._seq + 1
+        end = text.find(MARKER) + SUFFIX_BYTES
+        if end < len(text) and any(verifies(text[:end], h) for h in (previous, self.head.hash)):
+            if text[end] != 0:
+                raise Damage("run-on", number, offset, "it runs on where its newline belongs")
+            commit = self._take(text[:end], number, offset, b"")
+            self._add_fragment(text[end:] + closing, number, offset + end)
+            return commit
+        if verifies(text, self.head.hash) and b'"op":"seal"' in text[:50]:
+            return self._take_seal(_parse(text, number, offset, self.head.seq + 1))
+        if not is_record_shaped(text, previous):
+            self._add_fragment(text + closing, number, offset)
+            return None
+        if self._first_fragment:
+            detail = f"it is no whole record, yet line {number} follows it with no seal"
+            raise Damage("junk-inside", *self._first_fragment, detail)
+        case, detail = diagnose(text, expected_seq)
+        raise Damage(case, number, offset, detail)
+
+    def _take_seal(self, line: Line) -> Commit | None:
+        void = self._void_pending()
+        if void is None or not void.extent.items() <= line.record.items() or "more" in line.record:
+            detail = f"the torn lines from here on are not those that line {line.number} sealed"
+            raise Damage("wrong-seal", *((void.line, void.offset) if void else line[1:3]), detail)
+        self.void = self._first_fragment = None
+        return self._accept(line)
+
+    def _add_fragment(self, text: bytes, number: int, offset: int) -> None:
+        self.void = self._void_pending() or Void(number, offset)
+        self.void.add(text)
+        self._first_fragment = self._first_fragment or (number, offset)
+
+    def _void_pending(self) -> Void | None:
+        """Give up the unfinished commit."""
+        for line in self._pending:
+            self.void = self.void or Void(line.number, line.offset)
+            self.void.add(line.text)
+        self._pending = []
+        self._seq, self._hash = self.head.seq, self.head.hash
+        return self.void
+
+
+def _parse(text: bytes, number: int, offset: int, seq: int) -> Line:
+    try:
+        record = orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise Damage("malformed", number, offset, f"it is not valid JSON: {error.msg}") from None
+    if type(record.get("op")) is not str or type(record.get("seq")) is not int:
+        raise Damage("malformed", number, offset, "it lacks a seq or an op")
+    if record["seq"] != seq:
+        raise Damage("wrong-seq", number, offset, f"its seq is {record['seq']} where {seq} belongs")
+    return Line(record, number, offset, text)
+
+
+def _too_long(number: int, offset: int) -> Damage:
+    return Damage("past-limit", number, offset, f"it is longer than {MAX_LINE_BYTES:,} bytes")

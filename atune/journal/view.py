@@ -1,0 +1,149 @@
+"""The study view: what a sampler or a scheduler may know, at one position of the journal."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from atune.journal.entry import Note, Report, TrialEntry
+from atune.journal.snapshots import freeze
+from atune.journal.state import JournalState, StudyState
+from atune.model.distributions import Distribution, Space
+from atune.model.errors import UsageError
+from atune.model.states import PAUSED, RUNNING, TrialState
+from atune.model.trial import Checkpoint, FrozenTrial, Values
+
+if TYPE_CHECKING:
+    from atune.journal.columns import Columns
+
+# How many of the latest finished trials make up the known space. A bound keeps a study that
+# invents new names for ever from proposing all the old ones in every trial.
+RECENT_TRIALS = 16
+
+
+class Pending(NamedTuple):
+    """A running or paused trial. `params` holds all that was proposed for it, used or not."""
+
+    number: int
+    state: TrialState
+    params: Mapping[str, Any]
+    distributions: Space
+
+
+class StudyView:
+    """One study as it was at `seq`. It is valid during the call that it is passed to.
+
+    Making a view costs nothing, and `seq` may lie in the past: all of a trial's draws see the
+    position of its first. Treat what it returns as read-only.
+    """
+
+    def __init__(self, state: JournalState, study: StudyState, seq: int | None = None) -> None:
+        self._state, self._study = state, study
+        self.seq = state.seq if seq is None else seq
+        self.config = study.config
+
+    @property
+    def key(self) -> object:
+        """The same object for all views of one study in one fold: what to key a cache by."""
+        return self._study
+
+    @cached_property
+    def finished_count(self) -> int:
+        return bisect_right(self._study.finished_seqs, self.seq)
+
+    def finished(self, start: int = 0) -> Sequence[int]:
+        """The numbers of finished trials in the order of finishing, those set aside included."""
+        return self._study.finished[start : self.finished_count]
+
+    def finished_seq(self, index: int) -> int:
+        """The seq at which the `index`-th trial to finish did so."""
+        return self._study.finished_seqs[index]
+
+    @cached_property
+    def set_aside(self) -> Mapping[int, int]:
+        """The trials set aside as invalid: each number, and the seq from which that holds."""
+        return {number: seq for seq, number in self._study.set_aside if seq <= self.seq}
+
+    @cached_property
+    def columns(self) -> "Columns":
+        """The valued trials as numpy arrays, kept up to date incrementally."""
+        from atune.journal.columns import columns_at  # Only some samplers need numpy.
+
+        return columns_at(self._study, self.finished_count, self.set_aside)
+
+    @cached_property
+    def pending(self) -> Sequence[Pending]:
+        """The running and paused trials, by number."""
+        study = self._study
+        numbers = {*study.open[RUNNING], *study.open[PAUSED]}
+        numbers.update(study.touched[bisect_right(study.touched_seqs, self.seq) :])
+        return [
+            Pending(number, state, *study.trials[number].drawn(self.seq))
+            for number in sorted(numbers)
+            if (state := self.state(number)) is not None and state in (RUNNING, PAUSED)
+        ]
+
+    @cached_property
+    def known_space(self) -> Space:
+        """The declared space, and what the latest finished trials used."""
+        known: dict[str, Distribution] = {}
+        last = None
+        for number in self.finished(max(0, self.finished_count - RECENT_TRIALS)):
+            if (space := self._study.trials[number].space()) is not last:
+                known.update(last := space)
+        kinds = self._study.kinds
+        known = {name: known[name] for name in known if known[name].kind == kinds[name]}
+        declared = self.config.space
+        return {**declared, **known, **declared} if declared else known
+
+    def touched_since(self, seq: int) -> Sequence[int]:
+        """The trial of each creation, move, note, report and setting aside after `seq`."""
+        seqs = self._study.touched_seqs
+        return self._study.touched[bisect_right(seqs, seq) : bisect_right(seqs, self.seq)]
+
+    def state(self, number: int) -> TrialState | None:
+        """None for a trial that did not exist yet."""
+        trials = self._study.trials
+        return trials[number].state_at(self.seq) if number < len(trials) else None
+
+    def params(self, number: int) -> tuple[Mapping[str, Any], Space]:
+        """A trial's values and distributions: those it used if finished, else all proposed."""
+        trial, state = self._study.trial(number), self.state(number)
+        return trial.params() if state and state.is_finished() else trial.drawn(self.seq)
+
+    def note(self, number: int, sampler: str) -> Note | None:
+        """What the named sampler noted when it proposed this trial, if it did."""
+        note = self._study.trial(number).note(self.seq)
+        return note if note and note.sampler == sampler else None
+
+    # A past view answers the rest for finished trials only. A scheduler's view is never past.
+
+    def trial(self, number: int) -> FrozenTrial:
+        return freeze(self._state, self._study, self._settled(number))
+
+    def objective_value(self, number: int) -> Values | None:
+        return self._settled(number).objective_value()
+
+    def constraints(self, number: int) -> Values:
+        return self._settled(number).extras.constraints
+
+    def cost(self, number: int) -> float | None:
+        """The cost that the objective recorded, or else the resource that it consumed."""
+        trial = self._settled(number)
+        return trial.extras.cost or float(trial.resource) or None
+
+    def reports(self, number: int) -> Sequence[Report]:
+        """The reports in order. The sequence grows in place, and a requeue replaces it."""
+        return self._settled(number).reports
+
+    def checkpoint(self, number: int, replicate: int | None = None) -> Checkpoint | None:
+        return self._settled(number).checkpoint(replicate)
+
+    def plan(self, number: int) -> Mapping[str, Any]:
+        """What the scheduler noted when it had this trial created."""
+        return self._study.trial(number).extras.plan
+
+    def _settled(self, number: int) -> TrialEntry:
+        if self.seq != self._state.seq and not ((state := self.state(number)) and state.is_finished()):
+            raise UsageError(f"trial {number} had not finished at seq {self.seq}: see `pending`")
+        return self._study.trial(number)

@@ -1,0 +1,1 @@
+"""Values, with no I/O: trials, states, distributions, configuration and errors."""

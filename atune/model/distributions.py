@@ -1,0 +1,196 @@
+"""What a parameter is drawn from."""
+
+import math
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+from atune.model.errors import UsageError
+from atune.model.plain import Scalar, real, scalar, whole
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Lets a range grow. `low` and `high` are as declared; the distribution's own are live."""
+
+    low: float
+    high: float
+    grow_low: bool = True
+    grow_high: bool = True
+    limit_low: float | None = None
+    limit_high: float | None = None
+    factor: float = 2.0
+    max_expansions: int = 3
+
+
+@dataclass(frozen=True)
+class FloatDistribution:
+    """Floats from `low` to `high`, both included. With a step, `high` is lowered onto the grid."""
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+    growth: Growth | None = field(default=None, repr=False)
+    kind: ClassVar[str] = "float"
+
+    def __post_init__(self) -> None:
+        # Adding 0.0 folds -0.0 into 0.0, so equal distributions are also written alike.
+        low, high = real(self.low, "low") + 0.0, real(self.high, "high") + 0.0
+        if not (math.isfinite(low) and math.isfinite(high)):
+            raise UsageError(f"a range must be finite, but low is {low} and high is {high}")
+        _check_range(low, high, self.log)
+        _assign(self, low=low, high=high, log=bool(self.log))
+        if self.step is not None:
+            step = real(self.step, "step")
+            if not 0 < step < math.inf:
+                raise UsageError(f"step must be above 0 and finite, not {step}")
+            if self.log:
+                raise UsageError("a log range cannot have a step")
+            _assign(self, step=step)
+            _assign(self, high=self.at(self.size - 1))
+
+    @cached_property
+    def _grid(self) -> tuple[Fraction, Fraction]:
+        # In decimal, as the user wrote them: three steps of 0.1 are 0.3, not 0.30000000000000004.
+        return Fraction(repr(self.low)), Fraction(repr(self.step))
+
+    @cached_property
+    def size(self) -> int:
+        """How many points the grid has. Only for a distribution with a step."""
+        start, step = self._grid
+        last = (Fraction(repr(self.high)) - start) // step
+        # A point that rounds to `high` is in range, so lowering `high` twice changes nothing.
+        try:
+            return last + 1 + (self.at(last) < self.at(last + 1) == self.high)
+        except OverflowError:
+            return last + 1
+
+    def at(self, index: int) -> float:
+        start, step = self._grid
+        return float(start + index * step)
+
+    def contains(self, value: Any) -> bool:
+        if not self.low <= value <= self.high:
+            return False
+        if self.step is None:
+            return True
+        start, step = self._grid
+        steps = (Fraction(value) - start) / step
+        return abs(steps - round(steps)) < 1e-8
+
+
+@dataclass(frozen=True)
+class IntDistribution:
+    """Integers from `low` to `high`, both included. `high` is lowered onto the grid."""
+
+    low: int
+    high: int
+    log: bool = False
+    step: int = 1
+    growth: Growth | None = field(default=None, repr=False)
+    kind: ClassVar[str] = "int"
+
+    def __post_init__(self) -> None:
+        low, high = _integer(self.low, "low"), _integer(self.high, "high")
+        step = whole(_integer(self.step, "step"), "step", least=1)
+        _check_range(low, high, self.log)
+        if self.log and step != 1:
+            raise UsageError("a log range cannot have a step")
+        _assign(self, low=low, high=high - (high - low) % step, log=bool(self.log), step=step)
+
+    @property
+    def size(self) -> int:
+        return (self.high - self.low) // self.step + 1
+
+    def at(self, index: int) -> int:
+        return self.low + index * self.step
+
+    def contains(self, value: Any) -> bool:
+        return bool(self.low <= value <= self.high and (value - self.low) % self.step == 0)
+
+
+@dataclass(frozen=True, init=False)
+class CategoricalDistribution:
+    """One of `choices`. 1, 1.0 and True are three different choices."""
+
+    choices: tuple[Scalar, ...] = field(compare=False)
+    _keys: tuple[object, ...] = field(repr=False, init=False)
+    kind: ClassVar[str] = "categorical"
+
+    def __init__(self, choices: Iterable[Any]) -> None:
+        if isinstance(choices, set | frozenset | str | bytes) or not isinstance(choices, Iterable):
+            raise UsageError(f"choices must be a list or tuple, in a fixed order, not {choices!r}")
+        values = tuple(scalar(choice, "a choice") for choice in choices)
+        if not values:
+            raise UsageError("choices must not be empty")
+        _assign(self, choices=values, _keys=tuple(map(exact_key, values)))
+
+    @cached_property
+    def _indexes(self) -> dict[object, int]:
+        return {key: index for index, key in reversed(list(enumerate(self._keys)))}
+
+    @property
+    def size(self) -> int:
+        return len(self.choices)
+
+    def at(self, index: int) -> Scalar:
+        return self.choices[index]
+
+    def index(self, value: Any) -> int | None:
+        return self._indexes.get(exact_key(value))
+
+    def contains(self, value: Any) -> bool:
+        return self.index(value) is not None
+
+
+Distribution: TypeAlias = FloatDistribution | IntDistribution | CategoricalDistribution
+Space: TypeAlias = Mapping[str, Distribution]
+
+KINDS: dict[str, type[Distribution]] = {
+    cls.kind: cls for cls in (FloatDistribution, IntDistribution, CategoricalDistribution)
+}
+
+
+def exact_key(value: Scalar) -> object:
+    """A key that is equal only for the same type and the same bits, NaN included."""
+    return struct.pack(">d", value) if isinstance(value, float) else (type(value), value)
+
+
+def distribution_to_plain(distribution: Distribution) -> dict[str, Any]:
+    result: dict[str, Any] = {"kind": distribution.kind}
+    for spec in fields(distribution):
+        value = getattr(distribution, spec.name)
+        if spec.init and value is not None:
+            result[spec.name] = asdict(value) if isinstance(value, Growth) else value
+    return result
+
+
+def distribution_from_plain(description: Mapping[str, Any]) -> Distribution:
+    cls = KINDS[description["kind"]]
+    given = {f.name: description[f.name] for f in fields(cls) if f.init and f.name in description}
+    if "growth" in given:
+        given["growth"] = Growth(**given["growth"])
+    return cls(**given)
+
+
+def _integer(value: Any, what: str) -> int:
+    number = int(value) if isinstance(value, float) and value.is_integer() else whole(value, what)
+    if not -(2**63) <= number < 2**63:
+        raise UsageError(f"{what} must fit in 64 bits")
+    return number
+
+
+def _check_range(low: float, high: float, log: bool) -> None:
+    if low > high:
+        raise UsageError(f"low ({low}) is greater than high ({high})")
+    if log and low <= 0:
+        raise UsageError(f"a log range must lie above 0, but low is {low}")
+
+
+def _assign(frozen: object, **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)

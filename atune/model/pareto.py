@@ -1,0 +1,36 @@
+"""The order of results. Losses are objective values signed so that lower is better."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Standing(NamedTuple):
+    """Sorts best first: by violation, then losses, then the lower trial number."""
+
+    violation: float
+    losses: tuple[float, ...]
+    number: int
+
+
+def violation(constraints: Sequence[float]) -> float:
+    """0 for a feasible trial. A constraint that is NaN was not shown to hold."""
+    return sum((math.inf if math.isnan(c) else c for c in constraints if not c <= 0), 0.0)
+
+
+def dominates(one: Standing, other: Standing) -> bool:
+    if one.violation or other.violation:
+        return one.violation < other.violation
+    pairs = zip(one.losses, other.losses, strict=True)
+    return one.losses != other.losses and all(mine <= theirs for mine, theirs in pairs)
+
+
+def front(standings: Iterable[Standing]) -> list[Standing]:
+    """Those that nothing dominates. O(n log n) for two objectives, else O(n * front)."""
+    kept: list[Standing] = []
+    # In sorted order only an earlier result can dominate a later one.
+    for standing in sorted(standings):
+        rivals = kept[-1:] if len(standing.losses) <= 2 else reversed(kept)
+        if not any(dominates(rival, standing) for rival in rivals):
+            kept.append(standing)
+    return kept

@@ -1,0 +1,36 @@
+"""The six states of a trial and the moves between them."""
+
+from enum import StrEnum
+
+from atune.model.errors import Conflict, UsageError
+
+
+class TrialState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETE = "complete"
+    PRUNED = "pruned"
+    FAILED = "failed"
+
+    def is_finished(self) -> bool:
+        return self not in MOVES
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise UsageError(f"{value!r} is not a trial state; the states are {', '.join(cls)}")
+
+
+WAITING, RUNNING, PAUSED, COMPLETE, PRUNED, FAILED = TrialState
+
+# Final states have no row: nothing leads out of them.
+MOVES: dict[TrialState, frozenset[TrialState]] = {
+    WAITING: frozenset({RUNNING, FAILED}),
+    RUNNING: frozenset({WAITING, PAUSED, COMPLETE, PRUNED, FAILED}),
+    PAUSED: frozenset({RUNNING, PRUNED, FAILED}),
+}
+
+
+def check_move(number: int, source: TrialState, target: TrialState) -> None:
+    if target not in MOVES.get(source, ()):
+        raise Conflict(f"trial {number} is {source} and cannot become {target}")

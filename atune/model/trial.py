@@ -1,0 +1,80 @@
+"""FrozenTrial: one trial at one moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from atune.model.distributions import Space
+from atune.model.errors import UsageError
+from atune.model.frozen import FrozenDict
+from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
+
+Values = tuple[float, ...]
+
+
+class Intermediate(NamedTuple):
+    step: int
+    values: Values
+
+
+class Replicate(NamedTuple):
+    index: int  # type: ignore[assignment]  # It hides tuple.index, which nobody needs here.
+    seed: int
+    values: Values
+
+
+class Checkpoint(NamedTuple):
+    """Where a trial can carry on from. The reference is the objective's own text."""
+
+    step: int
+    reference: str
+
+
+@dataclass(frozen=True, slots=True)
+class FrozenTrial:
+    """An immutable snapshot, safe to hold while the study moves on."""
+
+    id: int
+    number: int
+    study: int
+    state: TrialState = WAITING
+    params: Mapping[str, Any] = field(default_factory=FrozenDict)
+    distributions: Space = field(default_factory=FrozenDict)
+    values: Values | None = None
+    intermediates: tuple[Intermediate, ...] = ()
+    created_at_millis: int = 0
+    finished_at_millis: int | None = None
+    heartbeat_millis: int | None = None
+    retries: int = 0
+    error: str | None = None
+    worker: str | None = None
+    parent: int | None = None
+    replicates: tuple[Replicate, ...] = ()
+    constraints: Values = ()
+    user_attrs: Mapping[str, Any] = field(default_factory=FrozenDict)
+
+    @property
+    def last_intermediate(self) -> Intermediate | None:
+        return self.intermediates[-1] if self.intermediates else None
+
+    @property
+    def objective_value(self) -> Values | None:
+        """The values by which this trial is ranked, if it has any."""
+        last = self.last_intermediate
+        return objective_value(self.state, self.values, last.values if last else None)
+
+    @property
+    def value(self) -> float | None:
+        """`objective_value` as one number, for a study with one objective."""
+        values = self.objective_value
+        if values is not None and len(values) > 1:
+            raise UsageError(f"trial {self.number} has {len(values)} objectives: use `values`")
+        return values[0] if values else None
+
+
+def objective_value(
+    state: TrialState, values: Values | None, last_report: Values | None
+) -> Values | None:
+    if state == PRUNED:
+        return values or last_report
+    return values if state == COMPLETE else None

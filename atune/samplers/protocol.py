@@ -1,0 +1,57 @@
+"""What a sampler is asked, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from atune.journal.entry import Note
+from atune.journal.view import StudyView
+from atune.model.distributions import Space
+from atune.model.frozen import EMPTY
+
+
+@dataclass(slots=True)
+class Request:
+    """A call for one value of each parameter in `space`, for trial `number`.
+
+    A trial's first request covers the known space, which may be empty. Each parameter that the
+    objective asks for beyond it makes one more request, with the same view.
+    """
+
+    view: StudyView
+    number: int
+    space: Space
+    first: bool = True
+    # What the trial holds already: enqueued values, and the answers to earlier requests.
+    params: Mapping[str, Any] = EMPTY
+    note: Note | None = None
+
+
+@dataclass(slots=True)
+class Proposal:
+    """An answer with more to it than values. The rest is recorded only for a first request.
+
+    `note` is a little JSON that later views give back to this sampler. `fidelity` is the step
+    to train to, and `partial` says that the trial ends pruned there. A `scarce` proposal hands
+    out something that only one trial may have, so it is taken again if its view was overtaken.
+    """
+
+    params: Mapping[str, Any]
+    note: Mapping[str, Any] | None = None
+    fidelity: int | None = None
+    partial: bool = False
+    scarce: bool = False
+
+
+class Sampler(Protocol):
+    """A pure function of its settings and the request. What it keeps must be only a cache.
+
+    It may also define:
+
+    - `check(config: StudyConfig)`, to refuse a study that it cannot serve;
+    - `after_trial(view: StudyView, trial: FrozenTrial)`, called once this handle has ended one.
+
+    If it is a dataclass, its fields are recorded as its settings.
+    """
+
+    def sample(self, request: Request) -> Mapping[str, Any] | Proposal: ...
