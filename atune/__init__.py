@@ -1,1 +1,5 @@
-"""atune."""
+"""A hyper-parameter tuner whose storage is an append-only, hash-chained journal."""
+
+from atune.lazy import lazy_names
+
+__getattr__, __dir__, __all__ = lazy_names(__name__)

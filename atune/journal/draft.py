@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from atune.journal.entry import TrialEntry
+from atune.journal.entry import Note, TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
 from atune.journal.values import encode_members
@@ -41,7 +41,7 @@ class Draft:
     def introduce(self, about: Mapping[str, Any]) -> None:
         """Describe the worker that writes this commit."""
         self.worker = len(self.state.workers)
-        self.add("worker", **encode_members(dict(about)))
+        self.add("worker", **encode_members(about))
 
     def describe(self, space: Space) -> dict[str, int]:
         """The id of each distribution, described first if the journal lacks it."""
@@ -92,6 +92,10 @@ class Draft:
         ends = {"from": source.value, "to": target.value}
         self.add("transition", study=study.id, trial=number, **ends, **fields)
 
-    def draw(self, params: Mapping[str, Any], space: Space) -> dict[str, Any]:
-        """The fields that record parameter values."""
-        return {"params": encode_members(dict(params)), "distributions": self.describe(space)}
+    def draw(self, params: Mapping[str, Any], space: Space, note: Note | None = None) -> Record:
+        """The fields that record parameter values, and what their sampler noted."""
+        fields: Record = {"params": encode_members(params), "distributions": self.describe(space)}
+        if note is not None:
+            fields |= {"sampler": note.sampler, "note": encode_members(note.content)}
+            fields |= {"fidelity": note.fidelity, "partial": note.partial or None}
+        return fields

@@ -117,10 +117,8 @@ class TrialEntry:
         return self.params()[1]
 
     def note(self, seq: int | None = None) -> Note | None:
-        for draw in reversed(self.draws):
-            if draw.note and (seq is None or draw.seq <= seq):
-                return draw.note
-        return None
+        notes = [d.note for d in self.draws if d.note and (seq is None or d.seq <= seq)]
+        return notes[-1] if notes else None
 
     def state_at(self, seq: int) -> TrialState | None:
         """None before the trial was created."""

@@ -91,9 +91,7 @@ SHAPES: dict[str, Shape] = {
     "constraints": _shape(_TRIAL, {"epoch": int}, values=list),
     "replicate": _shape(_ATTEMPT, {}, index=int, seed=int, values=list),
     "trial_attr": _shape(_TRIAL, {"epoch": int, "system": bool}, key=str, value=object),
-    "decision": _shape(
-        _TRIAL, {"epoch": int, "evidence": dict}, view=int, action=str, reason=str
-    ),
+    "decision": _shape(_TRIAL, {"epoch": int, "evidence": dict}, view=int, action=str, reason=str),
     "detach": _shape(_ATTEMPT, {}),
     "retry": _shape(_ATTEMPT, {}, dead=int, policy=str, why=str),
     "late": _shape(_ATTEMPT, {"values": list}, to=str),

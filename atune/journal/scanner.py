@@ -38,7 +38,7 @@ class Scanner:
     def __init__(self, head: Head) -> None:
         self.head = head
         # Once the pass is over: where the bytes ended, and the torn tail if there is one.
-        self.end = head.offset
+        self.end, self.last_line = head.offset, head.line
         self.void: Void | None = None
         self._line_end = b"\n"
         self._pending: list[Line] = []
@@ -62,7 +62,7 @@ class Scanner:
         text = rest.rstrip()
         if text and (commit := self._take(text, number, offset, rest[len(text) :] + FRAGMENT_END)):
             yield commit
-        self.end = offset + len(rest)
+        self.end, self.last_line = offset + len(rest), number
         if text and self._first_fragment:
             self._line_end = FRAGMENT_END + b"\n"
         elif not rest and number > self.head.line:

@@ -101,7 +101,7 @@ class JournalState:
         """The study with that name or, given none, the only one."""
         if name is None and len(self.named) == 1:
             return next(iter(self.named.values()))
-        if name in self.named:
+        if name is not None and name in self.named:
             return self.named[name]
         names = ", ".join(map(repr, self.named))
         if not names:

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from atune.model.frozen import FrozenDict, FrozenList
@@ -59,27 +59,29 @@ def encode_value(value: Any) -> Any:
     return value
 
 
-def encode_members(mapping: dict[str, Any]) -> dict[str, Any]:
+def encode_members(mapping: Mapping[str, Any]) -> dict[str, Any]:
     """For a field that is always an object, and so needs no tag of its own."""
     return {key: encode_value(item) for key, item in mapping.items()}
 
 
 def decode_value(value: Any, depth: int = 0) -> Any:
     """The value, with its lists and objects frozen."""
-    if type(value) is not list and type(value) is not dict:
+    kind = type(value)
+    if kind is not list and kind is not dict:
         return value
-    tag = _tag_of(value) if type(value) is dict else None
+    tag = _tag_of(value) if kind is dict else None
+    content = value[tag] if tag else value
     if tag == "$float":
-        return decode_float(value[tag])
+        return decode_float(content)
     if tag == "$int":
-        if type(value[tag]) is not str or int(value[tag]).bit_length() > MAX_INTEGER_BITS:
+        if type(content) is not str or int(content).bit_length() > MAX_INTEGER_BITS:
             raise ValueError(f"$int must be text for at most {MAX_INTEGER_BITS} bits")
-        return int(value[tag])
+        return int(content)
     if depth >= MAX_NESTING:
         raise ValueError(f"a value is nested more than {MAX_NESTING} deep")
-    if type(value) is list:
-        return FrozenList([decode_value(item, depth + 1) for item in value])
-    return decode_members(value[tag] if tag else value, depth + 1)
+    if kind is list:
+        return FrozenList([decode_value(item, depth + 1) for item in content])
+    return decode_members(content, depth + 1)
 
 
 def decode_members(mapping: Any, depth: int = 0) -> FrozenDict[Any]:

@@ -144,6 +144,8 @@ class StudyView:
         return self._study.trial(number).extras.plan
 
     def _settled(self, number: int) -> TrialEntry:
-        if self.seq != self._state.seq and not ((state := self.state(number)) and state.is_finished()):
+        if self.seq != self._state.seq and not (
+            (state := self.state(number)) and state.is_finished()
+        ):
             raise UsageError(f"trial {number} had not finished at seq {self.seq}: see `pending`")
         return self._study.trial(number)

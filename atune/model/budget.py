@@ -1,7 +1,7 @@
 """The three limits on a study."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from datetime import datetime
 
 from atune.model.errors import UsageError
@@ -31,6 +31,11 @@ class Budget:
                 if not limit >= 0:
                     raise UsageError(f"{name} must be at least 0, not {limit}")
                 object.__setattr__(self, name, None if limit == math.inf else limit)
+
+    def tightened(self, other: "Budget") -> "Budget":
+        """The lower of each limit."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Budget(*(min((x for x in pair if x is not None), default=None) for pair in pairs))
 
     def is_overdue(self, now_micros: int) -> bool:
         return isinstance(self.deadline, float) and now_micros >= self.deadline * 1e6

@@ -40,7 +40,7 @@ class StudyConfig:
     space: Space | None = None
     metric_names: tuple[str, ...] | None = None
     resource_unit: str = "steps"
-    seed_protocol: SeedProtocol = SeedProtocol()  # noqa: RUF009 (it is frozen)
+    seed_protocol: SeedProtocol = SeedProtocol()
 
     def __post_init__(self) -> None:
         checked = {

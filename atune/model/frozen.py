@@ -19,6 +19,9 @@ class FrozenDict(dict[str, T]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (dict(self),)
 
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
 
 class FrozenList(list[T]):
     __slots__ = ()
@@ -27,6 +30,9 @@ class FrozenList(list[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self),)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
 
 
 EMPTY: FrozenDict[Any] = FrozenDict()

@@ -1,12 +1,12 @@
 """FrozenTrial: one trial at one moment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from atune.model.distributions import Space
 from atune.model.errors import UsageError
-from atune.model.frozen import FrozenDict
+from atune.model.frozen import EMPTY
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
 
 Values = tuple[float, ...]
@@ -38,8 +38,8 @@ class FrozenTrial:
     number: int
     study: int
     state: TrialState = WAITING
-    params: Mapping[str, Any] = field(default_factory=FrozenDict)
-    distributions: Space = field(default_factory=FrozenDict)
+    params: Mapping[str, Any] = EMPTY
+    distributions: Space = EMPTY
     values: Values | None = None
     intermediates: tuple[Intermediate, ...] = ()
     created_at_millis: int = 0
@@ -51,7 +51,7 @@ class FrozenTrial:
     parent: int | None = None
     replicates: tuple[Replicate, ...] = ()
     constraints: Values = ()
-    user_attrs: Mapping[str, Any] = field(default_factory=FrozenDict)
+    user_attrs: Mapping[str, Any] = EMPTY
 
     @property
     def last_intermediate(self) -> Intermediate | None:

@@ -1,0 +1,3 @@
+from atune.cli import main
+
+main(prog_name="atune")

@@ -1,0 +1,89 @@
+"""A study as a person reads it: the table of trials, then what they come to."""
+
+import sys
+from collections.abc import Sequence
+
+from atune.cli.output import print_table, say, show, show_seconds
+from atune.journal.entry import TrialEntry
+from atune.journal.ranking import leaders
+from atune.journal.state import JournalState, StudyState
+from atune.model.states import PRUNED
+from atune.study.reader import describe_counts, why_no_result
+
+_TERMINAL_ROWS = 200
+# Past this many names, a column for each would be mostly blank and grow with trials squared.
+_PARAMETER_COLUMNS = 60
+_FRONT_ROWS = 20
+
+
+def print_trials(study: StudyState, trials: Sequence[TrialEntry]) -> None:
+    if sys.stdout.isatty() and len(trials) > _TERMINAL_ROWS:
+        say(f"(the last {_TERMINAL_ROWS} of {len(trials)} trials; a pipe gets them all)")
+        trials = trials[-_TERMINAL_ROWS:]
+    labels = study.config.value_labels
+    names = sorted(study.kinds) if len(study.kinds) <= _PARAMETER_COLUMNS else None
+    noted = any(map(_note, trials))
+
+    def row(trial: TrialEntry) -> list[str]:
+        params, values = trial.params()[0] or trial.extras.fixed, trial.objective_value()
+        cells = [str(trial.number), trial.state.value]
+        cells += map(show, values) if values else ["-"] * len(labels)
+        cells += [_note(trial) or "-"] * noted
+        if names is None:
+            cells.append(" ".join(f"{name}={show(value)}" for name, value in params.items()))
+        else:
+            cells += [show(params[name]) if name in params else "-" for name in names]
+        start, end = trial.started_micros, trial.finished_micros
+        return [*cells, "-" if start is None or end is None else show_seconds((end - start) / 1e6)]
+
+    header = ["number", "state", *labels, *["note"] * noted]
+    header += [*(["params"] if names is None else names), "time"]
+    print_table(header, map(row, trials), keep=2 + len(labels))
+
+
+def print_summary(state: JournalState, study: StudyState) -> None:
+    config, standings = study.config, leaders(study)
+    binder = state.workers[study.binder].about
+    goals = ", ".join(map(" ".join, zip(config.directions, config.value_labels, strict=True)))
+    uses = [f"{role} {binder[role]['name']}" for role in ("sampler", "scheduler") if role in binder]
+    uses = [use for use in uses if use != "scheduler Never"]
+    say(f"study {config.name}: {', '.join([goals, f'seed {config.seed}', *uses])}")
+    say(f"{len(study.trials)} trials: {describe_counts(study)}" if study.trials else "no trials")
+    if not standings or standings[0].violation:
+        if study.trials:
+            say(why_no_result(study))
+    elif len(config.directions) > 1:
+        say(f"front: {len(standings)} trials")
+        for standing in standings[:_FRONT_ROWS] if sys.stdout.isatty() else standings:
+            say(f"  {_result(study, study.trials[standing.number])}")
+        if sys.stdout.isatty() and len(standings) > _FRONT_ROWS:
+            say(f"  (and {len(standings) - _FRONT_ROWS} more; a pipe gets them all)")
+    else:
+        best = study.trials[standings[0].number]
+        _print_winner("best", study, best)
+        complete = leaders(study, complete_only=True) if best.state is PRUNED else []
+        if complete and not complete[0].violation:
+            _print_winner("best complete", study, study.trials[complete[0].number])
+
+
+def _print_winner(title: str, study: StudyState, trial: TrialEntry) -> None:
+    say(f"{title}: {_result(study, trial)}")
+    for name, value in sorted(trial.params()[0].items()):
+        say(f"  {name} = {value!r}")
+
+
+def _result(study: StudyState, trial: TrialEntry) -> str:
+    pairs = zip(study.config.value_labels, trial.objective_value() or (), strict=True)
+    values = ", ".join(f"{label} {value!r}" for label, value in pairs)
+    return f"trial {trial.number}{' (pruned)' if trial.state is PRUNED else ''}, {values}"
+
+
+def _note(trial: TrialEntry) -> str:
+    extras = trial.extras
+    notes = [
+        extras.set_aside is not None and f"set aside: {extras.set_aside:.60}",
+        extras.error and f"{extras.error:.60}",
+        any(not value <= 0 for value in extras.constraints) and "infeasible",
+        extras.retries and f"retries: {extras.retries}",
+    ]
+    return "; ".join(str(note) for note in notes if note)

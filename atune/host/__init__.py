@@ -1,0 +1,1 @@
+"""This process and its machine: identity, forks, helper processes and threads."""

@@ -1,0 +1,68 @@
+"""What a worker says about itself. Never its environment or command line, which hold secrets."""
+
+import getpass
+import importlib
+import os
+import platform
+import sys
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+from atune.host.processes import this_process
+from atune.model.plain import storable
+from atune.version import __version__
+
+
+def describe_process() -> dict[str, Any]:
+    process, token = this_process(), os.urandom(6).hex()
+    about = {"name": f"{process['host']}:{process['pid']}:{token[:4]}", "token": token} | process
+    about["user"] = _user()
+    if job := _slurm_job():
+        about["job"] = job
+    return {k: storable(v, 500) if isinstance(v, str) else v for k, v in about.items()}
+
+
+def describe_software(libraries: Iterable[str] = ()) -> dict[str, Any]:
+    """All that the last bit of a decision may depend on, given the libraries that take it."""
+    versions = {"atune": __version__, "python": platform.python_version()}
+    versions |= {name: importlib.import_module(name).__version__ for name in sorted(set(libraries))}
+    system = {"system": sys.platform, "machine": os.uname().machine, "libc": _libc()}
+    return {"versions": versions, "platform": system | (_numerics() if "numpy" in versions else {})}
+
+
+def _numerics() -> dict[str, Any]:
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    present = sorted(name for name, on in features.items() if on)
+    limits = [os.environ.get(f"{name}_NUM_THREADS", "") for name in ("OPENBLAS", "MKL", "OMP")]
+    return {
+        "cpu_features": sha256(repr(present).encode()).hexdigest()[:12],
+        "blas_threads": next((int(limit) for limit in limits if limit.isdecimal()), cpu_count()),
+    }
+
+
+def cpu_count() -> int:
+    """The CPUs that this process may use, which on a cluster is fewer than the node has."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _libc() -> str:
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION") or ""
+    except (ValueError, OSError):
+        return ""
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return str(os.getuid())
+
+
+def _slurm_job() -> str | None:
+    """The job as `squeue` shows it."""
+    array, task = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+    return f"{array}_{task}" if array and task else os.environ.get("SLURM_JOB_ID")

@@ -1,0 +1,15 @@
+"""Our own background threads, which run no user code and so never keep the GIL for long."""
+
+import threading
+from collections.abc import Callable
+
+
+class Housekeeper(threading.Thread):
+    def __init__(self, name: str, work: Callable[[], None]) -> None:
+        super().__init__(name=f"atune-{name}", target=work, daemon=True)
+
+
+def may_lose_the_gil() -> bool:
+    """Whether another thread could take the GIL into native code, and keep it for minutes."""
+    me = threading.current_thread()
+    return any(t is not me and not isinstance(t, Housekeeper) for t in threading.enumerate())

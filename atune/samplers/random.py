@@ -1,0 +1,28 @@
+"""Random search."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from atune.model.distributions import Space
+from atune.samplers.protocol import Request
+from atune.seeding.streams import SAMPLER, first_words, trial_seed
+from atune.seeding.values import draw
+
+
+@dataclass
+class Random:
+    """Draws each parameter from its own stream, so adding one moves no other.
+
+    The same seed gives the same study for any number of workers.
+    """
+
+    version: ClassVar[int] = 1
+
+    def sample(self, request: Request) -> dict[str, Any]:
+        return draw_at_random(request, request.space)
+
+
+def draw_at_random(request: Request, space: Space) -> dict[str, Any]:
+    """What `Random` gives this trial for `space`. Other samplers use it where they know nothing."""
+    words = first_words(trial_seed(request.view.config.seed, request.number, SAMPLER), space)
+    return dict(zip(space, map(draw, words, space.values()), strict=True))

@@ -1,0 +1,1 @@
+"""Randomness that never changes between releases: see journal_spec/seeding.md."""

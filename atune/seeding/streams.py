@@ -1,0 +1,62 @@
+"""From the study seed to streams of random words."""
+
+import struct
+from collections.abc import Iterable
+from hashlib import sha256
+
+from atune.seeding.chacha import BLOCK_WORDS, blocks
+from atune.seeding.values import below, unit
+
+SAMPLER, SCHEDULER, OBJECTIVE = "sampler", "scheduler", "objective"
+
+
+def trial_seed(study_seed: int, number: int, tag: str) -> int:
+    """64 bits for one trial's sampler, scheduler, objective or replicate."""
+    mixed = sha256(struct.pack("<QQ", study_seed, number) + tag.encode()).digest()
+    return int.from_bytes(mixed[:8], "little")
+
+
+def objective_seed(study_seed: int, number: int, replicate: int | None = None) -> int:
+    """What the objective sees as `trial.seed`: 32 bits, which every library takes."""
+    tag = OBJECTIVE if replicate is None else f"replicate:{replicate}"
+    return trial_seed(study_seed, number, tag) % 2**32
+
+
+def stream_key(seed: int, name: str) -> bytes:
+    return sha256(seed.to_bytes(8, "little") + name.encode()).digest()
+
+
+def first_words(seed: int, names: Iterable[str]) -> list[int]:
+    """The first word of each name's stream, in one batch."""
+    keys = [stream_key(seed, name) for name in names]
+    return blocks(keys, [0] * len(keys))[::BLOCK_WORDS]
+
+
+class Stream:
+    """The random words of one name under one trial seed. Each draw uses exactly one word."""
+
+    def __init__(self, seed: int, name: str) -> None:
+        self._key = stream_key(seed, name)
+        self._next_block = 0
+        self._unused: list[int] = []
+
+    def words(self, count: int) -> list[int]:
+        if count > len(self._unused):
+            # A few blocks cost little more than one.
+            needed = max(4, -((len(self._unused) - count) // BLOCK_WORDS))
+            counters = range(self._next_block, self._next_block + needed)
+            self._unused += blocks([self._key] * needed, counters)
+            self._next_block += needed
+        taken, self._unused = self._unused[:count], self._unused[count:]
+        return taken
+
+    def word(self) -> int:
+        return self.words(1)[0]
+
+    def unit(self) -> float:
+        """Uniform in [0, 1)."""
+        return unit(self.word())
+
+    def below(self, bound: int) -> int:
+        """Uniform in 0, 1, ..., bound - 1."""
+        return below(self.word(), bound)

@@ -1,0 +1,1 @@
+"""Where lines go: memory, or a locked file."""

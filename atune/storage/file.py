@@ -1,0 +1,170 @@
+"""A journal in a file, which many processes and hosts may share."""
+
+import os
+import shlex
+import socket
+import stat
+from contextlib import suppress
+from typing import Any
+
+from atune.host.forks import tell_of_forks
+from atune.host.identity import describe_process
+from atune.host.threads import may_lose_the_gil
+from atune.journal.header import LOCK_MODES, MAX_HEADER_BYTES, complete_header, read_header
+from atune.model.errors import JournalNotFound, NotAJournal, StorageError, UsageError
+from atune.model.printable import printable
+from atune.storage import files, kernel_lock, marker
+from atune.storage.deputy import Deputy
+from atune.storage.locked_file import LockedFile, Target
+from atune.storage.mounts import mount_of
+from atune.storage.protocol import Chunk, KnownHosts
+from atune.storage.waiting import WAITS
+
+
+class FileStorage:
+    """`lock` is the mode of a new journal, "kernel" or "soft"; by default the mount decides."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, lock: str | None = None, retry_seconds: float = 30.0
+    ) -> None:
+        if lock is not None and lock not in LOCK_MODES:
+            raise UsageError(f"lock must be one of {LOCK_MODES}, not {lock!r}")
+        # Resolved now, so that a later chdir moves nothing and all workers find one marker.
+        self.name = os.path.realpath(os.path.expanduser(path))
+        self.path: str | None = self.name
+        self.lock, self.retry_seconds = lock, retry_seconds
+
+    def __repr__(self) -> str:
+        return f"FileStorage({self.name!r})"
+
+    def create(self) -> None:
+        mount = mount_of(self.name)
+        mode = self.lock or ("soft" if mount and not mount.shares_locks else "kernel")
+        header = complete_header(b"", os.urandom(16).hex(), mode) or b""
+        try:
+            if not os.path.exists(self.name):
+                files.publish(self.name, header + b"\n", durable=True)
+            self._complete(mode)
+        except FileNotFoundError:
+            folder = os.path.dirname(self.name)
+            raise JournalNotFound(f"cannot create {self.name}: no folder {folder}") from None
+        except OSError as error:
+            if isinstance(error, StorageError):
+                raise
+            raise StorageError(f"cannot create {self.name}: {error.strerror}") from None
+
+    def _complete(self, mode: str) -> None:
+        """Make a journal of an empty file, such as a temporary one, or of a cut-off header."""
+        journal_id, target = os.urandom(16).hex(), _target(self.name, mode == "soft")
+        file = LockedFile(target)
+        if complete_header(file.read(0, MAX_HEADER_BYTES, False).data, journal_id, mode):
+            try:
+                start = file.lock(0, MAX_HEADER_BYTES)
+                if header := complete_header(start, journal_id, mode):
+                    file.write(len(start), header[len(start) :] + b"\n", sync=True)
+            finally:
+                file.unlock()
+
+    def connect(self, known_hosts: KnownHosts = tuple) -> "FileConnection":
+        return FileConnection(self.name, known_hosts)
+
+    def identify_worker(self) -> dict[str, Any]:
+        return describe_process()
+
+
+class FileConnection:
+    def __init__(self, path: str, known_hosts: KnownHosts) -> None:
+        self._target = _target(path, soft=False)
+        start = LockedFile(self._target).read(0, MAX_HEADER_BYTES, careful=False).data
+        with suppress(StorageError):  # The reader that comes next says what is wrong.
+            self._target = self._target._replace(soft=read_header(start)[0]["lock"] == "soft")
+        self._known_hosts = known_hosts
+        self._mount_checked = False
+        self.after_fork()
+        tell_of_forks(self)
+
+    def after_fork(self) -> None:
+        self._target = self._target._replace(holder=_holder())
+        self._direct, self._deputy = LockedFile(self._target), Deputy(self._target)
+        self._locker: LockedFile | Deputy = self._direct
+
+    def read(self, offset: int, limit: int, careful: bool) -> Chunk:
+        file = self._deputy if careful and may_lose_the_gil() else self._direct
+        return file.read(offset, limit, careful)
+
+    def lock(self, offset: int, limit: int) -> bytes:
+        if not self._mount_checked:
+            self._check_mount()
+        self._locker = self._deputy if may_lose_the_gil() else self._direct
+        WAITS.begin(self._explain_wait)
+        try:
+            return self._locker.lock(offset, limit)
+        finally:
+            WAITS.end(self._explain_wait)
+
+    def write(self, offset: int, data: bytes, sync: bool) -> None:
+        self._locker.write(offset, data, sync)
+
+    def unlock(self) -> None:
+        self._locker.unlock()
+
+    def _check_mount(self) -> None:
+        path, mount = self._target.path, mount_of(self._target.path)
+        if not self._target.soft and mount and not mount.shares_locks:
+            raise StorageError(
+                f"cannot write to {path} from this host: the journal relies on kernel locks, and "
+                f"those on the {mount.kind} mount {mount.point} may not reach other hosts. Mount "
+                "it with shared locks, or start a journal with FileStorage(path, lock='soft')"
+            )
+        self._mount_checked = True
+
+    def _explain_wait(self) -> str:
+        path, who = self._target.path, "another process"
+        advice = "If it is stopped, continue it or kill it"
+        with suppress(OSError):
+            if self._target.soft and (content := marker.look(path)) is not None:
+                who = describe_marker(content)
+                advice = f"If that process is dead, run: atune unlock {shlex.quote(path)}"
+            elif holder := self._kernel_holder():
+                names = (*self._known_hosts(), socket.gethostname())
+                hosts = {kernel_lock.host_digest(name): name for name in names}
+                who = f"process {holder.pid} on {hosts.get(holder.host_digest, 'another host')}"
+                advice += "; if its host is lost on NFSv3, the server must revoke the lock"
+        return printable(f"the lock on {path}, held by {who}. {advice}")
+
+    def _kernel_holder(self) -> kernel_lock.Holder | None:
+        with open(self._target.path, "rb") as file:
+            return kernel_lock.holder_of(file.fileno())
+
+
+def describe_marker(content: bytes) -> str:
+    holder = marker.holder_in(content)
+    if not holder:
+        return "a process that left no name"
+    return f"process {holder.get('worker_pid')} on {holder.get('host')}"
+
+
+def _holder() -> kernel_lock.Holder:
+    return kernel_lock.Holder(kernel_lock.host_digest(socket.gethostname()), os.getpid())
+
+
+def _target(path: str, soft: bool) -> Target:
+    status = file_status(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise NotAJournal(f"{path} is not a regular file, so a study cannot be kept in it")
+    return Target(path, status.st_ino, soft, _holder())
+
+
+def file_status(path: str) -> os.stat_result:
+    """The status of what may be a journal, or the plain reason that it cannot be one."""
+    try:
+        if not os.path.exists(path):
+            os.close(files.open_afresh(path, os.O_RDONLY))
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        raise JournalNotFound(f"no such file: {os.path.abspath(path)}") from None
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise NotAJournal(f"{path} is a folder, not a journal file")
+    return status

@@ -1,0 +1,110 @@
+"""File operations that are safe on NFS, for the journal and the small files beside it."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+
+_NO_HARD_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS}
+
+
+def beside(path: str, suffix: str) -> str:
+    """A hidden file that belongs to the journal at `path`."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:100]}.{suffix}")
+
+
+def open_afresh(path: str, flags: int) -> int:
+    """Open without trusting a "no such file" that an NFS client has cached."""
+    try:
+        return os.open(path, flags)
+    except FileNotFoundError:
+        # Opening the folder makes the client check it with the server.
+        with suppress(OSError):
+            os.close(os.open(os.path.dirname(path), os.O_RDONLY))
+        return os.open(path, flags)
+
+
+def read_small(path: str) -> bytes | None:
+    try:
+        with open(open_afresh(path, os.O_RDONLY), "rb", buffering=0) as file:
+            return file.read(4096)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return None
+        raise
+
+
+def write_all(fd: int, data: bytes, offset: int) -> None:
+    """One write, unless the system takes only a part: the next then gives the reason."""
+    written = os.pwrite(fd, data, offset)
+    while written < len(data):
+        written += os.pwrite(fd, data[written:], offset + written)
+
+
+def sync(fd: int) -> None:
+    (os.fdatasync if hasattr(os, "fdatasync") else os.fsync)(fd)
+
+
+def publish(path: str, content: bytes, *, like: str | None = None, durable: bool = False) -> bool:
+    """Make `path` appear with all of `content`, unless it exists. Whether this call made it."""
+    draft = beside(path, f"{os.urandom(6).hex()}.tmp")
+    try:
+        _write_new(draft, content, like, durable)
+        try:
+            os.link(draft, path)
+        except FileExistsError:
+            # NFS says this too if it had to repeat a link that worked.
+            if os.stat(draft).st_nlink < 2:
+                return False
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            _write_new(path, content, like, durable)
+    except FileExistsError:
+        return False
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+    if durable:
+        _sync_folder(os.path.dirname(path))
+    return True
+
+
+def share(fd: int, path: str, like: str | None) -> None:
+    """Open a new file to those who share the journal `like`, or else the file's folder.
+
+    Members of a folder's group who may write in it can replace the file anyway, so they may
+    append to it too. A umask that keeps the group from reading is respected.
+    """
+    with suppress(OSError):  # Not every file system has owners and modes.
+        model, mode = os.stat(like or os.path.dirname(path)), os.fstat(fd).st_mode
+        team = model.st_mode & (stat.S_IWGRP | stat.S_IWOTH) == stat.S_IWGRP
+        if like or (team and mode & stat.S_IRGRP):
+            with suppress(PermissionError):
+                os.fchown(fd, -1, model.st_gid)
+            in_group = os.fstat(fd).st_gid == model.st_gid
+            wanted = model.st_mode if like else mode | stat.S_IWGRP
+            os.fchmod(
+                fd, wanted & (0o666 if in_group else 0o606) | (0 if in_group else mode & 0o40)
+            )
+
+
+def _write_new(path: str, content: bytes, like: str | None, durable: bool) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        share(fd, path, like)
+        write_all(fd, content, 0)
+        if durable:
+            os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _sync_folder(folder: str) -> None:
+    with suppress(OSError):  # Some file systems refuse, and keep names safe by other means.
+        fd = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)

@@ -1,0 +1,222 @@
+"""A journal that is kept folded: read what is new, check a commit against it, and append."""
+
+import errno
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import orjson
+
+from atune.host.forks import tell_of_forks
+from atune.journal.draft import Draft
+from atune.journal.fold import fold, fold_commit
+from atune.journal.lines import MAX_COMMIT_BYTES, SUFFIX_BYTES, Head, encode_commit, hash_of
+from atune.journal.records import check_version
+from atune.journal.savepoint import Savepoint
+from atune.journal.scanner import Scanner
+from atune.journal.state import JournalState
+from atune.model.clock import Clock
+from atune.model.errors import AtuneError, Damage, JournalChanged, StorageError
+from atune.storage.cursor import Cursor, anchor
+from atune.storage.protocol import Storage
+
+T = TypeVar("T")
+
+# A writer that is further behind than this catches up before it takes the lock.
+CATCH_UP_BYTES = 2**18
+_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOLCK}
+
+
+@dataclass
+class _InDoubt:
+    """A write that failed, and so may or may not be in the file."""
+
+    offset: int
+    data: bytes
+    result: Any
+
+
+class _Behind(Exception):
+    pass
+
+
+class LiveJournal:
+    """Hold `mutex` while using `state`, and keep no part of it afterwards."""
+
+    def __init__(self, storage: Storage, clock: Clock) -> None:
+        self.storage, self.clock = storage, clock
+        self.mutex = threading.RLock()
+        # The thread that is changing the state. If one is cut short, the state is folded again.
+        self.busy: int | None = None
+        self._doubt: _InDoubt | None = None
+        self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
+        self._patiently(self._start_over, "read")
+        self.refresh()
+        tell_of_forks(self)
+
+    def after_fork(self) -> None:
+        if self.mutex.acquire(blocking=False):
+            self.mutex.release()
+        else:
+            self.mutex, self._broken = threading.RLock(), True
+        self.busy = None
+
+    def _known_hosts(self) -> list[str]:
+        return [worker.about.get("host", "") for worker in self.state.workers]
+
+    @property
+    def head(self) -> Head:
+        return self._cursor.head
+
+    def refresh(self) -> JournalState:
+        with self.mutex:
+            self._patiently(self._catch_up, "read")
+            return self.state
+
+    def commit(self, build: Callable[[Draft], T]) -> T:
+        """Append what `build` adds to a draft of the latest state, whole or not at all.
+
+        `build` runs under the lock, perhaps more than once: it must be quick and pure.
+        """
+        with self.mutex:
+            self._doubt = None
+            return self._patiently(lambda: self._commit(build), "write to")
+
+    def _patiently(self, action: Callable[[], T], verb: str) -> T:
+        deadline, pause = None, 0.01
+        self.busy = threading.get_ident()
+        try:
+            while True:
+                try:
+                    return action()
+                except AtuneError:
+                    raise
+                except OSError as error:
+                    trouble = f"cannot {verb} {self.storage.name}: {error.strerror or error}"
+                    if error.errno == errno.EAGAIN:
+                        continue  # This process was too slow with the lock; nothing is wrong.
+                    if deadline is None and error.errno in _PASSING and self.storage.retry_seconds:
+                        deadline = time.monotonic() + self.storage.retry_seconds
+                        logging.getLogger("atune").warning(
+                            "%s; retrying for %g s", trouble, self.storage.retry_seconds
+                        )
+                    if deadline is None or time.monotonic() > deadline:
+                        raise StorageError(trouble) from error
+                time.sleep(pause)
+                pause = min(2 * pause, 2.0, self.storage.retry_seconds / 10)
+        finally:
+            self.busy = None
+
+    def _start_over(self) -> None:
+        self._cursor = Cursor(self._connection, self.storage.name)
+        self.state = JournalState(self._cursor.header)
+        self._broken = False
+
+    def _catch_up(self) -> None:
+        cursor = self._cursor
+        if not self._broken:
+            try:
+                self._broken = True
+                for commit in cursor.commits():
+                    fold_commit(self.state, commit)
+                self._broken = False
+                return
+            except Damage as damage:
+                damage.source = self.storage.name
+                raise
+            except JournalChanged:
+                # A line read without the lock may be one that its writer failed to commit.
+                if cursor.head == cursor.trusted:
+                    raise
+        seen = self._connection.read(anchor(cursor.trusted), SUFFIX_BYTES, careful=True)
+        cursor.after_head(seen.data, cursor.trusted)
+        self._start_over()
+        self._catch_up()
+
+    def _commit(self, build: Callable[[Draft], T]) -> T:
+        limit = CATCH_UP_BYTES
+        while True:
+            if self._broken:
+                self._catch_up()
+            try:
+                if self._doubt and self._settle(self._doubt):
+                    result: T = self._doubt.result
+                    self._catch_up()
+                    return result
+                return self._append(build, limit)
+            except _Behind:
+                limit *= 2  # A torn tail may be long, and busy writers may outrun a slow reader.
+            finally:
+                with suppress(OSError):
+                    self._connection.unlock()
+            self._catch_up()
+
+    def _settle(self, doubt: _InDoubt) -> bool:
+        """Whether the commit is in the file. After a failed sync only the cache may have it."""
+        whole = doubt.data[:-1]  # It counts even without its last newline.
+        if self._connection.lock(doubt.offset, len(whole)) != whole:
+            self._connection.unlock()
+            self._doubt = None
+            return False
+        self._connection.write(doubt.offset, whole, sync=True)
+        return True
+
+    def _append(self, build: Callable[[Draft], T], limit: int) -> T:
+        scanner = self._lock_and_read(limit)
+        state, cursor = self.state, self._cursor
+        draft = Draft(state, self.clock.now_micros())
+        result = build(draft)
+        if not draft.records:
+            return result
+        check_version(state.writer_version, "writer")
+        mending, seq, previous = scanner.mend(draft.time)
+        lines = encode_commit(draft.records, seq, previous)
+        data = b"\n".join([*lines, b""])
+        # Parsed back, so that we fold exactly what every reader will.
+        records = list(map(orjson.loads, lines))
+        savepoint = Savepoint(state, records)
+        self._broken = True
+        try:
+            for record in records:
+                fold(state, record)
+            self._doubt = _InDoubt(scanner.end, mending + data, result)
+            self._connection.write(scanner.end, self._doubt.data, draft.sync)
+        except Exception:
+            savepoint.restore()
+            self._broken = False
+            raise
+        line = scanner.last_line + mending.count(b"\n") + len(lines) - 1
+        end = scanner.end + len(mending) + len(data) - 1
+        cursor.head = cursor.trusted = Head(state.seq, hash_of(lines[-1]), end, line)
+        self._broken = False
+        return result
+
+    def _lock_and_read(self, limit: int) -> Scanner:
+        cursor = self._cursor
+        data = self._connection.lock(anchor(cursor.head), limit)
+        if len(data) == limit:
+            if limit > 4 * MAX_COMMIT_BYTES:
+                raise StorageError(f"{self.storage.name} ends in too much junk to seal")
+            raise _Behind
+        try:
+            tail = cursor.after_head(data, cursor.head)
+        except JournalChanged:
+            if cursor.head == cursor.trusted:
+                raise
+            self._broken = True
+            raise _Behind from None
+        scanner = Scanner(cursor.head)
+        self._broken = True
+        try:
+            for commit in scanner.commits([tail]):
+                fold_commit(self.state, commit)
+        except Damage as damage:
+            damage.source = self.storage.name
+            raise
+        cursor.head = cursor.trusted = scanner.head
+        self._broken = False
+        return scanner

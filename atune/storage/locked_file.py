@@ -1,0 +1,147 @@
+"""The journal's file under its lock. Every use opens it anew, so that NFS checks its cache."""
+
+import errno
+import os
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from atune.host.forks import tell_of_forks
+from atune.host.processes import Life, life_of
+from atune.model.errors import JournalChanged
+from atune.storage import files, kernel_lock, marker
+from atune.storage.protocol import Chunk
+
+READ_PATIENCE_SECONDS = 2.0
+_NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
+
+
+class Target(NamedTuple):
+    """Which file, how it is locked, and for which worker process."""
+
+    path: str
+    inode: int
+    soft: bool
+    holder: kernel_lock.Holder
+
+
+class LockedFile:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._fd: int | None = None
+        self._locked = False
+        self._marker: bytes | None = None
+        tell_of_forks(self)
+
+    def after_fork(self) -> None:
+        """Close, but do not unlock: the lock is still the parent's."""
+        self._locked, self._marker = False, None
+        self.unlock()
+
+    def read(self, offset: int, limit: int, careful: bool) -> Chunk:
+        try:
+            fd = self._open(os.O_RDONLY)
+            settled = careful and self._share(fd)
+            data = self._read(fd, offset, limit)
+        finally:
+            self.unlock()
+        return Chunk(data, settled and not (self._target.soft and marker.look(self._target.path)))
+
+    def lock(self, offset: int, limit: int) -> bytes:
+        if self._target.soft:
+            self._place_marker()
+        fd = self._open(os.O_RDWR)
+        self._exclude(fd)
+        return self._read(fd, offset, limit)
+
+    def write(self, offset: int, data: bytes, sync: bool) -> None:
+        if self._fd is None or (self._marker and marker.look(self._target.path) != self._marker):
+            raise OSError(errno.EAGAIN, "the lock was lost before the write")
+        files.write_all(self._fd, data, offset)
+        if sync:
+            files.sync(self._fd)
+        self.unlock()
+
+    def unlock(self) -> None:
+        """An error from `close` is raised: on NFS that is how an unsynced write fails."""
+        fd, self._fd = self._fd, None
+        try:
+            if fd is not None:
+                try:
+                    if self._locked:
+                        kernel_lock.release(fd)
+                finally:
+                    self._locked = False
+                    os.close(fd)
+        finally:
+            if self._marker:
+                marker.remove(self._target.path, self._marker)
+                self._marker = None
+
+    def _open(self, flags: int) -> int:
+        try:
+            self._fd = files.open_afresh(self._target.path, flags)
+        except FileNotFoundError:
+            raise self._changed("deleted or moved") from None
+        return self._fd
+
+    def _read(self, fd: int, offset: int, limit: int) -> bytes:
+        status = os.fstat(fd)
+        if status.st_ino != self._target.inode or status.st_nlink == 0:
+            raise self._changed("deleted or replaced by another file")
+        wanted, data = min(limit, status.st_size - offset), b""
+        while len(data) < wanted and (more := os.pread(fd, wanted - len(data), offset + len(data))):
+            data += more
+        return data
+
+    def _changed(self, how: str) -> JournalChanged:
+        return JournalChanged(f"{self._target.path} was {how} while this handle was using it")
+
+    def _exclude(self, fd: int) -> None:
+        try:
+            self._locked = kernel_lock.acquire(fd, self._target.holder, shared=False, wait=True)
+        except OSError as error:
+            if not (self._target.soft and error.errno in _NO_LOCKS):
+                raise
+
+    def _share(self, fd: int) -> bool:
+        """Wait a little for writers. A stopped one must not keep the journal from being read."""
+        deadline, pause = time.monotonic() + READ_PATIENCE_SECONDS, 0.0005
+        try:
+            while not kernel_lock.acquire(fd, self._target.holder, shared=True, wait=False):
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(pause)
+                pause = min(2 * pause, 0.02)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            return True  # Nobody else has a kernel lock here either.
+        self._locked = True
+        return True
+
+    def _place_marker(self) -> None:
+        """A marker is never broken for its age: a slow holder would overwrite later lines."""
+        path, pause = self._target.path, 0.001
+        while not self._marker:
+            seen = marker.look(path)
+            if seen is None:
+                self._marker = marker.place(path, self._target.holder.pid)
+            elif life_of(marker.holder_in(seen)) is Life.GONE:
+                self._break_marker(seen)
+            else:
+                # Each waiter has its own rhythm, or one of them would always be first.
+                time.sleep(pause * (0.5 + os.urandom(1)[0] / 256))
+                pause = min(1.5 * pause, 0.05)
+
+    def _break_marker(self, seen: bytes) -> None:
+        """Only this host can know that the holder is dead, and its kernel lock picks one of us."""
+        try:
+            self._exclude(self._open(os.O_RDWR))
+            if self._locked:
+                marker.remove(self._target.path, seen)
+            else:
+                time.sleep(0.05)
+        finally:
+            with suppress(OSError):
+                self.unlock()

@@ -1,0 +1,45 @@
+"""The soft lock: a marker file, for mounts whose kernel locks stay on one host.
+
+A marker appears with its holder's identity already in it. filelock's is filled in afterwards, so a
+kill can leave it anonymous, and it tells holders apart by host name, which containers can share.
+"""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+from atune.host.processes import this_process
+from atune.storage.files import publish, read_small
+
+
+def marker_path(journal: str) -> str:
+    return f"{journal}.lock"
+
+
+def place(journal: str, worker_pid: int) -> bytes | None:
+    """Take the lock if it is free, and return what the marker then holds."""
+    holder = this_process() | {"worker_pid": worker_pid, "token": os.urandom(6).hex()}
+    content = json.dumps(holder).encode()
+    return content if publish(marker_path(journal), content, like=journal) else None
+
+
+def look(journal: str) -> bytes | None:
+    return read_small(marker_path(journal))
+
+
+def holder_in(content: bytes) -> dict[str, Any]:
+    with suppress(ValueError):
+        holder = json.loads(content)
+        if isinstance(holder, dict) and isinstance(holder.get("pid"), int):
+            return holder
+    return {}
+
+
+def remove(journal: str, content: bytes) -> bool:
+    """Remove the marker if it still holds `content`. Whether it did."""
+    if look(journal) != content:
+        return False
+    with suppress(FileNotFoundError):
+        os.unlink(marker_path(journal))
+    return True

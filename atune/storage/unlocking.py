@@ -1,0 +1,30 @@
+"""Breaking a soft lock at a user's request."""
+
+import os
+import time
+
+from atune.host.processes import Life, life_of
+from atune.model.errors import Conflict
+from atune.storage import marker
+from atune.storage.cursor import Cursor
+from atune.storage.file import FileStorage, describe_marker
+
+# A healthy holder is done in far less than this.
+_WATCH_SECONDS = 3.0
+
+
+def unlock(path: str | os.PathLike[str]) -> str:
+    """Remove the marker of a holder that is stuck, and say what was done."""
+    storage = FileStorage(path)
+    if Cursor(storage.connect(), storage.name).header["lock"] != "soft":
+        return "nothing to unlock: this journal uses kernel locks, which end with their holder"
+    if (seen := marker.look(storage.name)) is None:
+        return "nothing to unlock: nobody holds the lock"
+    life, holder = life_of(marker.holder_in(seen)), describe_marker(seen)
+    if life is not Life.GONE:
+        time.sleep(_WATCH_SECONDS)
+    if life in (Life.RUNNING, Life.STOPPED) and marker.look(storage.name) == seen:
+        raise Conflict(f"the lock is held by {holder}, which is alive: continue it or kill it")
+    if not marker.remove(storage.name, seen):
+        return "nothing to unlock: the lock has changed hands by itself"
+    return f"removed the lock of {holder}"

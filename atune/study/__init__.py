@@ -1,0 +1,1 @@
+"""The handle, the live trial, the worker loop and fail-over."""

@@ -1,0 +1,116 @@
+"""Trials that the caller runs itself, between `ask` and `tell`."""
+
+import logging
+import sys
+from typing import Any
+
+from atune.host.forks import tell_of_forks
+from atune.journal.draft import Draft
+from atune.journal.state import StudyState
+from atune.model.errors import AtuneError, BudgetExhausted, Conflict, UsageError
+from atune.model.plain import storable
+from atune.model.states import COMPLETE, FAILED, PRUNED, RUNNING, TrialState
+from atune.model.trial import FrozenTrial
+from atune.study import ending, outcome
+from atune.study.attempt import Attempt
+from atune.study.binding import Binding
+from atune.study.claims import Claim, add_claim
+from atune.study.outcome import MAX_ERROR_CHARACTERS, Outcome
+from atune.study.watch import Watch
+
+
+class Asked:
+    """The trials that one handle was asked for and has not been told of."""
+
+    def __init__(self, binding: Binding, watch: Watch) -> None:
+        self._binding, self._watch = binding, watch
+        self.after_fork()
+        tell_of_forks(self)
+
+    def after_fork(self) -> None:
+        self._attempts: dict[int, Attempt] = {}
+
+    def ask(self, detached: bool) -> Attempt:
+        binding = self._binding
+
+        def build(draft: Draft, study: StudyState) -> Claim:
+            claim = add_claim(draft, study, binding.options.budget, ahead=False)
+            if isinstance(claim, str):
+                raise BudgetExhausted(f"the budget of this handle ({claim}) allows no more trials")
+            if detached:
+                draft.add("detach", study=study.id, trial=claim.number, epoch=claim.epoch)
+            draft.sync = True  # The caller may keep the number, so it must never be given again.
+            return claim
+
+        with binding.journal.mutex:
+            binding.check_components()
+            self._watch.patrol_if_due()
+            if not detached:
+                self._watch.start(at_exit=self._leave)
+            attempt = Attempt(binding, *binding.commit(build), ahead=False)
+            self._attempts[attempt.number] = attempt
+            ending.begin(attempt)
+            return attempt
+
+    def attempt_for(self, number: int) -> Attempt:
+        """Our own attempt at a trial, or else a way to write for whoever has it now."""
+        binding = self._binding
+        if number in self._attempts:
+            return self._attempts[number]
+        trials = binding.study().trials
+        if not (0 <= number < len(trials) and trials[number].state is RUNNING):
+            binding.journal.refresh()
+        trial = binding.study().trial(number)
+        if trial.state is not RUNNING:
+            raise Conflict(f"trial {number} is {trial.state}: only a running trial can be told")
+        attempt = Attempt(binding, number, trial.epoch, ahead=False)
+        attempt.params = trial.params()[0]
+        return attempt
+
+    def tell(self, attempt: Attempt, told: Outcome) -> FrozenTrial | None:
+        attempt.check_not_ended()
+        ending.end(attempt, told, lambda draft, study: None)
+        if self._attempts.get(attempt.number) is attempt:
+            del self._attempts[attempt.number]
+        return None if attempt.lost else attempt.binding.view().trial(attempt.number)
+
+    def _leave(self) -> None:
+        """A process that exits on purpose leaves its trials running, to be told by number."""
+
+        def build(draft: Draft, study: StudyState) -> None:
+            for attempt in self._attempts.values():
+                trial = study.trials[attempt.number]
+                if attempt.stands(study) and trial.extras.detached_epoch != trial.epoch:
+                    draft.add_to(study, trial, "detach")
+                    draft.sync = True
+
+        if not _is_crashing():
+            try:
+                self._binding.commit(build)
+                self._watch.stop()
+            except AtuneError as error:
+                logging.getLogger("atune").warning("asked trials may be run again: %s", error)
+
+
+def told_outcome(
+    values: Any, state: TrialState | str | None, error: Any, objectives: int
+) -> Outcome:
+    target = TrialState(state or (COMPLETE if error is None else FAILED))
+    if target is COMPLETE or (target is PRUNED and values is not None):
+        return outcome.returned(values, objectives, "told", target)
+    if target is PRUNED:
+        return outcome.pruned("told")
+    if target is not FAILED:
+        raise UsageError(f"a trial can be told complete, pruned or failed, not {target}")
+    if values is not None:
+        raise UsageError("a failed trial has no values")
+    if isinstance(error, BaseException):
+        return outcome.raised(error, why="told", own_frames=0)
+    message = "told that it failed" if error is None else storable(str(error), MAX_ERROR_CHARACTERS)
+    return Outcome(FAILED, "told", error=message)
+
+
+def _is_crashing() -> bool:
+    unhandled = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    error = sys.exception() or unhandled
+    return error is not None and not isinstance(error, SystemExit)

@@ -1,0 +1,103 @@
+"""What becomes of a dead worker's trials."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
+from atune.journal.state import StudyState
+from atune.journal.values import encode_members
+from atune.model.errors import UsageError
+from atune.model.plain import real, whole
+from atune.model.states import FAILED, RUNNING, WAITING
+
+
+@dataclass(frozen=True)
+class Failover:
+    """A trial fails once its worker has died `max_retries` + 1 times.
+
+    A worker on another host is taken for dead after `timeout` seconds without a heartbeat.
+    """
+
+    max_retries: int = 3
+    timeout: float = 60.0
+    policy: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "max_retries", whole(self.max_retries, "max_retries", least=0))
+        object.__setattr__(self, "timeout", real(self.timeout, "timeout"))
+        if not 0 < self.timeout < math.inf:
+            raise UsageError(f"timeout must be above 0 and finite, not {self.timeout}")
+
+
+class Requeue(Failover):
+    """Run the trial again under its own number, with its parameters."""
+
+    policy = "requeue"
+
+
+class Replace(Failover):
+    """Fail the trial, and create another with the same parameters."""
+
+    policy = "replace"
+
+
+def watched_trials(study: StudyState) -> dict[int, list[TrialEntry]]:
+    """The running trials whose owners must stay alive, by owner."""
+    owners: dict[int, list[TrialEntry]] = {}
+    for trial in map(study.trials.__getitem__, study.open[RUNNING]):
+        if trial.extras.detached_epoch != trial.epoch:
+            owners.setdefault(trial.worker, []).append(trial)
+    return owners
+
+
+def fail_over(
+    draft: Draft, study: StudyState, dead: int, why: str, failover: Failover, limit: int | None
+) -> list[int]:
+    """Settle the trials of worker `dead`, and return their numbers. `limit` is the budget's."""
+    trials = watched_trials(study).get(dead, [])
+    name = draft.state.workers[dead].about.get("name", dead)
+    for trial in trials:
+        retries, policy = trial.extras.retries, failover.policy
+        if retries >= failover.max_retries:
+            policy = "give_up"
+        elif limit is not None and draft.trial_count(study) >= limit:
+            policy = "requeue"
+        draft.add_to(study, trial, "retry", dead=dead, policy=policy, why=why)
+        error = {
+            "requeue": None,
+            "replace": f"its worker {name} died ({why}); "
+            f"trial {draft.trial_count(study)} replaces it",
+            "give_up": f"its worker died {retries + 1} times, last {name} ({why}): "
+            "these parameters may be what kills it",
+        }[policy]
+        draft.move(
+            study,
+            trial.number,
+            RUNNING,
+            FAILED if error else WAITING,
+            epoch=trial.epoch,
+            why="worker died",
+            error=error,
+            error_type=error and "WorkerDied",
+        )
+        if policy == "replace":
+            _create_successor(draft, study, trial)
+    return [trial.number for trial in trials]
+
+
+def _create_successor(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
+    extras = trial.extras
+    number = draft.create(
+        study,
+        why="replace",
+        replaces=trial.number,
+        fixed=encode_members(extras.fixed) or None,
+        parent=extras.parent,
+        checkpoints=[list(checkpoint) for checkpoint in extras.inherited] or None,
+        plan=encode_members(extras.plan) or None,
+    )
+    if trial.draws:
+        fields = draft.draw(*trial.drawn(), trial.note())
+        draft.add("params", study=study.id, trial=number, view=trial.view, **fields)

@@ -1,0 +1,167 @@
+"""`create_study` and `load_study`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from atune.journal.draft import Draft
+from atune.journal.state import JournalState, StudyState
+from atune.model.budget import Budget
+from atune.model.clock import Clock, SystemClock
+from atune.model.config import SeedProtocol, StudyConfig
+from atune.model.distributions import Space
+from atune.model.errors import ConfigMismatch, UsageError
+from atune.samplers.protocol import Sampler
+from atune.schedulers.protocol import Scheduler
+from atune.storage.file import FileStorage
+from atune.storage.live import LiveJournal
+from atune.storage.memory import MemoryStorage
+from atune.storage.protocol import Storage
+from atune.study import components
+from atune.study.binding import Binding, Options
+from atune.study.failover import Failover, Requeue
+from atune.study.handle import Study
+
+StorageLike: TypeAlias = Storage | str | os.PathLike[str] | None
+
+_REQUEUE = Requeue()
+
+
+def create_study(
+    name: str | None = None,
+    storage: StorageLike = None,
+    *,
+    seed: int | None = None,
+    direction: str | None = None,
+    directions: Sequence[str] | None = None,
+    space: Space | None = None,
+    metric_names: Sequence[str] | None = None,
+    resource_unit: str | None = None,
+    seed_protocol: SeedProtocol | None = None,
+    sampler: Sampler | None = None,
+    scheduler: Scheduler | None = None,
+    budget: Budget | None = None,
+    n_jobs: int = 1,
+    failover: Failover | None = _REQUEUE,
+    clock: Clock | None = None,
+) -> Study:
+    """Open a study, creating it and its journal if need be. Safe in a race.
+
+    `storage` is a path, a storage object, or None for memory. For a study that exists, an omitted
+    argument takes what is stored, and a different configuration is an error.
+    """
+    if direction is not None and directions is not None:
+        raise UsageError("give direction or directions, not both")
+    arguments = {
+        "name": name,
+        "seed": seed,
+        "directions": directions if direction is None else [direction],
+        "space": space,
+        "metric_names": metric_names,
+        "resource_unit": resource_unit,
+        "seed_protocol": seed_protocol,
+    }
+    given: dict[str, Any] = {key: value for key, value in arguments.items() if value is not None}
+    options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
+    place = as_storage(storage)
+    if not (place.path and os.path.exists(place.path)):
+        _check_new(given, options)  # So that a wrong call leaves no file behind.
+    place.create()
+    journal = LiveJournal(place, options.clock)
+    if (existing := _find(journal.state, name)) is None:
+        binding = Binding(journal, _check_new(given, options), None, options)
+
+        def create(draft: Draft) -> int | None:
+            if _find(draft.state, name):
+                return None
+            draft.sync = True
+            return draft.create_study(binding.config)
+
+        if (study_id := binding.worker.commit(create)) is not None:
+            binding.study_id = study_id
+            return Study(binding)
+        existing = journal.state.study_named(name)
+    _check_same(existing.config, given)
+    return _bind(journal, existing, options)
+
+
+def load_study(
+    name: str | None = None,
+    storage: StorageLike = None,
+    *,
+    sampler: Sampler | None = None,
+    scheduler: Scheduler | None = None,
+    budget: Budget | None = None,
+    n_jobs: int = 1,
+    failover: Failover | None = _REQUEUE,
+    clock: Clock | None = None,
+) -> Study:
+    """Open a study that exists. The name can be left out if the journal holds only one."""
+    if storage is None:
+        raise UsageError("load_study needs storage=, the path of a journal")
+    options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
+    journal = LiveJournal(as_storage(storage), options.clock)
+    return _bind(journal, journal.state.study_named(name), options)
+
+
+def as_storage(storage: StorageLike) -> Storage:
+    if storage is None:
+        return MemoryStorage()
+    if isinstance(storage, str | os.PathLike):
+        if "://" in os.fspath(storage):
+            raise UsageError(f"storage is the path of a journal, not a URL such as {storage!r}")
+        return FileStorage(storage)
+    if not hasattr(storage, "connect"):
+        raise UsageError(f"storage must be a path, an atune storage or None, not {storage!r}")
+    return storage
+
+
+def _options(
+    sampler: Sampler | None,
+    scheduler: Scheduler | None,
+    budget: Budget | None,
+    n_jobs: int,
+    failover: Failover | None,
+    clock: Clock | None,
+) -> Options:
+    if budget is not None and not isinstance(budget, Budget):
+        raise UsageError(f"budget must be an atune.Budget, not {budget!r}")
+    if failover is not None and not isinstance(failover, Failover):
+        raise UsageError(f"failover must be Requeue(), Replace() or None, not {failover!r}")
+    return Options(sampler, scheduler, clock or SystemClock(), budget or Budget(), n_jobs, failover)
+
+
+def _find(state: JournalState, name: str | None) -> StudyState | None:
+    return (
+        state.study_named(name) if name in state.named or (name is None and state.named) else None
+    )
+
+
+def _check_new(given: Mapping[str, Any], options: Options) -> StudyConfig:
+    config = StudyConfig(**given)
+    for role in components.DEFAULTS:
+        if (component := getattr(options, role)) is not None:
+            components.describe(role, component)
+    components.check(config, options.sampler, options.scheduler)
+    return config
+
+
+def _check_same(stored: StudyConfig, given: Mapping[str, Any]) -> None:
+    for key, value in given.items():
+        # Names are checked against the count of directions, which may itself be what differs.
+        others: dict[str, Any] = {"metric_names": None} if key == "directions" else {}
+        asked = getattr(replace(stored, **{key: value}, **others), key)
+        if asked != getattr(stored, key):
+            raise ConfigMismatch(
+                f"study {stored.name!r} was created with {key}={getattr(stored, key)!r}, not "
+                f"{asked!r}. Leave {key} out to carry on, or choose another name or journal"
+            )
+
+
+def _bind(journal: LiveJournal, study: StudyState, options: Options) -> Study:
+    binding = Binding(journal, study.config, study.id, options)
+    if (options.sampler, options.scheduler) != (None, None) and binding.differs_from_stored:
+        # The worker's own record says what it uses, so that alone is the commit.
+        binding.worker.commit(lambda draft: setattr(draft, "sync", True))
+    return Study(binding)

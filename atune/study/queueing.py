@@ -1,0 +1,58 @@
+"""Enqueuing a trial."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from atune.journal.draft import Draft
+from atune.journal.state import StudyState
+from atune.journal.values import encode_members
+from atune.model.budget import Budget
+from atune.model.distributions import exact_key
+from atune.model.errors import BudgetExhausted, UsageError
+from atune.model.plain import scalar, user_key
+from atune.study.trial import attr_fields
+
+_Key = frozenset[tuple[str, object]]
+
+
+def enqueuing(
+    params: Mapping[str, Any], user_attrs: Mapping[str, Any], skip_if_exists: bool, budget: Budget
+) -> Callable[[Draft, StudyState], int]:
+    """Check the arguments now, and return what builds the commit."""
+    if not isinstance(params, Mapping):
+        raise UsageError(f"params must map names to values, not {params!r}")
+    fixed = {
+        user_key(name, "the parameter name"): scalar(value, f"the enqueued value of {name!r}")
+        for name, value in params.items()
+    }
+    attrs = [attr_fields(key, value) for key, value in user_attrs.items()]
+
+    def build(draft: Draft, study: StudyState) -> int:
+        for name, value in fixed.items():
+            if study.kinds.get(name) in ("float", "int") and type(value) not in (int, float):
+                raise UsageError(f"the enqueued value {value!r} of {name!r} is not a number")
+        if skip_if_exists and (number := _enqueued(study).get(_key(fixed))) is not None:
+            return number
+        if limit := budget.binding_limit(len(study.trials), study.fidelity, draft.time):
+            raise BudgetExhausted(f"the budget of this handle ({limit}) allows no more trials")
+        number = draft.create(study, why="enqueue", fixed=encode_members(fixed))
+        for fields in attrs:
+            draft.add("trial_attr", study=study.id, trial=number, **fields)
+        draft.sync = True
+        return number
+
+    return build
+
+
+def _key(fixed: Mapping[str, Any]) -> _Key:
+    return frozenset((name, exact_key(value)) for name, value in fixed.items())
+
+
+def _enqueued(study: StudyState) -> dict[_Key, int]:
+    """The first trial enqueued with each set of values. Each call costs only what is new."""
+    cached: tuple[int, dict[_Key, int]] = study.caches.get("enqueued", (0, {}))
+    seen, index = cached
+    for number in study.enqueued[seen:]:
+        index.setdefault(_key(study.trials[number].extras.fixed), number)
+    study.caches["enqueued"] = len(study.enqueued), index
+    return index

@@ -1,0 +1,161 @@
+"""Reading a study, from a live handle or from a replay."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from atune.journal.ranking import leaders
+from atune.journal.snapshots import by_key, freeze
+from atune.journal.state import JournalState, StudyState
+from atune.model.config import StudyConfig
+from atune.model.errors import NoResult, UsageError
+from atune.model.extras import import_extra
+from atune.model.plain import whole
+from atune.model.states import FAILED, TrialState
+from atune.model.trial import FrozenTrial, Replicate, Values
+from atune.study.table import trial_columns
+
+if TYPE_CHECKING:
+    import pandas
+
+Folded = tuple[JournalState, StudyState]
+
+
+class StudyReader:
+    """Everything that can be read from a study. Each call sees one moment."""
+
+    config: StudyConfig
+
+    def folded(self) -> AbstractContextManager[Folded]:
+        """The fold's own state, up to date. For atune's commands: it is not a stable interface."""
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def seed(self) -> int:
+        return self.config.seed
+
+    @property
+    def directions(self) -> list[str]:
+        return list(self.config.directions)
+
+    @property
+    def direction(self) -> str:
+        self._need_one_objective("direction", "directions")
+        return self.config.directions[0]
+
+    @property
+    def metric_names(self) -> list[str] | None:
+        return None if self.config.metric_names is None else list(self.config.metric_names)
+
+    @property
+    def user_attrs(self) -> Mapping[str, Any]:
+        with self.folded() as (_, study):
+            return by_key(study.user_attrs)
+
+    @property
+    def counts(self) -> dict[TrialState, int]:
+        """How many trials are in each state."""
+        with self.folded() as (_, study):
+            return dict(study.counts)
+
+    @property
+    def trials(self) -> list[FrozenTrial]:
+        return self.get_trials()
+
+    def get_trials(self, states: Iterable[TrialState | str] | None = None) -> list[FrozenTrial]:
+        """The trials by number, or only those in `states`."""
+        states = [states] if isinstance(states, str) else states
+        wanted = set(TrialState) if states is None else set(map(TrialState, states))
+        with self.folded() as (state, study):
+            return [freeze(state, study, t) for t in study.trials if t.state in wanted]
+
+    def get_trial(self, number: int) -> FrozenTrial:
+        with self.folded() as (state, study):
+            return freeze(state, study, study.trial(whole(number, "a trial number")))
+
+    def trial_fan(self, number: int) -> tuple[Replicate, ...]:
+        return self.get_trial(number).replicates
+
+    def trial_constraints(self, number: int) -> Values:
+        return self.get_trial(number).constraints
+
+    @property
+    def best_trial(self) -> FrozenTrial:
+        """The best feasible trial, pruned ones included. A tie goes to the lower number."""
+        self._need_one_objective("best trial", "pareto_front()")
+        with self.folded() as (state, study):
+            standings = leaders(study)
+            if not standings or standings[0].violation:
+                raise NoResult(why_no_result(study))
+            return freeze(state, study, study.trials[standings[0].number])
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        return dict(self.best_trial.params)
+
+    @property
+    def best_value(self) -> float:
+        value = self.best_trial.value
+        assert value is not None
+        return value
+
+    def pareto_front(self) -> list[FrozenTrial]:
+        """The trials that none dominates, by number. If none is feasible: the least infeasible."""
+        with self.folded() as (state, study):
+            numbers = sorted(standing.number for standing in leaders(study))
+            return [freeze(state, study, study.trials[number]) for number in numbers]
+
+    @property
+    def best_trials(self) -> list[FrozenTrial]:
+        return self.pareto_front()
+
+    def trials_dataframe(self) -> "pandas.DataFrame":
+        """One row for each trial."""
+        library = import_extra("pandas", "pandas")
+        with self.folded() as (state, study):
+            return library.DataFrame(trial_columns(state, study))
+
+    def _need_one_objective(self, what: str, instead: str) -> None:
+        if (count := len(self.config.directions)) > 1:
+            raise UsageError(
+                f"study {self.name!r} has {count} objectives and so no one {what}: use {instead}"
+            )
+
+
+class ReplayedStudy(StudyReader):
+    """A study as a replay found it. It never changes."""
+
+    def __init__(self, state: JournalState, study: StudyState) -> None:
+        self._folded, self.config = (state, study), study.config
+
+    def __repr__(self) -> str:
+        return f"ReplayedStudy({self.name!r}, {len(self._folded[1].trials)} trials)"
+
+    @contextmanager
+    def folded(self) -> Iterator[Folded]:
+        yield self._folded
+
+
+def describe_counts(study: StudyState) -> str:
+    return ", ".join(f"{n} {state}" for state, n in study.counts.items() if n) or "no trials"
+
+
+def why_no_result(study: StudyState) -> str:
+    start, counts = f"study {study.config.name!r} has no", describe_counts(study)
+    if standings := leaders(study):
+        nearest = standings[0]
+        return (
+            f"{start} feasible trial ({counts}). The nearest is trial {nearest.number}, "
+            f"whose constraints are violated by {nearest.violation:g}"
+        )
+    message = f"{start} trial with a result ({counts})"
+    if study.counts[FAILED]:
+        last = next(t for t in reversed(study.trials) if t.state is FAILED)
+        message += (
+            f". Look at the failed trials' errors; trial {last.number} has {last.extras.error}"
+        )
+    return message

@@ -1,0 +1,149 @@
+"""The live trial that an objective is given."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
+from atune.journal.snapshots import by_key
+from atune.journal.state import StudyState
+from atune.journal.trial_rules import MAX_STEP
+from atune.journal.values import encode_floats, encode_value
+from atune.model.distributions import (
+    CategoricalDistribution,
+    Distribution,
+    FloatDistribution,
+    IntDistribution,
+    Space,
+)
+from atune.model.errors import UsageError
+from atune.model.plain import plain, real, reals, text, user_key, whole
+from atune.model.trial import Checkpoint
+from atune.seeding.streams import objective_seed
+from atune.study.attempt import Attempt
+
+Choice = TypeVar("Choice")
+
+# Objectives ask for the same ranges in every trial, so each is checked once.
+_float_range = lru_cache(maxsize=4096, typed=True)(FloatDistribution)
+_int_range = lru_cache(maxsize=4096, typed=True)(IntDistribution)
+
+
+class Trial:
+    """One running trial.
+
+    If another worker has taken the trial over, nothing here raises: writes are dropped, and
+    `should_prune()` says to stop.
+    """
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self.number = attempt.number
+
+    def __repr__(self) -> str:
+        return f"Trial(number={self.number}, params={self.params})"
+
+    @property
+    def seed(self) -> int:
+        """A 32-bit seed for the objective's own randomness, the same in every attempt."""
+        return objective_seed(self._attempt.binding.config.seed, self.number)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The values suggested so far, and those of the declared space."""
+        return dict(self._attempt.params)
+
+    @property
+    def distributions(self) -> Space:
+        return dict(self._attempt.distributions)
+
+    @property
+    def user_attrs(self) -> Mapping[str, Any]:
+        with self._attempt.binding.journal.mutex:
+            return by_key(self._attempt.entry().extras.user_attrs)
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The step and reference to carry on from, if there is one."""
+        with self._attempt.binding.journal.mutex:
+            return self._attempt.entry().checkpoint()
+
+    def suggest_float(
+        self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
+    ) -> float:
+        value: float = self.suggest(name, _range(_float_range, name, low, high, log, step))
+        return value
+
+    def suggest_int(
+        self, name: str, low: int, high: int, *, step: int = 1, log: bool = False
+    ) -> int:
+        value: int = self.suggest(name, _range(_int_range, name, low, high, log, step))
+        return value
+
+    def suggest_categorical(self, name: str, choices: Sequence[Choice]) -> Choice:
+        value: Choice = self.suggest(name, _range(CategoricalDistribution, name, choices))
+        return value
+
+    def suggest(self, name: str, distribution: Distribution) -> Any:
+        """A value from any distribution. Asking for a name again gives the same value."""
+        return self._attempt.suggest(name, distribution)
+
+    def report(self, value: Any, step: int, *, checkpoint: str | None = None) -> None:
+        """Record the value, or one for each objective, after `step` units of the resource.
+
+        `checkpoint` names a state, already durable, from which the trial can carry on.
+        """
+        values, objectives = reals(value, "a report"), len(self._attempt.binding.config.directions)
+        if len(values) != objectives:
+            raise UsageError(f"a report has {len(values)} values for {objectives} objective(s)")
+        if (step := whole(step, "step", least=0)) > MAX_STEP:
+            raise UsageError(f"step must be at most 2**53, not {step}")
+        if checkpoint is not None:
+            checkpoint = text(_path_as_text(checkpoint), "checkpoint")
+        self._attempt.report(step, values, checkpoint)
+
+    def should_prune(self) -> bool:
+        """Whether to stop here, by raising `TrialPruned`."""
+        return self._attempt.lost or self._attempt.verdict is not None
+
+    def set_user_attr(self, key: str, value: Any) -> None:
+        self._add("trial_attr", **attr_fields(key, value))
+
+    def record_constraints(self, values: Any) -> None:
+        """Each value is satisfied at 0 or below. A later call replaces an earlier one."""
+        self._add("constraints", values=encode_floats(reals(values, "a constraint")))
+
+    def record_cost(self, cost: float) -> None:
+        """What this trial cost, in any unit, for a sampler that weighs cost against value."""
+        if not 0 < (cost := real(cost, "cost")) < math.inf:
+            raise UsageError(f"cost must be above 0 and finite, not {cost}")
+        self._attempt.cost = cost
+
+    def _add(self, op: str, **fields: Any) -> None:
+        def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
+            draft.add_to(study, trial, op, **fields)
+
+        self._attempt.write(write)
+
+
+def attr_fields(key: str, value: Any) -> dict[str, Any]:
+    key = user_key(key, "the attribute key")
+    return {"key": key, "value": encode_value(plain(value, f"attribute {key!r}"))}
+
+
+def _range(make: Any, name: str, *arguments: Any) -> Distribution:
+    try:
+        try:
+            distribution: Distribution = make(*arguments)
+        except TypeError:  # A bound such as a 0-d array cannot be a cache key.
+            distribution = make.__wrapped__(*arguments)
+    except UsageError as error:
+        raise UsageError(f"parameter {name!r}: {error}") from None
+    return distribution
+
+
+def _path_as_text(reference: Any) -> Any:
+    return os.fspath(reference) if isinstance(reference, os.PathLike) else reference
