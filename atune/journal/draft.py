@@ -1,10 +1,11 @@
 """A commit in the making: records are stamped, and given the ids that the state will expect."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from atune.journal.entry import Note, TrialEntry
+from atune.journal.entry import Described, Note, TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
 from atune.journal.values import encode_members
@@ -27,16 +28,17 @@ class Draft:
 
     def add(self, op: str, **fields: Any) -> None:
         """Add a record of fields that are already encoded. Those that are None are left out."""
-        record = {"op": op}
-        for name, value in fields.items():
-            if value is not None or name == "value":
-                record[name] = value
-        self.records.append(record | {"worker": self.worker, "time": self.time})
+        self._add({"op": op, **fields})
+
+    def _add(self, fields: Record) -> None:
+        record = {k: value for k, value in fields.items() if value is not None or k == "value"}
+        record["worker"], record["time"] = self.worker, self.time
+        self.records.append(record)
 
     def add_to(self, study: StudyState, trial: TrialEntry, op: str, **fields: Any) -> None:
         """Add a record about a trial, as its current attempt if it is running."""
         epoch = trial.epoch if trial.state is RUNNING else None
-        self.add(op, study=study.id, trial=trial.number, epoch=epoch, **fields)
+        self._add({"op": op, "study": study.id, "trial": trial.number, "epoch": epoch, **fields})
 
     def introduce(self, about: Mapping[str, Any]) -> None:
         """Describe the worker that writes this commit."""
@@ -45,6 +47,8 @@ class Draft:
 
     def describe(self, space: Space) -> dict[str, int]:
         """The id of each distribution, described first if the journal lacks it."""
+        if isinstance(space, Described):
+            return space.references
         known = self.state.distribution_ids
         return {
             name: known[distribution] if distribution in known else self._describe(distribution)
@@ -82,20 +86,26 @@ class Draft:
         number = self.trial_count(study)
         fields.setdefault("id", self.state.next_trial_id + len(self._created))
         self._created.append(study.id)
-        self.add(op, study=study.id, trial=number, **fields)
+        self._add({"op": op, "study": study.id, "trial": number, **fields})
         return number
 
     def move(
         self, study: StudyState, number: int, source: TrialState, target: TrialState, **fields: Any
     ) -> None:
         """Add a transition. It needs `why`, and `epoch` if either end is running."""
-        ends = {"from": source.value, "to": target.value}
-        self.add("transition", study=study.id, trial=number, **ends, **fields)
+        move = {"study": study.id, "trial": number, "from": str(source), "to": str(target)}
+        self._add({"op": "transition", **move, **fields})
 
     def draw(self, params: Mapping[str, Any], space: Space, note: Note | None = None) -> Record:
         """The fields that record parameter values, and what their sampler noted."""
-        fields: Record = {"params": encode_members(params), "distributions": self.describe(space)}
+        fields: Record = {"params": _encode_params(params), "distributions": self.describe(space)}
         if note is not None:
             fields |= {"sampler": note.sampler, "note": encode_members(note.content)}
             fields |= {"fidelity": note.fidelity, "partial": note.partial or None}
         return fields
+
+
+def _encode_params(params: Mapping[str, Any]) -> Mapping[str, Any]:
+    values = params.values()
+    finite_floats = set(map(type, values)) == {float} and all(map(math.isfinite, values))
+    return dict(params) if finite_floats else encode_members(params)

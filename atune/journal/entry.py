@@ -10,10 +10,16 @@ from atune.model.states import WAITING, TrialState
 from atune.model.trial import Checkpoint, Replicate, Values, objective_value
 
 
+class Described(FrozenDict[Distribution]):
+    """A space that a record has referred to, with the ids by which the next one can."""
+
+    references: dict[str, int]
+
+
 class Layout(NamedTuple):
     """The names and distributions of a `params` record, shared by all that have the same."""
 
-    space: FrozenDict[Distribution]
+    space: Described
     names: tuple[str, ...]
     # The types of values that need no decoding; a categorical's is None.
     types: tuple[type | None, ...]

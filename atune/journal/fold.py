@@ -1,76 +1,100 @@
 """The fold: one record at a time, accepted or refused. Writers and readers both run it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any
 
 from atune.journal import study_rules, trial_rules
 from atune.journal.records import Record, check_shape
 from atune.journal.scanner import Commit
 from atune.journal.state import JournalState
+from atune.journal.study_rules import live_study
 from atune.model.clock import MICROS_RANGE
 from atune.model.errors import AtuneError, Conflict, Damage, NewerFormat
+
+Rule = Callable[..., None]
+
+# What a rule is given beside the state and the record.
+_JOURNAL, _STUDY, _TRIAL, _SKIPPED = "nothing", "its study", "its study and trial", "skipped"
+_ROUTES: dict[tuple[Any, ...], tuple[Rule, str]] = {}
+_EARLIEST, _LATEST = MICROS_RANGE.start, MICROS_RANGE.stop
 
 
 def fold(state: JournalState, record: Record) -> None:
     """Apply `record` to `state`, or raise one of our errors with the reason."""
-    op = record["op"]
+    fold_all(state, (record,))
+
+
+def fold_all(state: JournalState, records: Iterable[Record]) -> None:
+    """Every record of every journal passes through this loop, so it calls as little as it can."""
+    studies, workers, op = state.studies, state.workers, ""
     try:
-        check_shape(record)
-        if op in _TRIAL_RULES:
-            study = study_rules.live_study(state, record["study"])
-            _TRIAL_RULES[op](state, study, study.trial(record["trial"]), record)
-        elif op in _STUDY_RULES:
-            _STUDY_RULES[op](state, study_rules.live_study(state, record["study"]), record)
-        elif op in _JOURNAL_RULES:
-            _JOURNAL_RULES[op](state, record)
-        elif record.get("skippable") is True:
+        for record in records:
+            op = record["op"]
+            layout = (op, *record, *map(type, record.values()))
+            rule, scope = _ROUTES.get(layout) or _route(record, layout)
+            if scope is _TRIAL or scope is _STUDY:
+                index = record["study"]
+                if not 0 <= index < len(studies) or (study := studies[index]).deleted:
+                    study = live_study(state, index)
+                if scope is _TRIAL:
+                    rule(state, study, study.trial(record["trial"]), record)
+                else:
+                    rule(state, study, record)
+            else:
+                rule(state, record)
+            if scope is not _SKIPPED and not _EARLIEST <= (time := record["time"]) < _LATEST:
+                raise ValueError("its time is out of range")
+            if scope is not _SKIPPED and op != "seal":
+                if not 0 <= (index := record["worker"]) < len(workers):
+                    raise Conflict(f"worker {index} was never described")
+                worker = workers[index]
+                worker.heard_seq, worker.heard_micros = record["seq"], time
             state.seq = record["seq"]
-            return
-        else:
-            raise NewerFormat(
-                f"the journal is in a newer format: this atune does not know the record "
-                f"{op!r:.60} at seq {record['seq']}. Upgrade atune"
-            )
-        _hear(state, record)
     except AtuneError:
         raise
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise Malformed(f"its {op!r:.60} record is malformed: {error}") from None
-    state.seq = record["seq"]
 
 
 def fold_commit(state: JournalState, commit: Commit) -> None:
-    """Apply a commit that is already in a journal, where a refusal means damage."""
-    for record, number, offset, _ in commit.lines:
-        try:
-            fold(state, record)
-        except NewerFormat:
-            raise
-        except Malformed as error:
+    """Apply lines that are already in a journal, where a refusal means damage."""
+    try:
+        fold_all(state, map(itemgetter(0), commit.lines))
+    except NewerFormat:
+        raise
+    except AtuneError as error:
+        _, number, offset, _ = commit.lines[state.seq - commit.head.seq + len(commit.lines)]
+        if isinstance(error, Malformed):
             raise Damage("malformed", number, offset, str(error)) from None
-        except AtuneError as error:
-            raise Damage("broken-rule", number, offset, f"it breaks a rule: {error}") from None
+        raise Damage("broken-rule", number, offset, f"it breaks a rule: {error}") from None
+
+
+def _route(record: Record, layout: tuple[Any, ...]) -> tuple[Rule, str]:
+    """Check a record's shape and find its rule. Lines repeat a few layouts, so that is kept."""
+    op, only_known_fields = record["op"], check_shape(record)
+    for scope, rules in _RULES.items():
+        if op in rules:
+            if only_known_fields and len(_ROUTES) < 1000:
+                _ROUTES[layout] = rules[op], scope
+            return rules[op], scope
+    if record.get("skippable") is True:
+        return _history_only, _SKIPPED
+    raise NewerFormat(
+        f"the journal is in a newer format: this atune does not know the record "
+        f"{op!r:.60} at seq {record['seq']}. Upgrade atune"
+    )
 
 
 class Malformed(Conflict):
     """A record whose fields are not as the format says."""
 
 
-def _hear(state: JournalState, record: Record) -> None:
-    if record["time"] not in MICROS_RANGE:
-        raise ValueError("its time is out of range")
-    if record["op"] != "seal":
-        if not 0 <= record["worker"] < len(state.workers):
-            raise Conflict(f"worker {record['worker']} was never described")
-        worker = state.workers[record["worker"]]
-        worker.heard_seq, worker.heard_micros = record["seq"], record["time"]
-
-
 def _history_only(*_: Any) -> None:
     """These records are for the audit, and change no snapshot."""
 
 
-_JOURNAL_RULES: dict[str, Callable[..., None]] = {
+_JOURNAL_RULES: dict[str, Rule] = {
     "journal": study_rules.second_header,
     "upgrade": study_rules.upgrade,
     "seal": _history_only,
@@ -81,7 +105,7 @@ _JOURNAL_RULES: dict[str, Callable[..., None]] = {
     "distribution": study_rules.distribution,
     "study": study_rules.study,
 }
-_STUDY_RULES: dict[str, Callable[..., None]] = {
+_STUDY_RULES: dict[str, Rule] = {
     "delete_study": study_rules.delete_study,
     "study_attr": study_rules.study_attr,
     "start": study_rules.start,
@@ -89,7 +113,7 @@ _STUDY_RULES: dict[str, Callable[..., None]] = {
     "create": trial_rules.create,
     "import": trial_rules.import_trial,
 }
-_TRIAL_RULES: dict[str, Callable[..., None]] = {
+_TRIAL_RULES: dict[str, Rule] = {
     "transition": trial_rules.transition,
     "params": trial_rules.params,
     "report": trial_rules.report,
@@ -102,3 +126,4 @@ _TRIAL_RULES: dict[str, Callable[..., None]] = {
     "late": trial_rules.late,
     "set_aside": trial_rules.set_aside,
 }
+_RULES = {_JOURNAL: _JOURNAL_RULES, _STUDY: _STUDY_RULES, _TRIAL: _TRIAL_RULES}

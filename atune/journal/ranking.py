@@ -1,13 +1,14 @@
 """Which trials lead a study."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.model.pareto import Standing, front, violation
 from atune.model.states import COMPLETE
+
+_BATCH = 1000
 
 
 def standing(study: StudyState, trial: TrialEntry) -> Standing | None:
@@ -35,14 +36,15 @@ def leaders(study: StudyState, complete_only: bool = False) -> list[Standing]:
     cache: Leaders | None = study.caches.get(key)
     if cache is None or cache.set_aside != len(study.set_aside):
         cache = study.caches[key] = Leaders(set_aside=len(study.set_aside))
-    if cache.seen < len(study.finished):
-        fresh = _standings(study, cache.seen, complete_only)
-        cache.standings, cache.seen = front([*cache.standings, *fresh]), len(study.finished)
+    for start in range(cache.seen, len(study.finished), _BATCH):
+        trials = [study.trials[number] for number in study.finished[start : start + _BATCH]]
+        if complete_only:
+            trials = [trial for trial in trials if trial.state is COMPLETE]
+        if len(study.config.signs) == 1 and cache.standings and not cache.standings[0].violation:
+            # Most trials are plainly worse than the best so far, and need no standing.
+            sign, best = study.config.signs[0], cache.standings[0].losses[0]
+            trials = [t for t in trials if not (t.values and sign * t.values[0] > best)]
+        fresh = filter(None, (standing(study, trial) for trial in trials))
+        cache.standings = front([*cache.standings, *fresh])
+    cache.seen = len(study.finished)
     return cache.standings
-
-
-def _standings(study: StudyState, start: int, complete_only: bool) -> Iterator[Standing]:
-    for number in study.finished[start:]:
-        trial = study.trials[number]
-        if (trial.state is COMPLETE or not complete_only) and (found := standing(study, trial)):
-            yield found

@@ -106,15 +106,10 @@ _TYPE_NAMES = {
     list: "a list",
     dict: "an object",
 }
-# Lines repeat a few layouts, so each layout is checked once.
-_sound_layouts: set[tuple[Any, ...]] = set()
 
 
-def check_shape(record: Record) -> None:
-    """Raise ValueError unless a known record has its fields, in their types."""
-    layout = (record["op"], *record, *map(type, record.values()))
-    if layout in _sound_layouts:
-        return
+def check_shape(record: Record) -> bool:
+    """Raise ValueError unless the record has its fields, in their types. Whether it has no more."""
     shape = SHAPES.get(record["op"], Shape({}, {}))
     if missing := [name for name in shape.required if name not in record]:
         raise ValueError(f"it lacks {', '.join(missing)}")
@@ -124,8 +119,7 @@ def check_shape(record: Record) -> None:
             decode_value(value)  # A later version's field is ignored, but the limits bind it.
         elif fields[name] not in (object, type(value)):
             raise ValueError(f"its {name} must be {_TYPE_NAMES[fields[name]]}")
-    if record.keys() <= fields.keys() and len(_sound_layouts) < 1000:
-        _sound_layouts.add(layout)
+    return record.keys() <= fields.keys()
 
 
 def check_version(needed: int, role: str) -> None:

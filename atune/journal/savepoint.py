@@ -9,10 +9,6 @@ from atune.journal.entry import TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState, WorkerEntry
 
-_FIELDS = {
-    cls: [spec.name for spec in fields(cls)]
-    for cls in (JournalState, StudyState, WorkerEntry, TrialEntry)
-}
 _APPENDED: dict[type, list[str]] = {
     JournalState: ["studies", "workers", "distributions", "distribution_ids", "layouts"],
     StudyState: [
@@ -22,38 +18,40 @@ _APPENDED: dict[type, list[str]] = {
     WorkerEntry: [],
     TrialEntry: ["reports"],
 }
-_GET_FIELDS = {cls: attrgetter(*names) for cls, names in _FIELDS.items()}
+# The appended containers come first, so that their lengths are one slice away.
+_NAMES = {
+    cls: [*appended, *(spec.name for spec in fields(cls) if spec.name not in appended)]
+    for cls, appended in _APPENDED.items()
+}
+_READERS = {cls: (attrgetter(*names), len(_APPENDED[cls])) for cls, names in _NAMES.items()}
 
 
 class Savepoint:
     """The parts of `state` that `records` can change. O(records), whatever the state's size."""
 
     def __init__(self, state: JournalState, records: Iterable[Record]) -> None:
-        self._state = state
+        # Each part, and for a trial the study that indexes it.
         parts: dict[Any, StudyState | None] = {state: None}
+        workers, studies = range(len(state.workers)), range(len(state.studies))
         for record in records:
-            if 0 <= record.get("worker", -1) < len(state.workers):
-                parts[state.workers[record["worker"]]] = None
-            if bound := state.named.get(record.get("binds")):  # type: ignore[arg-type]
-                parts[bound] = None
-            if 0 <= record.get("study", -1) < len(state.studies):
-                study = state.studies[record["study"]]
+            if (worker := record.get("worker", -1)) in workers:
+                parts[state.workers[worker]] = None
+            if "binds" in record and record["binds"] in state.named:
+                parts[state.named[record["binds"]]] = None
+            if (study_id := record.get("study", -1)) in studies:
+                study = state.studies[study_id]
                 parts[study] = None
-                if 0 <= record.get("trial", -1) < len(study.trials):
-                    parts[study.trials[record["trial"]]] = study
-        self._saved = [
-            (
-                part,
-                study,
-                _GET_FIELDS[type(part)](part),
-                [len(getattr(part, name)) for name in _APPENDED[type(part)]],
-            )
-            for part, study in parts.items()
-        ]
+                if 0 <= (number := record.get("trial", -1)) < len(study.trials):
+                    parts[study.trials[number]] = study
+        self._saved = []
+        for part, owner in parts.items():
+            read, appended = _READERS[type(part)]
+            values = read(part)
+            self._saved.append((part, owner, values, tuple(map(len, values[:appended]))))
 
     def restore(self) -> None:
         for part, study, values, lengths in self._saved:
-            saved = dict(zip(_FIELDS[type(part)], values, strict=True))
+            saved = dict(zip(_NAMES[type(part)], values, strict=True))
             sizes = dict(zip(_APPENDED[type(part)], lengths, strict=True))
             if study is not None:
                 study.reindex(part.number, part.state, saved["state"])

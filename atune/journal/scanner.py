@@ -1,11 +1,15 @@
 """Bytes to whole commits: checks the chain, and tells a torn tail from damage."""
 
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from itertools import accumulate, count, repeat
+from operator import add, itemgetter
 from typing import NamedTuple
 
 import orjson
 
 from atune.journal.lines import (
+    HASH_DIGITS,
     MARKER,
     MAX_COMMIT_BYTES,
     MAX_LINE_BYTES,
@@ -13,11 +17,16 @@ from atune.journal.lines import (
     Head,
     encode_commit,
     hash_of,
+    suffix,
     verifies,
 )
 from atune.journal.records import Record
 from atune.journal.recovery import FRAGMENT_END, Void, diagnose, is_record_shaped
 from atune.model.errors import Damage
+
+# Few enough that their records stay in the processor's cache until they are folded.
+_RUN_LINES = 256
+_SEQ, _OP = itemgetter("seq"), itemgetter("op")
 
 
 class Line(NamedTuple):
@@ -46,16 +55,27 @@ class Scanner:
         self._seq, self._hash = head.seq, head.hash
         self._first_fragment: tuple[int, int] | None = None
 
-    def commits(self, chunks: Iterable[bytes]) -> Iterator[Commit]:
-        """Each whole commit in order. Raises Damage at the first line that is not sound."""
+    def commits(self, chunks: Iterable[bytes], merge: bool = False) -> Iterator[Commit]:
+        """Each whole commit in order. Raises Damage at the first line that is not sound.
+
+        With `merge`, a run of commits may come as one, which is several times quicker.
+        """
         number, offset, rest = self.head.line, self.head.offset, b""
         for chunk in chunks:
             *whole, rest = (rest + chunk).split(b"\n")
-            for raw in whole:
+            at = retry_at = 0
+            while at < len(whole):
+                raw = whole[at]
+                if merge and raw and at >= retry_at and not (self.void or self._pending):
+                    if run := self._take_run(whole[at : at + _RUN_LINES], number, offset):
+                        yield run
+                        at += len(run.lines)
+                        number, offset = run.head.line + 1, run.head.offset + 1
+                        continue
+                    retry_at = at + _RUN_LINES
                 if (text := raw.rstrip()) and (commit := self._take(text, number, offset, b"")):
                     yield commit
-                number += 1
-                offset += len(raw) + 1
+                at, number, offset = at + 1, number + 1, offset + len(raw) + 1
             if len(rest) > MAX_LINE_BYTES + len(b"\r"):
                 raise _too_long(number, offset)
         # A seal must describe a last fragment as it will be once the writer has closed it.
@@ -76,6 +96,31 @@ class Scanner:
         [seal] = encode_commit([self.void.seal(time)], self.head.seq, self.head.hash)
         return self._line_end + seal + b"\n", self.head.seq + 1, hash_of(seal)
 
+    def _take_run(self, texts: list[bytes], number: int, offset: int) -> Commit | None:
+        """The whole commits among `texts`, if nothing at all is odd about any of the lines."""
+        sizes = list(map(len, texts))
+        if sum(sizes) > MAX_LINE_BYTES or not _all_verify(texts, self._hash):
+            return None
+        try:
+            records = list(map(orjson.loads, texts))
+            seqs, ops = list(map(_SEQ, records)), list(map(_OP, records))
+        except (orjson.JSONDecodeError, KeyError):
+            return None
+        regular = {*map(type, seqs)} == {int} and {*map(type, ops)} == {str} and "seal" not in ops
+        if not regular or seqs != list(range(self._seq + 1, self._seq + 1 + len(seqs))):
+            return None
+        while records and records[-1].get("more") is True:
+            records.pop()
+        if not records:
+            return None
+        offsets = map(add, accumulate(sizes, initial=offset), count())
+        rows = zip(records, count(number), offsets, texts, strict=False)
+        lines = list(map(tuple.__new__, repeat(Line), rows))
+        last = lines[-1]
+        self._seq, self._hash = last.record["seq"], hash_of(last.text)
+        self.head = Head(self._seq, self._hash, last.offset + len(last.text), last.number)
+        return Commit(lines, self.head)
+
     def _take(self, text: bytes, number: int, offset: int, closing: bytes) -> Commit | None:
         if len(text) > MAX_LINE_BYTES:
             raise _too_long(number, offset)
@@ -88,18 +133,16 @@ class Scanner:
 
     def _accept(self, line: Line) -> Commit | None:
         record, number, offset, text = line
-        self._seq += 1
-        self._hash = hash_of(text)
-        self._pending.append(line)
-        end = offset + len(text)
+        self._seq, self._hash, lines = record["seq"], hash_of(text), self._pending
+        lines.append(line)
         if record.get("more") is True:
-            self._pending_bytes = len(text) + (self._pending_bytes if len(self._pending) > 1 else 0)
+            self._pending_bytes = len(text) + (self._pending_bytes if len(lines) > 1 else 0)
             if self._pending_bytes > MAX_COMMIT_BYTES:
                 detail = f"its commit is past the limit of {MAX_COMMIT_BYTES:,} bytes"
                 raise Damage("past-limit", number, offset, detail)
             return None
-        self.head = Head(self._seq, self._hash, end, number)
-        lines, self._pending = self._pending, []
+        self._pending = []
+        self.head = Head(self._seq, self._hash, offset + len(text), number)
         return Commit(lines, self.head)
 
     def _take_irregular(
@@ -161,3 +204,14 @@ def _parse(text: bytes, number: int, offset: int, seq: int) -> Line:
 
 def _too_long(number: int, offset: int) -> Damage:
     return Damage("past-limit", number, offset, f"it is longer than {MAX_LINE_BYTES:,} bytes")
+
+
+def _all_verify(texts: list[bytes], previous: bytes) -> bool:
+    """`verifies` for many lines. Each holds the hash that the next needs, so no loop is serial."""
+    start, end = -HASH_DIGITS - 2, -2
+    due = [
+        sha256(before[start:end] + text[:-SUFFIX_BYTES]).hexdigest()[:HASH_DIGITS]
+        for before, text in zip([suffix(previous), *texts], texts, strict=False)
+    ]
+    ends = b"".join([text[-SUFFIX_BYTES:] for text in texts])
+    return ends == suffix(f'"}}{MARKER.decode()}'.join(due).encode())

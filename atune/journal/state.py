@@ -43,6 +43,9 @@ class StudyState:
     system_attrs: FrozenDict[Any] = EMPTY
     trials: list[TrialEntry] = field(default_factory=list)
     kinds: dict[str, str] = field(default_factory=dict)
+    # Only an import can give one name two kinds.
+    mixed_kinds: bool = False
+    has_open_ranges: bool = False
     fidelity: int = 0
     # The last record that could take something scarce: a move, a note or a setting aside.
     contested_seq: int = 0

@@ -1,5 +1,7 @@
 """The fold's rules for records about the journal, its workers and its studies."""
 
+from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 from atune.journal.records import Record, check_version
@@ -9,6 +11,12 @@ from atune.model.config import SeedProtocol, StudyConfig
 from atune.model.distributions import Distribution, Space, distribution_from_plain
 from atune.model.errors import Conflict, NotFound, UsageError
 from atune.model.frozen import FrozenDict
+
+
+@lru_cache(maxsize=4096)
+def interned(distribution: Distribution) -> Distribution:
+    """One object for equal distributions, which makes comparing them free."""
+    return distribution
 
 
 def live_study(state: JournalState, study_id: int) -> StudyState:
@@ -37,7 +45,10 @@ def check_kinds(study: StudyState, space: Space) -> None:
 
 def learn_kinds(study: StudyState, space: Space) -> None:
     for name, distribution in space.items():
-        study.kinds.setdefault(name, distribution.kind)
+        if study.kinds.setdefault(name, distribution.kind) != distribution.kind:
+            study.mixed_kinds = True
+        if getattr(distribution, "growth", None):
+            study.has_open_ranges = True
 
 
 def with_attr(attrs: FrozenDict[Any], record: Record) -> FrozenDict[Any]:
@@ -73,7 +84,7 @@ def worker(state: JournalState, record: Record) -> None:
 
 def distribution(state: JournalState, record: Record) -> None:
     _check_next("distribution", record["id"], len(state.distributions))
-    parsed = distribution_from_plain(decode_members(record))
+    parsed = interned(distribution_from_plain(decode_members(record)))
     state.distributions.append(parsed)
     state.distribution_ids.setdefault(parsed, record["id"])
 
@@ -86,7 +97,11 @@ def study(state: JournalState, record: Record) -> None:
     given = {name: record[name] for name in simple if name in record}
     if "space" in record:
         given["space"] = {name: described(state, ref) for name, ref in record["space"]}
-    config = StudyConfig(**given, seed_protocol=SeedProtocol(**record.get("seed_protocol", {})))
+    protocol = record.get("seed_protocol", {})
+    known = {
+        spec.name: protocol[spec.name] for spec in fields(SeedProtocol) if spec.name in protocol
+    }
+    config = StudyConfig(**given, seed_protocol=SeedProtocol(**known))
     created = StudyState(record["study"], config, binder=record["worker"])
     learn_kinds(created, config.space or {})
     state.studies.append(created)

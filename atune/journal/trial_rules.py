@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from atune.journal.entry import Draw, Layout, Note, Report, TrialEntry
+from atune.journal.entry import Described, Draw, Layout, Note, Report, TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
 from atune.journal.study_rules import check_kinds, described, learn_kinds, with_attr
@@ -64,21 +64,21 @@ def import_trial(state: JournalState, study: StudyState, record: Record) -> None
 
 def transition(state: JournalState, study: StudyState, trial: TrialEntry, record: Record) -> None:
     seq, time, source, target = record["seq"], record["time"], trial.state, _STATES[record["to"]]
+    number = trial.number
     if record["from"] != source:
-        raise Conflict(f"trial {trial.number} is {source}, not {record['from']:.60}")
-    check_move(trial.number, source, target)
+        raise Conflict(f"trial {number} is {source}, not {record['from']:.60}")
+    check_move(number, source, target)
     epoch = trial.epoch + 1 if target is RUNNING else trial.epoch if source is RUNNING else None
     if record.get("epoch") != epoch:
-        raise Conflict(f"this move of trial {trial.number} needs epoch {epoch}")
+        raise Conflict(f"this move of trial {number} needs epoch {epoch}")
     if target is RUNNING:
         trial.epoch, trial.worker = trial.epoch + 1, record["worker"]
         trial.started_micros = trial.heard_micros = time
         trial.unconfirmed = record.get("ahead", False)
     elif source is RUNNING:
         # Whoever declares the owner dead has not heard from it just now.
-        trial.heard_micros = state.workers[trial.worker].heard_micros
-        if record["worker"] == trial.worker:
-            trial.heard_micros = time
+        by_owner = record["worker"] == trial.worker
+        trial.heard_micros = time if by_owner else state.workers[trial.worker].heard_micros
         if "used" in record:
             _use(trial, record["used"])
             trial.unconfirmed = False
@@ -88,13 +88,16 @@ def transition(state: JournalState, study: StudyState, trial: TrialEntry, record
         if "values" in record:
             trial.values = _objectives(study, record["values"])
         if "error" in record or "cost" in record:
+            if record.get("cost", 1.0) <= 0:
+                raise ValueError("its cost must be above 0")
             trial.extras = replace(trial.extras, error=record.get("error"), cost=record.get("cost"))
         trial.finished_micros = time
         _finish(study, trial, seq)
     trial.state = target
     trial.moves += (seq, target)
-    study.reindex(trial.number, source, target)
-    study.touch(seq, trial.number)
+    study.reindex(number, source, target)
+    study.touched_seqs.append(seq)
+    study.touched.append(number)
     study.contested_seq = seq
 
 
@@ -166,6 +169,8 @@ def retry(state: JournalState, study: StudyState, trial: TrialEntry, record: Rec
 
 def late(state: JournalState, study: StudyState, trial: TrialEntry, record: Record) -> None:
     decode_floats(record.get("values", []))
+    if record["to"] not in _STATES:
+        raise ValueError("its `to` is no state")
     if not 0 < record["epoch"] <= trial.epoch - (trial.state is RUNNING):
         raise Conflict(f"attempt {record['epoch']} of trial {trial.number} has not ended")
 
@@ -222,8 +227,9 @@ def _draw(
     references, given = record["distributions"], record["params"]
     key = (study.id, strict, *references, *references.values())
     layout = state.layouts.get(key)
-    if layout is None:
-        space = FrozenDict({name: described(state, ref) for name, ref in references.items()})
+    if layout is None or {*map(type, references.values())} - {int}:
+        space = Described({name: described(state, ref) for name, ref in references.items()})
+        space.references = references
         if strict:
             check_kinds(study, space)
         learn_kinds(study, space)
@@ -235,12 +241,14 @@ def _draw(
     if tuple(map(type, values)) != layout.types:
         values = tuple(map(_parameter, values, layout.types))
     note = None
-    if "sampler" in record:
+    if strict and "sampler" in record:
         content = decode_members(record.get("note", {}))
-        note = Note(record["sampler"], content, record.get("fidelity"), "partial" in record)
+        note = Note(
+            record["sampler"], content, record.get("fidelity"), record.get("partial", False)
+        )
         study.touch(record["seq"], trial.number)
         study.contested_seq = record["seq"]
-    trial.draws += (Draw(record["seq"], layout, values, note),)
+    trial.draws += (tuple.__new__(Draw, (record["seq"], layout, values, note)),)
 
 
 def _use(trial: TrialEntry, names: list[Any]) -> None:
@@ -300,7 +308,8 @@ def _scalar(value: Any) -> Any:
 
 
 def _objectives(study: StudyState, values: Any) -> Values:
-    decoded = decode_floats(values)
+    plain = type(values) is list and len(values) == 1 and type(values[0]) is float
+    decoded = (values[0],) if plain else decode_floats(values)
     if len(decoded) != len(study.config.directions):
         raise Conflict(f"{len(decoded)} values for {len(study.config.directions)} objectives")
     return decoded

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from atune.journal.entry import Note, Report, TrialEntry
 from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
-from atune.model.distributions import Distribution, Space
+from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.states import PAUSED, RUNNING, TrialState
 from atune.model.trial import Checkpoint, FrozenTrial, Values
@@ -86,13 +86,23 @@ class StudyView:
     @cached_property
     def known_space(self) -> Space:
         """The declared space, and what the latest finished trials used."""
-        known: dict[str, Distribution] = {}
-        last = None
-        for number in self.finished(max(0, self.finished_count - RECENT_TRIALS)):
-            if (space := self._study.trials[number].space()) is not last:
-                known.update(last := space)
-        kinds = self._study.kinds
-        known = {name: known[name] for name in known if known[name].kind == kinds[name]}
+        study, count = self._study, self.finished_count
+        # The latest trials' spaces, less repeats, each with its last place in `finished`.
+        seen, recent = study.caches.get("recent spaces", (0, ()))
+        if seen > count:
+            seen, recent = 0, ()
+        for index in range(max(seen, count - RECENT_TRIALS), count):
+            space = study.trials[study.finished[index]].space()
+            earlier = recent[:-1] if recent and recent[-1][0] is space else recent
+            recent = (*earlier, (space, index))
+        while recent and recent[0][1] < count - RECENT_TRIALS:
+            recent = recent[1:]
+        study.caches["recent spaces"] = count, recent
+        known: Space = recent[0][0] if recent else {}
+        for space, _ in recent[1:]:
+            known = {**known, **space}
+        if study.mixed_kinds:
+            known = {name: d for name, d in known.items() if d.kind == study.kinds[name]}
         declared = self.config.space
         return {**declared, **known, **declared} if declared else known
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from atune.model.distributions import Space
 from atune.samplers.protocol import Request
-from atune.seeding.streams import SAMPLER, first_words, trial_seed
+from atune.seeding.streams import sampler_words
 from atune.seeding.values import draw
 
 
@@ -17,6 +17,7 @@ class Random:
     """
 
     version: ClassVar[int] = 1
+    ignores_history: ClassVar[bool] = True
 
     def sample(self, request: Request) -> dict[str, Any]:
         return draw_at_random(request, request.space)
@@ -24,5 +25,5 @@ class Random:
 
 def draw_at_random(request: Request, space: Space) -> dict[str, Any]:
     """What `Random` gives this trial for `space`. Other samplers use it where they know nothing."""
-    words = first_words(trial_seed(request.view.config.seed, request.number, SAMPLER), space)
+    words = sampler_words(request.view.config.seed, request.number, tuple(space))
     return dict(zip(space, map(draw, words, space.values()), strict=True))

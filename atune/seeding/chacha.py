@@ -1,8 +1,8 @@
 """ChaCha8 (Bernstein, 2008), with a 64-bit block counter and a zero nonce.
 
-All blocks of a call are computed at once in four big integers, one for each row of the state.
-Every word has a 64-bit lane, whose upper half catches carries. That costs a few microseconds a
-block even for ten blocks, where numpy's overhead would dominate, and it needs no import.
+All blocks of a call are computed at once, a row of the state at a time. Many blocks are numpy's
+work. For a few its overhead would dominate, so each row is then one big integer, in which every
+word has a 64-bit lane whose upper half catches carries.
 """
 
 import struct
@@ -11,12 +11,39 @@ from functools import lru_cache
 
 BLOCK_WORDS = 8  # Of 64 bits.
 _ROUNDS = 8
+_FEWEST_FOR_NUMPY = 28
 _LANE = 2**32 - 1
 _CONSTANTS = struct.unpack("<4I", b"expand 32-byte k")
 
 
 def blocks(keys: Sequence[bytes], counters: Sequence[int]) -> list[int]:
     """The 64-bit words of one block for each 32-byte key and its counter, block after block."""
+    return (_in_integers if len(keys) < _FEWEST_FOR_NUMPY else _in_arrays)(keys, counters)
+
+
+def _in_arrays(keys: Sequence[bytes], counters: Sequence[int]) -> list[int]:
+    import numpy as np
+
+    start = np.zeros((16, len(keys)), np.uint32)
+    start[:4] = np.array(_CONSTANTS)[:, None]
+    start[4:12] = np.frombuffer(b"".join(keys), "<u4").reshape(-1, 8).T
+    start[12:14] = np.array(counters, "<u8").view("<u4").reshape(-1, 2).T
+    a, b, c, d = (start[row : row + 4].copy() for row in range(0, 16, 4))
+    left, across, right = np.array([[1, 2, 3, 0], [2, 3, 0, 1], [3, 0, 1, 2]])
+    turns = [(np.array(n, np.uint32), np.array(32 - n, np.uint32)) for n in (16, 12, 8, 7)]
+    for _ in range(_ROUNDS):
+        for (total, addend, row), (up, down) in zip([(a, b, d), (c, d, b)] * 2, turns, strict=True):
+            np.add(total, addend, total)
+            np.bitwise_xor(row, total, row)
+            np.bitwise_or(row << up, row >> down, row)
+        b, c, d = b.take(left, 0), c.take(across, 0), d.take(right, 0)
+        left, right = right, left
+    mixed = np.concatenate([a, b, c, d]) + start
+    words: list[int] = np.ascontiguousarray(mixed.T, "<u4").view("<u8").ravel().tolist()
+    return words
+
+
+def _in_integers(keys: Sequence[bytes], counters: Sequence[int]) -> list[int]:
     count = len(keys)
     mask, first_one, first_two, first_three, constants = _patterns(count)
     lanes = struct.Struct(f"<{4 * count}Q")

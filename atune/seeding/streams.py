@@ -1,7 +1,7 @@
 """From the study seed to streams of random words."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
 from atune.seeding.chacha import BLOCK_WORDS, blocks
@@ -28,8 +28,41 @@ def stream_key(seed: int, name: str) -> bytes:
 
 def first_words(seed: int, names: Iterable[str]) -> list[int]:
     """The first word of each name's stream, in one batch."""
-    keys = [stream_key(seed, name) for name in names]
+    return _first_words([seed], [name.encode() for name in names])
+
+
+def _first_words(seeds: Iterable[int], names: Sequence[bytes]) -> list[int]:
+    starts = [seed.to_bytes(8, "little") for seed in seeds]
+    keys = [sha256(start + name).digest() for start in starts for name in names]
     return blocks(keys, [0] * len(keys))[::BLOCK_WORDS]
+
+
+class _Lookahead:
+    """While trials come one after another, works out their first words many trials at a time."""
+
+    # Waiting this long spares short studies and interleaved workers the work, and numpy's import.
+    TRIALS = 64
+
+    def __init__(self) -> None:
+        self._expected: object = None
+        self._streak = 0
+        self._batch: tuple[object, range, list[int]] = (None, range(0), [])
+
+    def words(self, study_seed: int, number: int, names: tuple[str, ...]) -> list[int]:
+        key, (batch_key, numbers, words) = (study_seed, names), self._batch
+        self._streak = self._streak + 1 if self._expected == (key, number) else 0
+        self._expected = (key, number + 1)
+        if key != batch_key or number not in numbers:
+            numbers = range(number, number + (self.TRIALS if self._streak >= self.TRIALS else 1))
+            seeds = [trial_seed(study_seed, each, SAMPLER) for each in numbers]
+            words = _first_words(seeds, [name.encode() for name in names])
+            self._batch = (key, numbers, words)
+        start = (number - numbers.start) * len(names)
+        return words[start : start + len(names)]
+
+
+# The first word of each name's stream for one trial's sampler.
+sampler_words = _Lookahead().words
 
 
 class Stream:

@@ -18,7 +18,7 @@ def draw(word: int, distribution: Distribution) -> Scalar:
     if isinstance(distribution, FloatDistribution) and distribution.step is None:
         low, high = distribution.low, distribution.high
         value = _log_between(word, low, high) if distribution.log else _between(word, low, high)
-        return min(max(value, low), high)
+        return low if value < low else high if value > high else value
     if isinstance(distribution, IntDistribution) and distribution.log:
         # Half a step beyond each end, or the ends would get half their share.
         value = _log_between(word, distribution.low - 0.5, distribution.high + 0.5)

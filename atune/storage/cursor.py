@@ -1,7 +1,9 @@
 """A position in a journal, from which only what is new is read."""
 
+import gc
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from atune.journal.header import MAX_HEADER_BYTES, read_header
 from atune.journal.lines import SUFFIX_BYTES, Head, suffix
@@ -35,7 +37,7 @@ class Cursor:
         whole = b"\n" in start and b"\0" not in start.partition(b"\n")[0]
         return start if whole else self.source.read(0, MAX_HEADER_BYTES, careful=True).data
 
-    def commits(self, careful: bool = False) -> Iterator[Commit]:
+    def commits(self, careful: bool = False, merge: bool = False) -> Iterator[Commit]:
         """Every whole commit after the head, which moves past each as the next is asked for.
 
         The bulk is read without a lock. A careful cursor reads the end under one.
@@ -44,7 +46,7 @@ class Cursor:
         while True:
             scanner = Scanner(self.head)
             try:
-                for commit in scanner.commits(self._chunks(careful, always=sightings > 0)):
+                for commit in scanner.commits(self._chunks(careful, sightings > 0), merge):
                     yield commit
                     self.head = commit.head
             except Damage as damage:
@@ -92,3 +94,15 @@ class Cursor:
 def anchor(head: Head) -> int:
     """Where to read from, to see the hash of the last known line again."""
     return head.offset - SUFFIX_BYTES
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The fold makes many objects and no cycles, so searching for them only wastes time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

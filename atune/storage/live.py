@@ -13,7 +13,7 @@ import orjson
 
 from atune.host.forks import tell_of_forks
 from atune.journal.draft import Draft
-from atune.journal.fold import fold, fold_commit
+from atune.journal.fold import fold_all, fold_commit
 from atune.journal.lines import MAX_COMMIT_BYTES, SUFFIX_BYTES, Head, encode_commit, hash_of
 from atune.journal.records import check_version
 from atune.journal.savepoint import Savepoint
@@ -21,7 +21,7 @@ from atune.journal.scanner import Scanner
 from atune.journal.state import JournalState
 from atune.model.clock import Clock
 from atune.model.errors import AtuneError, Damage, JournalChanged, StorageError
-from atune.storage.cursor import Cursor, anchor
+from atune.storage.cursor import Cursor, anchor, collector_paused
 from atune.storage.protocol import Storage
 
 T = TypeVar("T")
@@ -121,8 +121,9 @@ class LiveJournal:
         if not self._broken:
             try:
                 self._broken = True
-                for commit in cursor.commits():
-                    fold_commit(self.state, commit)
+                with collector_paused():
+                    for commit in cursor.commits(merge=True):
+                        fold_commit(self.state, commit)
                 self._broken = False
                 return
             except Damage as damage:
@@ -181,8 +182,7 @@ class LiveJournal:
         savepoint = Savepoint(state, records)
         self._broken = True
         try:
-            for record in records:
-                fold(state, record)
+            fold_all(state, records)
             self._doubt = _InDoubt(scanner.end, mending + data, result)
             self._connection.write(scanner.end, self._doubt.data, draft.sync)
         except Exception:
@@ -212,7 +212,7 @@ class LiveJournal:
         scanner = Scanner(cursor.head)
         self._broken = True
         try:
-            for commit in scanner.commits([tail]):
+            for commit in scanner.commits([tail], merge=True):
                 fold_commit(self.state, commit)
         except Damage as damage:
             damage.source = self.storage.name

@@ -17,7 +17,8 @@ from atune.model.trial import Values
 from atune.schedulers.protocol import Decision
 from atune.study.binding import Binding
 from atune.study.outcome import Outcome
-from atune.study.sampling import Drawn, Held, can_hold, decide
+from atune.study.proposing import propose
+from atune.study.sampling import Drawn, Held, decide
 
 Write = Callable[[Draft, StudyState, TrialEntry], object]
 
@@ -54,7 +55,8 @@ class Attempt:
     def suggest(self, name: str, distribution: Distribution) -> Any:
         if name in self.params:
             return self._suggest_again(name, distribution)
-        self.check_not_ended()
+        if self.ended:
+            self.check_not_ended()
         proposed = self._proposed_space.get(name)
         if proposed is not distribution and proposed != distribution:
             value = self._draw(name, distribution)
@@ -123,19 +125,14 @@ class Attempt:
             raise Conflict(f"trial {self.number} has ended and can no longer change")
 
     def _propose(self) -> None:
-        view, fixed = self.binding.view(), self.entry().extras.fixed
-        space = view.known_space
-        if fixed:
-            space = {k: d for k, d in space.items() if k not in fixed or can_hold(d, fixed[k])}
-        drawn = decide(self.binding.sampler, view, self.number, space, Held(fixed, {}, None, True))
+        proposal = propose(self.binding, self.number, self.entry().extras.fixed)
 
         def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
-            if not drawn.scarce or study.contested_seq <= view.seq:
-                fields = draft.draw(drawn.params, space, drawn.note)
-                draft.add_to(study, trial, "params", view=view.seq, **fields)
+            if not proposal.drawn.scarce or study.contested_seq <= proposal.view_seq:
+                proposal.add(draft, study, self.epoch)
 
         self.write(write)
-        self._warn_of_range(drawn, space)
+        self._warn_of_range(proposal.drawn, proposal.space)
 
     def _draw(self, name: str, distribution: Distribution) -> Any:
         space = {user_key(name, "the parameter name"): distribution}

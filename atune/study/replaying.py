@@ -1,7 +1,7 @@
 """`replay`: fold a journal without writing to it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from atune.journal.fold import fold_commit
@@ -9,7 +9,7 @@ from atune.journal.recovery import Void
 from atune.journal.state import JournalState
 from atune.model.errors import Damage, UsageError
 from atune.model.plain import whole
-from atune.storage.cursor import Cursor
+from atune.storage.cursor import Cursor, collector_paused
 from atune.storage.protocol import Readable
 from atune.storage.sources import open_source
 from atune.study.reader import ReplayedStudy
@@ -47,7 +47,7 @@ def replay(path: str | os.PathLike[str], at: int | None = None, *, partial: bool
     """
     if at is not None:
         at = whole(at, "at", least=1)
-    with open_source(path) as (source, name):
+    with open_source(path) as (source, name), collector_paused():
         result = replay_source(source, name, at)
     if result.damage and not partial:
         raise result.damage
@@ -58,7 +58,7 @@ def replay_source(source: Readable, name: str, at: int | None = None) -> Replay:
     cursor = Cursor(source, name)
     state, head, damage, stopped = JournalState(cursor.header), cursor.head, None, at == 1
     try:
-        for commit in () if stopped else cursor.commits(careful=True):
+        for commit in () if stopped else cursor.commits(careful=True, merge=at is None):
             if stopped := at is not None and commit.head.seq > at:
                 break
             fold_commit(state, commit)
@@ -68,7 +68,8 @@ def replay_source(source: Readable, name: str, at: int | None = None) -> Replay:
     except Damage as error:
         damage, error.source = error, name
         if error.case in ("malformed", "broken-rule"):
-            state = replay_source(source, name, head.seq).state  # It may hold half a commit.
+            # The state may hold half a commit, so fold again up to the last whole one.
+            return replace(replay_source(source, name, state.seq), damage=error)
     if at is not None and not stopped and not damage:
         raise UsageError(f"{name} ends at seq {head.seq}, before {at}")
     return Replay(JournalHead(head.seq, head.hash.decode()), state, cursor.void, damage)

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from atune.journal.draft import Draft
@@ -20,6 +21,7 @@ from atune.study.claims import Claim, add_claim, next_trial
 from atune.study.fingerprint import fingerprint
 from atune.study.outcome import Outcome
 from atune.study.progress import ProgressBar
+from atune.study.proposing import FirstDraw, foresee
 from atune.study.signals import SignalGuard
 from atune.study.streak import FailureStreak
 from atune.study.trial import Trial
@@ -125,14 +127,20 @@ class Run:
             self._watch.start()
             return self._attempt(self._binding.commit(self._add_claim))
 
-    def _add_claim(self, draft: Draft, study: StudyState) -> Claim | None:
-        if self.stop_reason or isinstance(next_trial(study, self._budget, draft.time), str):
+    def _add_claim(
+        self, draft: Draft, study: StudyState, early: FirstDraw | None = None
+    ) -> Claim | None:
+        if self.stop_reason:
             return None
-        if not self._started:
+        if not self._started and isinstance(next_trial(study, self._budget, draft.time), int):
             limits = {k: v for k, v in asdict(self._budget).items() if v is not None}
             draft.add("start", study=study.id, budget=limits, jobs=self._jobs, **self._code)
         claim = add_claim(draft, study, self._budget, ahead=True)
-        return claim if isinstance(claim, Claim) else None
+        if isinstance(claim, str):
+            return None
+        if early and early.number == claim.number == len(study.trials):
+            early.add(draft, study, claim.epoch)
+        return claim
 
     def _attempt(self, claim: Claim | None) -> Attempt | None:
         if claim is None:
@@ -160,8 +168,11 @@ class Run:
                 self._error = self._error or broken
                 self.stop("failures")
             # A callback may stop the study, so nothing is claimed before it has run.
-            then = (lambda draft, study: None) if self._callbacks else self._add_claim
-            claim = ending.end(attempt, ended, then)
+            if self._callbacks:
+                claim = ending.end(attempt, ended, lambda draft, study: None)
+            else:
+                early = foresee(self._binding, attempt.entry(), attempt.distributions)
+                claim = ending.end(attempt, ended, partial(self._add_claim, early=early))
             if self._attempts.get(attempt.number) is attempt:
                 del self._attempts[attempt.number]
             following = self._attempt(claim)

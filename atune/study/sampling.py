@@ -68,8 +68,9 @@ def _sampled_value(
     if name not in params:
         raise UsageError(f"the sampler {sampler} gave no value for {name!r}")
     value = params[name]
-    if type(value) is not float:
-        value = scalar(value, f"the value that {sampler} gave for {name!r}")
+    if type(value) is float and distribution.kind == "float" and distribution.contains(value):
+        return value
+    value = scalar(value, f"the value that {sampler} gave for {name!r}")
     if not (can_hold(distribution, value) and distribution.contains(value)):
         raise UsageError(
             f"the sampler {sampler} gave {value!r} for {name!r}, not in {distribution}"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from atune.journal.draft import Draft
 from atune.journal.entry import TrialEntry
 from atune.journal.snapshots import by_key
 from atune.journal.state import StudyState
+from atune.journal.study_rules import interned
 from atune.journal.trial_rules import MAX_STEP
 from atune.journal.values import encode_floats, encode_value
 from atune.model.distributions import (
@@ -26,10 +27,6 @@ from atune.seeding.streams import objective_seed
 from atune.study.attempt import Attempt
 
 Choice = TypeVar("Choice")
-
-# Objectives ask for the same ranges in every trial, so each is checked once.
-_float_range = lru_cache(maxsize=4096, typed=True)(FloatDistribution)
-_int_range = lru_cache(maxsize=4096, typed=True)(IntDistribution)
 
 
 class Trial:
@@ -74,18 +71,30 @@ class Trial:
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
     ) -> float:
-        value: float = self.suggest(name, _range(_float_range, name, low, high, log, step))
+        value: float = self._suggest(name, FloatDistribution, low, high, log, step)
         return value
 
     def suggest_int(
         self, name: str, low: int, high: int, *, step: int = 1, log: bool = False
     ) -> int:
-        value: int = self.suggest(name, _range(_int_range, name, low, high, log, step))
+        value: int = self._suggest(name, IntDistribution, low, high, log, step)
         return value
 
     def suggest_categorical(self, name: str, choices: Sequence[Choice]) -> Choice:
-        value: Choice = self.suggest(name, _range(CategoricalDistribution, name, choices))
+        # In a list, which no cache takes: to a cache, (1,) and (True,) are the same.
+        given = list(choices) if isinstance(choices, tuple | range | Iterator) else choices
+        value: Choice = self._suggest(name, CategoricalDistribution, given)
         return value
+
+    def _suggest(self, name: str, kind: Callable[..., Distribution], *arguments: Any) -> Any:
+        try:
+            try:
+                distribution = _checked(kind, *arguments)
+            except TypeError:  # A list or an array cannot be a cache key.
+                distribution = _checked.__wrapped__(kind, *arguments)
+        except UsageError as error:
+            raise UsageError(f"parameter {name!r}: {error}") from None
+        return self._attempt.suggest(name, distribution)
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
         """A value from any distribution. Asking for a name again gives the same value."""
@@ -134,15 +143,10 @@ def attr_fields(key: str, value: Any) -> dict[str, Any]:
     return {"key": key, "value": encode_value(plain(value, f"attribute {key!r}"))}
 
 
-def _range(make: Any, name: str, *arguments: Any) -> Distribution:
-    try:
-        try:
-            distribution: Distribution = make(*arguments)
-        except TypeError:  # A bound such as a 0-d array cannot be a cache key.
-            distribution = make.__wrapped__(*arguments)
-    except UsageError as error:
-        raise UsageError(f"parameter {name!r}: {error}") from None
-    return distribution
+@lru_cache(maxsize=4096, typed=True)
+def _checked(kind: Callable[..., Distribution], *arguments: Any) -> Distribution:
+    """Objectives ask for the same ranges in every trial, so each is checked once."""
+    return interned(kind(*arguments))
 
 
 def _path_as_text(reference: Any) -> Any:
