@@ -1,12 +1,14 @@
 """Holds the journal's lock in a helper process, for a worker that has other threads.
 
 Native code in one of them can take the GIL in mid-commit and keep it for minutes. The deputy then
-gives the lock up, and refuses the write that comes too late; the worker simply commits again.
+gives the lock up. It takes a late write only if nobody has written since; otherwise the worker
+simply commits again.
 """
 
 import errno
 import io
 import pickle
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -14,7 +16,7 @@ from typing import Any
 
 from atune.host.helper import Helper
 from atune.storage.locked_file import LockedFile, Target
-from atune.storage.protocol import Chunk
+from atune.storage.protocol import Chunk, LockLost
 
 PATIENCE_SECONDS = 2.0
 
@@ -66,26 +68,57 @@ class Deputy:
         return result
 
 
+class _Server:
+    def __init__(self, target: Target) -> None:
+        self._file = LockedFile(target)
+        self.read, self.unlock = self._file.read, self._file.unlock
+        # What the worker read under the lock, and whether the lock has been given up since.
+        self._seen, self._lapsed = (0, 0, b""), False
+
+    def lock(self, offset: int, limit: int) -> bytes:
+        data = self._file.lock(offset, limit)
+        self._seen, self._lapsed = (offset, limit, data), False
+        return data
+
+    def write(self, offset: int, data: bytes, sync: bool) -> None:
+        if self._lapsed and self._file.lock(*self._seen[:2]) != self._seen[2]:
+            self.give_up()
+            raise LockLost(errno.EAGAIN, "another worker wrote first")
+        self._file.write(offset, data, sync)
+
+    def give_up(self) -> None:
+        self._lapsed = True
+        with suppress(OSError):
+            self._file.unlock()
+
+
 def serve() -> None:
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
-    file = LockedFile(pickle.load(requests))
+    server, serving = _Server(pickle.load(requests)), None
 
-    def give_up(*_: Any) -> None:
-        with suppress(OSError):
-            file.unlock()
+    def on_alarm(*_: Any) -> None:
+        if serving is None:
+            server.give_up()
+        # A worker sends nothing while it waits for us, so this is the end of its pipe.
+        elif serving == "lock" and select.select([requests], [], [], 0)[0]:
+            raise SystemExit
 
-    signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGALRM, on_alarm)
     try:
         while True:
-            method, arguments = pickle.load(requests)
-            signal.setitimer(signal.ITIMER_REAL, 0)
+            serving, arguments = pickle.load(requests)
+            every = PATIENCE_SECONDS if serving == "lock" else 0
+            signal.setitimer(signal.ITIMER_REAL, every, every)
             try:
-                result = getattr(file, method)(*arguments)
+                result = getattr(server, serving)(*arguments)
             except Exception as error:
                 result = error
             signal.setitimer(signal.ITIMER_REAL, PATIENCE_SECONDS)
+            serving = None
             pickle.dump(result, replies)
             replies.flush()
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        give_up()
+        pass
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        server.give_up()

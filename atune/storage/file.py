@@ -43,7 +43,7 @@ class FileStorage:
         header = complete_header(b"", os.urandom(16).hex(), mode) or b""
         try:
             if not os.path.exists(self.name):
-                files.publish(self.name, header + b"\n", durable=True)
+                files.publish(self.name, header + b"\n")
             self._complete(mode)
         except FileNotFoundError:
             folder = os.path.dirname(self.name)
@@ -75,22 +75,26 @@ class FileStorage:
 class FileConnection:
     def __init__(self, path: str, known_hosts: KnownHosts) -> None:
         self._target = _target(path, soft=False)
-        start = LockedFile(self._target).read(0, MAX_HEADER_BYTES, careful=False).data
-        with suppress(StorageError):  # The reader that comes next says what is wrong.
-            self._target = self._target._replace(soft=read_header(start)[0]["lock"] == "soft")
         self._known_hosts = known_hosts
-        self._mount_checked = False
+        self._mode_known = self._mount_checked = False
         self.after_fork()
         tell_of_forks(self)
 
     def after_fork(self) -> None:
-        self._target = self._target._replace(holder=_holder())
+        self._aim(self._target._replace(holder=_holder()))
+
+    def _aim(self, target: Target) -> None:
+        self._target = target
         self._direct, self._deputy = LockedFile(self._target), Deputy(self._target)
         self._locker: LockedFile | Deputy = self._direct
 
     def read(self, offset: int, limit: int, careful: bool) -> Chunk:
         file = self._deputy if careful and may_lose_the_gil() else self._direct
-        return file.read(offset, limit, careful)
+        chunk = file.read(offset, limit, careful)
+        if offset == 0 and not self._mode_known:
+            with suppress(StorageError):  # The reader says what is wrong, or reads again.
+                self._learn_mode(chunk.data)
+        return chunk
 
     def lock(self, offset: int, limit: int) -> bytes:
         if not self._mount_checked:
@@ -108,7 +112,13 @@ class FileConnection:
     def unlock(self) -> None:
         self._locker.unlock()
 
+    def _learn_mode(self, start: bytes) -> None:
+        self._aim(self._target._replace(soft=read_header(start)[0]["lock"] == "soft"))
+        self._mode_known = True
+
     def _check_mount(self) -> None:
+        if not self._mode_known:
+            self._learn_mode(self.read(0, MAX_HEADER_BYTES, careful=True).data)
         path, mount = self._target.path, mount_of(self._target.path)
         if not self._target.soft and mount and not mount.shares_locks:
             raise StorageError(

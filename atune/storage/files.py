@@ -46,11 +46,15 @@ def sync(fd: int) -> None:
     (os.fdatasync if hasattr(os, "fdatasync") else os.fsync)(fd)
 
 
-def publish(path: str, content: bytes, *, like: str | None = None, durable: bool = False) -> bool:
-    """Make `path` appear with all of `content`, unless it exists. Whether this call made it."""
+def publish(path: str, content: bytes, *, like: str | None = None) -> bool:
+    """Make `path` appear with all of `content`, unless it exists. Whether this call made it.
+
+    With `like`, it is a passing file beside that journal. Without, it is a journal: it is synced,
+    and where there are no hard links it appears empty, to be filled in under its lock.
+    """
     draft = beside(path, f"{os.urandom(6).hex()}.tmp")
     try:
-        _write_new(draft, content, like, durable)
+        _write_new(draft, content, like)
         try:
             os.link(draft, path)
         except FileExistsError:
@@ -60,13 +64,13 @@ def publish(path: str, content: bytes, *, like: str | None = None, durable: bool
         except OSError as error:
             if error.errno not in _NO_HARD_LINKS:
                 raise
-            _write_new(path, content, like, durable)
+            _write_new(path, content if like else b"", like)
     except FileExistsError:
         return False
     finally:
         with suppress(OSError):
             os.unlink(draft)
-    if durable:
+    if not like:
         _sync_folder(os.path.dirname(path))
     return True
 
@@ -90,13 +94,17 @@ def share(fd: int, path: str, like: str | None) -> None:
             )
 
 
-def _write_new(path: str, content: bytes, like: str | None, durable: bool) -> None:
+def _write_new(path: str, content: bytes, like: str | None) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         share(fd, path, like)
         write_all(fd, content, 0)
-        if durable:
+        if not like:
             os.fsync(fd)
+    except OSError:
+        if content:
+            os.unlink(path)  # A marker with no name in it would never be broken.
+        raise
     finally:
         os.close(fd)
 

@@ -1,6 +1,7 @@
 """The journal's file under its lock. Every use opens it anew, so that NFS checks its cache."""
 
 import errno
+import fcntl
 import os
 import time
 from contextlib import suppress
@@ -10,7 +11,7 @@ from atune.host.forks import tell_of_forks
 from atune.host.processes import Life, life_of
 from atune.model.errors import JournalChanged
 from atune.storage import files, kernel_lock, marker
-from atune.storage.protocol import Chunk
+from atune.storage.protocol import Chunk, LockLost
 
 READ_PATIENCE_SECONDS = 2.0
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
@@ -36,7 +37,7 @@ class LockedFile:
     def after_fork(self) -> None:
         """Close, but do not unlock: the lock is still the parent's."""
         self._locked, self._marker = False, None
-        self.unlock()
+        self._close()
 
     def read(self, offset: int, limit: int, careful: bool) -> Chunk:
         try:
@@ -44,7 +45,7 @@ class LockedFile:
             settled = careful and self._share(fd)
             data = self._read(fd, offset, limit)
         finally:
-            self.unlock()
+            self._close()
         return Chunk(data, settled and not (self._target.soft and marker.look(self._target.path)))
 
     def lock(self, offset: int, limit: int) -> bytes:
@@ -56,7 +57,7 @@ class LockedFile:
 
     def write(self, offset: int, data: bytes, sync: bool) -> None:
         if self._fd is None or (self._marker and marker.look(self._target.path) != self._marker):
-            raise OSError(errno.EAGAIN, "the lock was lost before the write")
+            raise LockLost(errno.EAGAIN, "the lock was lost before the write")
         files.write_all(self._fd, data, offset)
         if sync:
             files.sync(self._fd)
@@ -64,19 +65,21 @@ class LockedFile:
 
     def unlock(self) -> None:
         """An error from `close` is raised: on NFS that is how an unsynced write fails."""
-        fd, self._fd = self._fd, None
         try:
-            if fd is not None:
-                try:
-                    if self._locked:
-                        kernel_lock.release(fd)
-                finally:
-                    self._locked = False
-                    os.close(fd)
+            self._close()
         finally:
             if self._marker:
                 marker.remove(self._target.path, self._marker)
                 self._marker = None
+
+    def _close(self) -> None:
+        fd, locked, self._fd, self._locked = self._fd, self._locked, None, False
+        if fd is not None:
+            try:
+                if locked:
+                    kernel_lock.release(fd)
+            finally:
+                os.close(fd)
 
     def _open(self, flags: int) -> int:
         try:
@@ -123,10 +126,12 @@ class LockedFile:
     def _place_marker(self) -> None:
         """A marker is never broken for its age: a slow holder would overwrite later lines."""
         path, pause = self._target.path, 0.001
-        while not self._marker:
-            seen = marker.look(path)
+        # Noted first, so that `unlock` finds the marker however this call is cut short.
+        mine = self._marker = self._marker or marker.new_content(self._target.holder.pid)
+        while (seen := marker.look(path)) != mine:
             if seen is None:
-                self._marker = marker.place(path, self._target.holder.pid)
+                if marker.place(path, mine):
+                    return
             elif life_of(marker.holder_in(seen)) is Life.GONE:
                 self._break_marker(seen)
             else:
@@ -135,13 +140,17 @@ class LockedFile:
                 pause = min(1.5 * pause, 0.05)
 
     def _break_marker(self, seen: bytes) -> None:
-        """Only this host can know that the holder is dead, and its kernel lock picks one of us."""
+        """Only this machine can know that the holder is dead, and a lock picks one of us.
+
+        The mount may have no kernel locks at all, but every process that can judge the holder
+        shares its pid namespace, which can be locked.
+        """
         try:
             self._exclude(self._open(os.O_RDWR))
-            if self._locked:
+            with open("/proc/self/ns/pid", "rb") as namespace:
+                if not self._locked:
+                    fcntl.flock(namespace, fcntl.LOCK_EX)
                 marker.remove(self._target.path, seen)
-            else:
-                time.sleep(0.05)
         finally:
             with suppress(OSError):
-                self.unlock()
+                self._close()

@@ -17,11 +17,14 @@ def marker_path(journal: str) -> str:
     return f"{journal}.lock"
 
 
-def place(journal: str, worker_pid: int) -> bytes | None:
-    """Take the lock if it is free, and return what the marker then holds."""
+def new_content(worker_pid: int) -> bytes:
     holder = this_process() | {"worker_pid": worker_pid, "token": os.urandom(6).hex()}
-    content = json.dumps(holder).encode()
-    return content if publish(marker_path(journal), content, like=journal) else None
+    return json.dumps(holder).encode()
+
+
+def place(journal: str, content: bytes) -> bool:
+    """Take the lock if it is free."""
+    return publish(marker_path(journal), content, like=journal)
 
 
 def look(journal: str) -> bytes | None:

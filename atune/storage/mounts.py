@@ -54,13 +54,21 @@ def mount_of(path: str) -> Mount | None:
 
 
 def find_mount(mountinfo: str, path: str) -> Mount | None:
-    """The deepest mount above `path`; of two on one point, the later. See proc_pid_mountinfo(5)."""
-    best = None
+    """Follow `path` down the tree of mounts, as the kernel does. See proc_pid_mountinfo(5)."""
+    above: dict[str, tuple[str, Mount]] = {}
     for line in filter(None, mountinfo.split("\n")):
         before, _, after = line.partition(" - ")
         own, (kind, *_, shared_options) = before.split(" "), after.split(" ")
         point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), own[4])
-        above = path == point or path.startswith(point.rstrip("/") + "/")
-        if above and (best is None or len(point) >= len(best.point)):
-            best = Mount(point, kind, frozenset(f"{own[5]},{shared_options}".split(",")))
-    return best
+        if path == point or path.startswith(point.rstrip("/") + "/"):
+            options = frozenset(f"{own[5]},{shared_options}".split(","))
+            above[own[0]] = own[1], Mount(point, kind, options)
+    children: dict[str | None, list[str]] = {}
+    for mount_id, (parent, _) in above.items():
+        is_root = parent not in above or parent == mount_id
+        children.setdefault(None if is_root else parent, []).append(mount_id)
+    found = None
+    while found in children:
+        # A mount nearer the root hides a deeper one that was there before it.
+        found = min(reversed(children[found]), key=lambda child: len(above[child][1].point))
+    return above[found][1] if found else None

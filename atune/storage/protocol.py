@@ -7,6 +7,10 @@ from typing import Any, NamedTuple, Protocol
 KnownHosts = Callable[[], Iterable[str]]
 
 
+class LockLost(OSError):
+    """The lock was gone when the write came. Nothing was written, and nothing is wrong."""
+
+
 class Chunk(NamedTuple):
     """`settled` says that no write was under way, so the bytes are what they will stay."""
 

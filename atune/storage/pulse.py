@@ -1,4 +1,4 @@
-"""Heartbeats that other hosts can see: a counter in a hidden file beside the journal.
+"""Heartbeats that other hosts can see: a few changing bytes in a hidden file beside the journal.
 
 A helper process keeps it moving, so it does not depend on the objective's GIL, and it is rewritten
 in place, so a week of beats adds nothing to the journal.
@@ -10,6 +10,7 @@ import re
 import select
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from atune.host.forks import tell_of_forks
@@ -21,9 +22,11 @@ from atune.storage import files
 GONE = b"gone".ljust(20)
 
 
-def pulse_path(journal: str, token: str) -> str | None:
+def pulse_path(journal: str | None, token: str) -> str | None:
     """None for a token that we would not have made: it comes from a journal, and names a file."""
-    return files.beside(journal, f"{token}.pulse") if re.fullmatch("[0-9a-f]{12}", token) else None
+    if journal and re.fullmatch("[0-9a-f]{12}", token):
+        return files.beside(journal, f"{token}.pulse")
+    return None
 
 
 def feel(path: str) -> bytes | None:
@@ -46,72 +49,84 @@ class _Pulses:
 
     def after_fork(self) -> None:
         self._helper: Helper | None = None
-        self._beating: dict[str, tuple[str, float]] = {}
+        # Each pulse's path, and the seconds between its beats.
+        self._beating: dict[str, float] = {}
         self._mutex = threading.Lock()
 
-    def start(self, path: str, journal: str, interval_seconds: float) -> bool:
-        """Whether the pulse beats. Calling it again replaces a helper that was killed."""
+    def keep(self, path: str, journal: str, interval_seconds: float) -> bool:
+        """Whether the pulse beats. Calling it again mends a removed file or a killed helper."""
         with self._mutex:
             try:
-                if path not in self._beating:
-                    _beat(path, journal, b"0", create=True)
-                    self._beating[path] = (journal, interval_seconds)
-                self._send()
+                if not _write(path, _fresh()):
+                    files.publish(path, _fresh(), like=journal)
             except OSError:
                 return False
+            self._beating[path] = interval_seconds
+            self._send([])
             return True
 
-    def stop(self, path: str) -> None:
+    def stop(self, path: str, abandon: bool) -> None:
+        """Remove the pulse or, to `abandon`, leave it saying that its worker is gone."""
         with self._mutex:
             if self._beating.pop(path, None):
-                with suppress(OSError):
-                    self._send()
-                forget(path)
+                self._send([path] if abandon else [])
+                _mark_gone([path]) if abandon else forget(path)
 
-    def _send(self) -> None:
-        message = json.dumps(self._beating).encode() + b"\n"
+    def _send(self, abandoned: list[str]) -> None:
+        message = json.dumps([self._beating, abandoned]).encode() + b"\n"
         if self._helper:
             with suppress(BrokenPipeError):
                 return self._helper.send(message)
-        self._helper = Helper(__name__)
-        return self._helper.send(message)
+        with suppress(OSError):  # Without a helper, each call of `keep` is still a beat.
+            self._helper = Helper(__name__)
+            self._helper.send(message)
+        return None
 
 
 PULSES = _Pulses()
 
 
-def _beat(path: str, journal: str, content: bytes, create: bool) -> None:
-    if create and not os.path.exists(path):
-        files.publish(path, content.ljust(len(GONE)), like=journal)
-        return
-    # Closing is what sends it to an NFS server.
-    with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb", buffering=0) as file:
-        file.write(content.ljust(len(GONE)))
+def _fresh() -> bytes:
+    return os.urandom(len(GONE) // 2).hex().encode()
+
+
+def _write(path: str, content: bytes) -> bool:
+    """Whether the file was there. Writing in place works even on a full disk."""
+    try:
+        # Closing is what sends it to an NFS server.
+        with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb", buffering=0) as file:
+            file.write(content)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _mark_gone(paths: Iterable[str]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            _write(path, GONE)
 
 
 def serve() -> None:
-    parent, received, count = os.getppid(), b"", 0
-    beating: dict[str, tuple[str, float]] = {}
-    due = 0.0
-    # A child of the worker may keep our input open, so its end is not the only sign.
-    while os.getppid() == parent:
+    """Beat until the worker ends. The helper makes no file, so it leaves none behind."""
+    parent, received, beaten_at = os.getppid(), b"", time.monotonic()
+    beating: dict[str, float] = {}
+    beat = _fresh()
+    while True:
+        due = beaten_at + min(beating.values(), default=5.0)
         if select.select([0], [], [], max(0.0, due - time.monotonic()))[0]:
             if not (more := os.read(0, 2**16)):
                 break
             *messages, received = (received + more).split(b"\n")
-            if messages:
-                earlier, beating = beating, json.loads(messages[-1])
-                for path in earlier.keys() - beating.keys():
-                    forget(path)  # Our last beat may have made it again.
-                if beating.keys() - earlier.keys():
-                    due = 0.0
-            continue
-        count += 1
-        due = time.monotonic() + min((every for _, every in beating.values()), default=5.0)
-        if not is_stopped(parent):
-            for path, (journal, _) in beating.items():
+            for message in messages:
+                beating, abandoned = json.loads(message)
+                # Our last beat may have overwritten the worker's own mark.
+                _mark_gone([path for path in abandoned if feel(path) == beat])
+        elif os.getppid() != parent:
+            break  # A child of the worker keeps our input open.
+        else:
+            beaten_at, beat = time.monotonic(), _fresh()
+            for path in () if is_stopped(parent) else beating:
                 with suppress(OSError):
-                    _beat(path, journal, b"%d" % count, create=os.path.exists(journal))
-    for path, (journal, _) in beating.items():
-        with suppress(OSError):
-            _beat(path, journal, GONE, create=False)
+                    _write(path, beat)
+    _mark_gone(beating)

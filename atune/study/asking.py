@@ -2,10 +2,12 @@
 
 import logging
 import sys
+from functools import partial
 from typing import Any
 
 from atune.host.forks import tell_of_forks
 from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.model.errors import AtuneError, BudgetExhausted, Conflict, UsageError
 from atune.model.plain import storable
@@ -44,12 +46,13 @@ class Asked:
 
         with binding.journal.mutex:
             binding.check_components()
-            self._watch.patrol_if_due()
+            if not self._watch.is_on:
+                self._watch.patrol()
             if not detached:
                 self._watch.start(at_exit=self._leave)
             attempt = Attempt(binding, *binding.commit(build), ahead=False)
-            self._attempts[attempt.number] = attempt
             ending.begin(attempt)
+            self._attempts[attempt.number] = attempt
             return attempt
 
     def attempt_for(self, number: int) -> Attempt:
@@ -65,6 +68,9 @@ class Asked:
             raise Conflict(f"trial {number} is {trial.state}: only a running trial can be told")
         attempt = Attempt(binding, number, trial.epoch, ahead=False)
         attempt.params = trial.params()[0]
+        if trial.unconfirmed:
+            # It was claimed by `optimize`, which may not have noted the values that it used.
+            attempt.write(partial(_confirm, list(attempt.params)))
         return attempt
 
     def tell(self, attempt: Attempt, told: Outcome) -> FrozenTrial | None:
@@ -84,12 +90,18 @@ class Asked:
                     draft.add_to(study, trial, "detach")
                     draft.sync = True
 
-        if not _is_crashing():
-            try:
+        if self._attempts and _is_crashing():
+            return
+        try:
+            if self._attempts:
                 self._binding.commit(build)
-                self._watch.stop()
-            except AtuneError as error:
-                logging.getLogger("atune").warning("asked trials may be run again: %s", error)
+            self._watch.stop_if_idle()
+        except AtuneError as error:
+            logging.getLogger("atune").warning("asked trials may be run again: %s", error)
+
+
+def _confirm(names: list[str], draft: Draft, study: StudyState, trial: TrialEntry) -> None:
+    draft.add_to(study, trial, "params", used=names)
 
 
 def told_outcome(

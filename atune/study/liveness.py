@@ -1,10 +1,14 @@
 """Deciding whether a silent worker is dead, without comparing any two hosts' clocks."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from atune.host.processes import Life
 from atune.storage.pulse import GONE
+
+# A quiet worker's `heartbeat` lines start this far apart and double: 173 lines in a week.
+_FIRST_LINE_SECONDS, _LAST_LINE_SECONDS = 60.0, 3600.0
 
 
 class Signs(NamedTuple):
@@ -21,8 +25,8 @@ class Vigil:
 
     signs: Signs
     looked_at: float
-    # When the earliest look was taken after which the worker is known to have lived.
-    alive_after: float | None = None
+    # The latest moment after which the worker is known to have lived.
+    alive_after: float = -math.inf
     silent_seconds: float = 0.0
 
     def observe(self, signs: Signs, now: float, longest_gap: float) -> None:
@@ -39,8 +43,26 @@ class Vigil:
 
     def cause_of_death(self, timeout_seconds: float) -> str | None:
         life, _, pulse = self.signs
-        if life is Life.GONE or (pulse == GONE and life is Life.UNKNOWN):
-            return "its process is gone"
+        if life is Life.GONE or pulse == GONE:
+            return "it gave its trials up" if life is Life.RUNNING else "its process is gone"
         if self.silent_seconds >= timeout_seconds:
             return f"no heartbeat for {timeout_seconds:g} s"
         return None
+
+
+class Silence:
+    """Says when a worker that has written nothing for a while owes a `heartbeat` line."""
+
+    def __init__(self, timeout_seconds: float) -> None:
+        self._first_gap = self._gap = min(_FIRST_LINE_SECONDS, timeout_seconds)
+        self._heard_seq, self._since = -1, 0.0
+
+    def needs_line(self, heard_seq: int, now: float, has_pulse: bool) -> bool:
+        if heard_seq != self._heard_seq:
+            self._heard_seq, self._since, self._gap = heard_seq, now, self._first_gap
+        # Where no pulse can be kept, lines are the only sign of life.
+        return now - self._since >= (self._gap if has_pulse else self._first_gap / 4)
+
+    def broken_by_line(self, seq: int, now: float) -> None:
+        self._heard_seq, self._since = seq, now
+        self._gap = min(2 * self._gap, _LAST_LINE_SECONDS)
