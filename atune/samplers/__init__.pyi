@@ -1,5 +1,10 @@
+from .cmaes import Cmaes as Cmaes
+from .gp_ei import GpEi as GpEi
+from .nsga2 import Nsga2 as Nsga2
 from .protocol import Proposal as Proposal
 from .protocol import Request as Request
 from .protocol import Sampler as Sampler
 from .random import Random as Random
 from .random import draw_at_random as draw_at_random
+from .random import joint_stream as joint_stream
+from .tpe import Tpe as Tpe

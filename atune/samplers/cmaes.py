@@ -1,0 +1,240 @@
+"""CMA-ES (Hansen, 2016) with restarts. The cmaes package makes the updates; the draws are ours."""
+
+import math
+from bisect import bisect_right
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from cmaes import CMA
+
+from atune.journal.columns import Floats
+from atune.journal.view import StudyView
+from atune.model.config import StudyConfig
+from atune.model.distributions import CategoricalDistribution, Distribution, Space
+from atune.model.errors import UsageError
+from atune.samplers.cube import Cube, cube_of, has_one_value, value_at
+from atune.samplers.folding import Cache, Valued, not_set_aside, results_of, valued_since
+from atune.samplers.protocol import Proposal, Request
+from atune.samplers.random import joint_stream
+from atune.samplers.ranking import order
+from atune.samplers.settings import check_count, check_one_objective, check_share
+from atune.samplers.tpe import completed_by_tpe
+from atune.seeding.arrays import normal_quantiles, normals, uniforms
+from atune.seeding.streams import SAMPLER, Stream, trial_seed
+
+K = dict(mirror=1, ortho=1, redraws=100)
+_MAX_DOUBLINGS = 5
+# A run ends once the better half of so many generations in a row has tied.
+_MAX_FLAT_GENERATIONS = 4
+
+
+@dataclass(frozen=True)
+class Cmaes:
+    """Adapts a normal distribution over the numeric parameters that every trial has.
+
+    `sigma0` is its first width, as a share of each range. `popsize` is by default 4 + 3 ln d, and
+    doubles at each restart. Choices and conditional parameters are left to `Tpe`.
+    """
+
+    sigma0: float = 1 / 6
+    popsize: int | None = None
+    _cache: Cache["_Runs"] = field(default_factory=Cache, init=False, repr=False, compare=False)
+
+    version: ClassVar[int] = 1
+    libraries: ClassVar[tuple[str, ...]] = ("numpy", "cmaes")
+
+    def __post_init__(self) -> None:
+        check_share(self, "sigma0", least=1e-9)
+        if self.popsize is not None:
+            check_count(self, "popsize", least=4, most=10_000)
+
+    def check(self, config: StudyConfig) -> None:
+        check_one_objective(self, config)
+        if config.space and not _numeric(config.space):
+            raise UsageError(
+                "Cmaes needs a numeric range, and the declared space has none. "
+                "Use atune.samplers.Tpe()"
+            )
+
+    def sample(self, request: Request) -> Proposal:
+        with self._cache.borrow(request.view, lambda: _Runs(self, request.view.config)) as runs:
+            generation = runs.at(request.view)
+        if generation is None:
+            return Proposal(completed_by_tpe(request, {}))
+        vector, point = _draw(request, generation)
+        params = {
+            name: _value_at(coordinate, request.space[name])
+            for name, coordinate in zip(generation.cube.names, point.tolist(), strict=True)
+            if name in request.space and request.space[name].kind != "categorical"
+        }
+        note = {"run": generation.run, "generation": generation.index, "vector": vector.tolist()}
+        return Proposal(completed_by_tpe(request, params), note)
+
+
+class _Generation(NamedTuple):
+    """All that a draw needs: a vector is `mean + axes @ normals`."""
+
+    run: int
+    index: int
+    size: int
+    cube: Cube
+    mean: Floats
+    axes: Floats
+
+
+class _Runs:
+    """Each generation so far, and the seq from which it holds. None while nothing is modelled."""
+
+    def __init__(self, settings: Cmaes, config: StudyConfig) -> None:
+        self._settings, self._config, self._seen = settings, config, 0
+        self._seqs = [0]
+        self._generations: list[_Generation | None] = [None]
+        self._run, self._doublings = -1, 0
+        self._space: Space | None = None
+        if config.space:
+            self._start(0, _numeric(config.space))
+
+    def at(self, view: StudyView) -> _Generation | None:
+        for trial in valued_since(view, self._seen):
+            self._learn(view, trial)
+        self._seen = max(self._seen, view.finished_count)
+        return self._generations[bisect_right(self._seqs, view.seq) - 1]
+
+    def _learn(self, view: StudyView, trial: Valued) -> None:
+        if self._space is None:
+            self._start(trial.seq, _numeric(trial.space))
+        elif not self._config.space and not self._space.keys() <= trial.space.keys():
+            self._start(trial.seq, {k: v for k, v in self._space.items() if k in trial.space})
+        elif (generation := self._generations[-1]) and _vector(view, trial, generation):
+            self._members = not_set_aside(view, [*self._members, trial], trial.seq)
+            if len(self._members) == generation.size:
+                self._close(view, trial.seq, generation)
+
+    def _close(self, view: StudyView, seq: int, generation: _Generation) -> None:
+        members = [self._members[row] for row in order(results_of(self._members))]
+        best, median = members[0], members[len(members) // 2]
+        # Ranks stand in for values, which may be infinite or infeasible.
+        self._cma.tell(
+            [(np.array(_vector(view, one, generation)), rank) for rank, one in enumerate(members)]
+        )
+        tied = best.violation == median.violation and (
+            best.violation > 0 or math.isclose(best.losses[0], median.losses[0], rel_tol=1e-12)
+        )
+        self._flat = self._flat + 1 if tied else 0
+        space = _settled_space(generation.cube.space, members)
+        if space != generation.cube.space:
+            self._start(seq, space)
+        elif self._cma.should_stop() or self._flat == _MAX_FLAT_GENERATIONS:
+            self._doublings = min(self._doublings + 1, _MAX_DOUBLINGS)
+            stream = Stream(trial_seed(self._config.seed, best.number, SAMPLER), "atune:restart")
+            self._start(seq, space, uniforms(stream, len(space)))
+        else:
+            self._open(seq, generation.cube)
+
+    def _start(self, seq: int, space: Space, mean: Floats | None = None) -> None:
+        self._space, self._run, self._flat = space, self._run + 1, 0
+        if not space:
+            self._seqs.append(seq)
+            self._generations.append(None)
+            return
+        size = self._settings.popsize or 4 + int(3 * math.log(len(space)))
+        mean = np.full(len(space), 0.5) if mean is None else mean
+        self._cma = CMA(mean, self._settings.sigma0, population_size=size << self._doublings)
+        self._open(seq, cube_of(space))
+
+    def _open(self, seq: int, cube: Cube) -> None:
+        cma = self._cma
+        # The package has no public way to its distribution, so its version is bounded.
+        basis, lengths = cma._eigen_decomposition()
+        axes = cma._sigma * basis * lengths
+        self._members: list[Valued] = []
+        self._seqs.append(seq)
+        self._generations.append(
+            _Generation(self._run, cma.generation, cma.population_size, cube, cma.mean.copy(), axes)
+        )
+
+
+def _draw(request: Request, generation: _Generation) -> tuple[Floats, Floats]:
+    """The vector to tell, and the point to evaluate: the same but for short grids."""
+    cube, mean, axes = generation.cube, generation.mean, generation.axes
+    low, high = np.array([_bounds(request, name) for name in cube.names]).T
+    # A grid would freeze once the width fell below its step, so a move along it is stretched
+    # until it leaves its cell about once in a generation (after Hamano et al., 2022).
+    reach = normal_quantiles(np.array(1 - 0.5 / (len(cube) * generation.size)))
+    least = cube.cells(mean.clip(low, high)) / 2 / reach
+    stretch = np.maximum(1.0, least / np.sqrt((axes**2).sum(axis=1)))
+    stream = joint_stream(request, "cmaes")
+    step = axes @ _first_normals(request, len(cube), generation.size)
+    for _ in range(K["redraws"]):
+        if ((low <= mean + step) & (mean + step <= high)).all():
+            break
+        step = axes @ normals(stream, len(cube))
+    return (mean + step).clip(low, high), mean + stretch * step
+
+
+def _first_normals(request: Request, count: int, size: int) -> Floats:
+    """Standard normals. Those of neighbouring trials are opposite, or at right angles."""
+    pair, side = divmod(request.number, 2) if K["mirror"] else (request.number, 0)
+    block, place = divmod(pair, min(count, size) if K["ortho"] else 1)
+    stream = Stream(trial_seed(request.view.config.seed, block, SAMPLER), "atune:cmaes:block")
+    vectors = normals(stream, place + 1, count)
+    basis, triangle = np.linalg.qr(vectors.T)
+    length = math.copysign(math.hypot(*vectors[place]), triangle[place, place])
+    drawn: Floats = basis[:, place] * (-length if side else length)
+    return drawn
+
+
+def _vector(view: StudyView, trial: Valued, generation: _Generation) -> list[float] | None:
+    """What the trial drew, unless it is late or enqueued and so came from another distribution."""
+    note = view.note(trial.number, Cmaes.__name__)
+    content = note.content if note else {}
+    vector: list[float] = content.get("vector", [])
+    belongs = (content.get("run"), content.get("generation")) == generation[:2]
+    return vector if belongs and len(vector) == len(generation.cube) else None
+
+
+def _numeric(space: Space) -> Space:
+    return {
+        name: _declared(each)
+        for name, each in space.items()
+        if each.kind != "categorical" and not has_one_value(_declared(each))
+    }
+
+
+def _settled_space(space: Space, members: list[Valued]) -> Space:
+    """`space` with each range that a whole generation agrees on. Others depend on the trial."""
+    settled = dict(space)
+    for name, old in space.items():
+        ranges = {_declared(member.space.get(name, old)) for member in members}
+        if len(ranges) == 1:
+            settled[name] = ranges.pop()
+    return _numeric(settled)
+
+
+def _declared(distribution: Distribution) -> Distribution:
+    """An open range as it was before it grew. Coordinates are relative to that."""
+    if isinstance(distribution, CategoricalDistribution) or distribution.growth is None:
+        return distribution
+    ends: dict[str, Any] = {"low": distribution.growth.low, "high": distribution.growth.high}
+    return replace(distribution, **ends, growth=None)
+
+
+def _bounds(request: Request, name: str) -> tuple[float, float]:
+    live = request.space.get(name) or request.view.known_space.get(name)
+    return _live_ends(live) if live else (0.0, 1.0)
+
+
+def _live_ends(live: Distribution) -> tuple[float, float]:
+    """Where the live range begins and ends, if the declared one runs from 0 to 1."""
+    if isinstance(live, CategoricalDistribution) or live.growth is None:
+        return 0.0, 1.0
+    half_step = (live.step or 0) / 2
+    ends = np.array([[live.low - half_step], [live.high + half_step]])
+    low, high = cube_of({"": _declared(live)}).encode(ends)[:, 0].tolist()
+    return low, high
+
+
+def _value_at(coordinate: float, live: Distribution) -> Any:
+    low, high = _live_ends(live)
+    return value_at((coordinate - low) / (high - low or 1.0), live)

@@ -1,0 +1,152 @@
+"""Gaussian process regression in the unit cube, with a Matérn 5/2 kernel."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.optimize import minimize
+
+from atune.journal.columns import Floats
+
+Mask = NDArray[np.bool_]
+
+MIN_NOISE = 1e-6
+_JITTERS = (0.0, *(10.0**power for power in range(-8, 1)))
+K = dict(a=0.1, b=0.1, ftol=1e-5)
+
+
+class Kernel(NamedTuple):
+    """`relevances` are inverse squared length scales. Two choices are 1 apart, or 0 if the same."""
+
+    relevances: Floats
+    scale: float
+    noise: float
+    categorical: Mask
+
+    def between(self, points: Floats, others: Floats) -> tuple[Floats, Floats]:
+        """The covariances, and their derivatives by the squared distance."""
+        weights = np.where(self.categorical, 0.0, self.relevances)
+        squares = (points * (-2 * weights)) @ others.T
+        squares += (points**2 @ weights)[:, None] + others**2 @ weights
+        for axis in np.flatnonzero(self.categorical):
+            squares += self.relevances[axis] * _differ(points[:, axis], others[:, axis])
+        return _matern(np.maximum(squares, 0.0), self.scale)
+
+
+class Prediction(NamedTuple):
+    """The noiseless function at some points. The slopes, if asked for, have their shape."""
+
+    mean: Floats
+    deviation: Floats
+    mean_slopes: Floats
+    deviation_slopes: Floats
+
+
+class Posterior:
+    """A process with zero mean that has seen `targets` at `points`. O(n^3) to make."""
+
+    def __init__(self, kernel: Kernel, points: Floats, targets: Floats) -> None:
+        self.kernel, self.points, self.targets = kernel, points, targets
+        self._whitener = _whitener(kernel.between(points, points)[0], kernel.noise)
+        self._weights = self._whitener.T @ (self._whitener @ targets)
+
+    def believing(self, points: Floats) -> "Posterior":
+        """As if `points` had come out at their means: it is surer there, and no different."""
+        targets = np.concatenate([self.targets, self.predict(points).mean])
+        return Posterior(self.kernel, np.concatenate([self.points, points]), targets)
+
+    def predict(self, points: Floats, slopes: bool = False) -> Prediction:
+        """O(n^2) a point."""
+        covariances, derivatives = self.kernel.between(points, self.points)
+        whitened = covariances @ self._whitener.T
+        mean = covariances @ self._weights
+        deviation = np.sqrt(np.maximum(self.kernel.scale - (whitened**2).sum(axis=1), 1e-12))
+        if not slopes:
+            return Prediction(mean, deviation, np.empty(0), np.empty(0))
+
+        def slope(factors: Floats) -> Floats:
+            pulls = factors.sum(axis=1)[:, None] * points - factors @ self.points
+            return np.where(self.kernel.categorical, 0.0, 2 * self.kernel.relevances * pulls)
+
+        deviation_slopes = -slope(derivatives * (whitened @ self._whitener)) / deviation[:, None]
+        return Prediction(mean, deviation, slope(derivatives * self._weights), deviation_slopes)
+
+
+def fit(points: Floats, targets: Floats, categorical: Mask) -> tuple[Kernel, float]:
+    """The most probable kernel for standardised targets, and its log posterior.
+
+    The search always starts from one point, so the result depends on the arguments alone.
+    """
+    gaps = squared_gaps(points, categorical)
+    start = np.array([*[0.0] * len(gaps), 0.0, -4.0])
+    bounds = [(-10.0, 10.0)] * (len(gaps) + 1) + [(-20.0, 2.0)]
+    options = {"maxiter": 60, "ftol": K["ftol"], "gtol": 1e-2}
+    found = minimize(
+        misfit, start, (gaps, targets), "L-BFGS-B", jac=True, bounds=bounds, options=options
+    )
+    values = np.exp(found.x)
+    return Kernel(values[:-2], values[-2], values[-1] + MIN_NOISE, categorical), -found.fun
+
+
+def squared_gaps(points: Floats, categorical: Mask) -> Floats:
+    """A row for each parameter, with a column for each pair of points."""
+    gaps = [
+        _differ(column, column) if is_choice else (column[:, None] - column) ** 2
+        for column, is_choice in zip(points.T, categorical, strict=True)
+    ]
+    return np.array(gaps, np.float64).reshape(len(gaps), -1)
+
+
+def misfit(logs: Floats, gaps: Floats, targets: Floats) -> tuple[float, Floats]:
+    """The negative log posterior, and its gradient, at the logs of (relevances, scale, noise).
+
+    The priors are those of Optuna 5.1.
+    """
+    values, count = np.exp(logs), len(targets)
+    relevances, scale, noise = values[:-2], values[-2], values[-1]
+    covariances, derivatives = _matern((relevances @ gaps).reshape(count, count), scale)
+    whitener = _whitener(covariances, noise + MIN_NOISE)
+    inverse = whitener.T @ whitener
+    weights = inverse @ targets
+    evidence = np.log(whitener.diagonal()).sum() - targets @ weights / 2
+    prior = -(K["a"] / relevances + K["b"] * relevances).sum()
+    prior += math.log(scale) - scale + 0.1 * math.log(noise) - 30 * noise
+    pull = (np.outer(weights, weights) - inverse) / 2
+    gradient = np.empty(len(logs))
+    gradient[:-2] = (
+        relevances * (gaps @ (pull * derivatives).ravel() - K["b"]) + K["a"] / relevances
+    )
+    gradient[-2] = (pull * covariances).sum() + 1 - scale
+    gradient[-1] = noise * (pull.trace() - 30) + 0.1
+    return -(evidence + prior), -gradient
+
+
+def standardised(values: Floats) -> Floats:
+    """Finite values of ordinary size, with mean 0 and variance 1 unless they are all equal."""
+    centred: Floats = values - values.mean()
+    return centred / (centred.std() or 1.0)
+
+
+def _matern(squares: Floats, scale: float) -> tuple[Floats, Floats]:
+    distances = np.sqrt(5 * squares)
+    decay = scale * np.exp(-distances)
+    near = (1 + distances) * decay
+    return near + 5 / 3 * squares * decay, -5 / 6 * near
+
+
+def _differ(choices: Floats, others: Floats) -> Mask:
+    return np.abs(choices[:, None] - others) > 1e-9
+
+
+def _whitener(covariances: Floats, noise: float) -> Floats:
+    """The inverse of the Cholesky factor. If rounding defeats it, the noise is raised."""
+    for jitter in _JITTERS:
+        noisy = covariances.copy()
+        noisy.flat[:: len(noisy) + 1] += noise + jitter
+        factor, failed = dpotrf(noisy, lower=True)
+        if not failed:
+            inverse: Floats = dtrtri(factor, lower=True)[0]
+            return inverse
+    raise AssertionError("a finite covariance matrix with noise of 1 is positive definite")

@@ -1,0 +1,184 @@
+"""Bayesian optimisation: a Gaussian process, and the point of greatest expected improvement."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from atune.journal.columns import Floats
+from atune.model.config import StudyConfig
+from atune.samplers.acquisition import Acquisition, Search
+from atune.samplers.cube import Cube, inside
+from atune.samplers.folding import Cache
+from atune.samplers.gaussian_process import Kernel, Posterior, fit, standardised
+from atune.samplers.protocol import Request
+from atune.samplers.random import completed_at_random, joint_stream
+from atune.samplers.ranking import Results, Rows, order, scaled
+from atune.samplers.settings import check_count, check_one_objective
+from atune.samplers.spaces import shared_cube
+from atune.samplers.tpe import completed_by_tpe
+from atune.seeding.arrays import evenly_spread, normals, uniforms
+
+K = dict(warps=(None, 0.3, 0.03, 0.003), mean=0.0)
+_FAR_CANDIDATES, _NEAR_CANDIDATES = 1024, 64
+# Past this many trials the kernel is fitted anew only at every tenth, and to at most so many.
+_ALWAYS_FITTED, _MAX_FITTED = 100, 200
+_MAX_MODELLED = 1000
+_MAX_FORESEEN = 8
+
+# A kernel, and the offset of the logarithm that its targets were taken in, if any.
+Fitted = tuple[Kernel, float | None]
+
+
+@dataclass(frozen=True)
+class GpEi:
+    """Models the parameters that every trial has, for objectives that cost seconds or more.
+
+    Conditional parameters are left to `Tpe`. Each constraint has a model of its own.
+    """
+
+    n_startup_trials: int = 10
+    _cache: Cache[dict[int, tuple[bytes, Fitted]]] = field(
+        default_factory=Cache, init=False, repr=False, compare=False
+    )
+
+    version: ClassVar[int] = 1
+    libraries: ClassVar[tuple[str, ...]] = ("numpy", "scipy")
+
+    def __post_init__(self) -> None:
+        check_count(self, "n_startup_trials", least=2)
+
+    def check(self, config: StudyConfig) -> None:
+        check_one_objective(self, config)
+
+    def sample(self, request: Request) -> dict[str, Any]:
+        if len(request.view.columns) < self.n_startup_trials:
+            return completed_at_random(request, {})
+        cube = shared_cube(request)
+        asked = any(name in request.space for name in cube.names)
+        return completed_by_tpe(request, self._propose(request, cube) if asked else {})
+
+    def _propose(self, request: Request, cube: Cube) -> dict[str, Any]:
+        columns = request.view.columns
+        points, results = cube.valued(columns), Results.of(columns)
+        # A trial somewhat outside today's ranges still tells of what lies inside.
+        rows = np.flatnonzero(inside(points, margin=1.0))
+        if len(rows) < 2 or not inside(points).any():
+            return {}
+        points, results = points[rows], results.take(rows)
+        acquisition = self._acquisition(request, cube, points, results)
+        pending = cube.pending(request)
+        if len(known := pending[inside(pending, margin=1.0)]):
+            acquisition = acquisition.believing(known)
+        leaders = points[order(results)]
+        held = _held(request, cube)
+        free = np.isnan(held)
+        candidates = np.where(free, _candidates(request, cube, leaders[inside(leaders)][:4]), held)
+        # Workers that have yet to write their proposals see the same trials as this one does, so
+        # their choices are made here first. In a crowd, each trial's own candidates keep it apart.
+        earlier = sum(t.number < request.number and not t.params for t in request.view.pending)
+        refine = earlier <= _MAX_FORESEEN
+        for _ in range(min(earlier, _MAX_FORESEEN)):
+            foreseen = Search(acquisition, cube, free).best_of(candidates, refine)
+            acquisition = acquisition.believing(foreseen[None])
+        return cube.params(Search(acquisition, cube, free).best_of(candidates, refine))
+
+    def _acquisition(
+        self, request: Request, cube: Cube, points: Floats, results: Results
+    ) -> Acquisition:
+        rows = _modelled_rows(results)
+        recorded = [request.view.constraints(number) for number in results.numbers.tolist()]
+        with self._cache.borrow(request.view, dict) as fits:
+
+            def fitted(slot: int, points: Floats, values: Floats, how: _Fit) -> Fitted:
+                rows = _fitted_rows(len(points))
+                key = points[rows].tobytes() + values[rows].tobytes() + cube.categorical.tobytes()
+                if slot not in fits or fits[slot][0] != key:
+                    fits[slot] = key, how(cube, points[rows], values[rows])
+                return fits[slot][1]
+
+            kernel, offset = fitted(-1, points, results.losses[:, 0], _fit_objective)
+            targets = _warped(scaled(results.losses[rows, 0]), offset)[0]
+            constraints = []
+            for index in range(max(map(len, recorded))):
+                has = np.array([index < len(each) for each in recorded])
+                values = np.array([each[index] if index < len(each) else 0.0 for each in recorded])
+                if len(seen := rows[has[rows]]):
+                    own_kernel = fitted(index, points[has], values[has], _fit_constraint)[0]
+                    levels, limit = _levels(values[seen])
+                    constraints.append((Posterior(own_kernel, points[seen], levels), limit))
+        reached = targets[(results.violations[rows] == 0) & inside(points[rows])]
+        best = reached.min() if len(reached) else None if constraints else targets.max()
+        return Acquisition(Posterior(kernel, points[rows], targets), best, tuple(constraints))
+
+
+_Fit = Callable[[Cube, Floats, Floats], Fitted]
+
+
+def _fit_objective(cube: Cube, points: Floats, losses: Floats) -> Fitted:
+    """A few huge losses would flatten the rest, so their logarithm is taken if it fits better."""
+    fits = []
+    for offset in K["warps"]:
+        targets, log_stretch = _warped(scaled(losses), offset)
+        kernel, log_posterior = fit(points, targets, cube.categorical)
+        fits.append((log_posterior + log_stretch, kernel, offset))
+    return max(fits, key=lambda each: each[0])[1:]
+
+
+def _fit_constraint(cube: Cube, points: Floats, values: Floats) -> Fitted:
+    return fit(points, _levels(values)[0], cube.categorical)[0], None
+
+
+def _warped(shares: Floats, offset: float | None) -> tuple[Floats, float]:
+    """Standardised targets, and the log of the Jacobian that makes their likelihoods comparable."""
+    values = shares if offset is None else np.log(shares + offset)
+    log_stretch = (0.0 if offset is None else -values.sum()) - len(values) * np.log(
+        values.std() or 1
+    )
+    return standardised(values) - K["mean"], float(log_stretch)
+
+
+def _levels(values: Floats) -> tuple[Floats, float]:
+    """A constraint's values standardised, and where its 0 then lies. NaN counts as violated."""
+    finite = np.isfinite(values)
+    size = np.abs(values[finite]).max(initial=0.0) or 1.0
+    shares = np.where(finite, values / size, np.where(values < 0, -1.0, 1.0))
+    return standardised(shares), float(-shares.mean() / max(shares.std() or 1.0, 1e-9))
+
+
+def _fitted_rows(count: int) -> Rows:
+    if count > _ALWAYS_FITTED:
+        count -= count % 10
+    return _thinned(np.arange(count), _MAX_FITTED)
+
+
+def _modelled_rows(results: Results) -> Rows:
+    """All rows or, past the limit, the best half of it and an even sample of the rest."""
+    ranked, half = order(results), _MAX_MODELLED // 2
+    return np.sort(np.concatenate([ranked[:half], _thinned(ranked[half:], half)]))
+
+
+def _thinned(rows: Rows, count: int) -> Rows:
+    return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // count]
+
+
+def _candidates(request: Request, cube: Cube, leaders: Floats) -> Floats:
+    """Points all over the cube, and some at several distances from the best trials."""
+    stream = joint_stream(request, "gp")
+    far = evenly_spread(uniforms(stream, len(cube)), _FAR_CANDIDATES)
+    widths = np.geomspace(0.003, 0.3, _NEAR_CANDIDATES)[:, None]
+    near = leaders[:, None] + widths * normals(stream, _NEAR_CANDIDATES, len(cube))
+    return cube.snap(np.concatenate([far, *near]).clip(0, 1))
+
+
+def _held(request: Request, cube: Cube) -> Floats:
+    """The coordinates that are settled, and NaN for the rest.
+
+    If the objective asks for a range other than the one proposed, only that is searched again.
+    """
+    known = request.view.known_space
+    if request.first or all(known.get(name, each) == each for name, each in request.space.items()):
+        return np.full(len(cube), np.nan)
+    space = {name: known[name] for name in request.params if name in known}
+    return cube.point(request.params, {k: v for k, v in space.items() if k not in request.space})
