@@ -6,8 +6,10 @@ word has a 64-bit lane whose upper half catches carries.
 """
 
 import struct
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 BLOCK_WORDS = 8  # Of 64 bits.
 _ROUNDS = 8
@@ -18,13 +20,15 @@ _CONSTANTS = struct.unpack("<4I", b"expand 32-byte k")
 
 def blocks(keys: Sequence[bytes], counters: Sequence[int]) -> list[int]:
     """The 64-bit words of one block for each 32-byte key and its counter, block after block."""
-    return (_in_integers if len(keys) < _FEWEST_FOR_NUMPY else _in_arrays)(keys, counters)
+    # Both give the same words, and importing numpy costs more than 40,000 blocks do without it.
+    bulk = len(keys) >= _FEWEST_FOR_NUMPY and "numpy" in sys.modules
+    return (_in_arrays if bulk else _in_integers)(keys, counters)
 
 
 def _in_arrays(keys: Sequence[bytes], counters: Sequence[int]) -> list[int]:
     import numpy as np
 
-    start = np.zeros((16, len(keys)), np.uint32)
+    start: Any = np.zeros((16, len(keys)), np.uint32)
     start[:4] = np.array(_CONSTANTS)[:, None]
     start[4:12] = np.frombuffer(b"".join(keys), "<u4").reshape(-1, 8).T
     start[12:14] = np.array(counters, "<u8").view("<u4").reshape(-1, 2).T

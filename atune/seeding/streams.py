@@ -40,7 +40,7 @@ def _first_words(seeds: Iterable[int], names: Sequence[bytes]) -> list[int]:
 class _Lookahead:
     """While trials come one after another, works out their first words many trials at a time."""
 
-    # Waiting this long spares short studies and interleaved workers the work, and numpy's import.
+    # Waiting this long spares short studies and interleaved workers the work.
     TRIALS = 64
 
     def __init__(self) -> None:

@@ -12,6 +12,7 @@ from atune.model.clock import Clock, SystemClock
 from atune.model.config import SeedProtocol, StudyConfig
 from atune.model.distributions import Space
 from atune.model.errors import ConfigMismatch, UsageError
+from atune.model.plain import whole
 from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
 from atune.storage.file import FileStorage
@@ -129,6 +130,8 @@ def _options(
         raise UsageError(f"budget must be an atune.Budget, not {budget!r}")
     if failover is not None and not isinstance(failover, Failover):
         raise UsageError(f"failover must be Requeue(), Replace() or None, not {failover!r}")
+    if n_jobs != -1:
+        whole(n_jobs, "n_jobs", least=1)
     return Options(sampler, scheduler, clock or SystemClock(), budget or Budget(), n_jobs, failover)
 
 

@@ -1,0 +1,46 @@
+"""What tests of every layer share."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def bowl(trial):
+    x = trial.suggest_float("x", -5, 5)
+    layers = trial.suggest_int("layers", 1, 9)
+    kind = trial.suggest_categorical("kind", ["a", "b", None])
+    rate = trial.suggest_float("rate", 1e-4, 1, log=True) if kind == "a" else 0.5
+    return x * x + layers + rate + trial.seed % 7 / 100
+
+
+def outcomes(study):
+    """What must be equal between two runs of one study."""
+    return [(t.number, t.state, t.params, t.values) for t in study.trials]
+
+
+def records(path, op=None):
+    lines = [json.loads(line) for line in Path(path).read_text().splitlines()]
+    return [line for line in lines if op in (None, line["op"])]
+
+
+def run_atune(*arguments, **options):
+    """The real command, in a process of its own. No call may ever end in a traceback."""
+    command = [sys.executable, "-m", "atune", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    return done
+
+
+def need_program(name):
+    """The path of a program that a test drives. Only CI insists that it is installed."""
+    found = shutil.which(name)
+    if found is None and os.environ.get("CI"):
+        pytest.fail(f"CI must install {name}")
+    return found or pytest.skip(f"{name} is not installed")

@@ -1,0 +1,65 @@
+"""The three tuners behind one interface, each with its default journal and random search."""
+
+import importlib
+
+FLOATS = [f"x{index}" for index in range(10)]
+
+
+def objective(trial):
+    return sum(trial.suggest_float(name, -5.0, 5.0) ** 2 for name in FLOATS)
+
+
+class Atune:
+    # Its n_trials is the study's total, where the peers' is each worker's share.
+    shares_budget = True
+
+    def __init__(self):
+        self.library = importlib.import_module("atune")
+        self.create, self.load = self.library.create_study, self.library.load_study
+
+    def create_study(self, path):
+        return self.create("bench", path)
+
+    def load_study(self, path):
+        return self.load("bench", path)
+
+    def read_best(self, path):
+        return self.library.replay(path, checkpoint=False).study().best_value
+
+
+class Peer:
+    shares_budget = False
+
+    def create_study(self, path):
+        return self.library.create_study(**self.arguments(path))
+
+    def load_study(self, path):
+        return self.library.load_study(**self.arguments(path))
+
+    def read_best(self, path):
+        return self.load_study(path).best_trial.values[0]
+
+    def arguments(self, path):
+        sampler = self.library.samplers.RandomSampler()
+        return {"study_name": "bench", "storage": self.storage(path), "sampler": sampler}
+
+
+class Optuna(Peer):
+    def __init__(self):
+        self.library = importlib.import_module("optuna")
+        self.library.logging.set_verbosity(self.library.logging.ERROR)
+
+    def storage(self, path):
+        storages = self.library.storages
+        return storages.JournalStorage(storages.journal.JournalFileBackend(path))
+
+
+class Rustuna(Peer):
+    def __init__(self):
+        self.library = importlib.import_module("rustuna")
+
+    def storage(self, path):
+        return self.library.storages.JournalFileStorage(path)
+
+
+CONTENDERS = {"atune": Atune, "Optuna": Optuna, "Rustuna": Rustuna}
