@@ -21,6 +21,7 @@ from .model.errors import Damage as Damage
 from .model.errors import JournalChanged as JournalChanged
 from .model.errors import JournalNotFound as JournalNotFound
 from .model.errors import MissingExtra as MissingExtra
+from .model.errors import NeedsCheckpoint as NeedsCheckpoint
 from .model.errors import NewerFormat as NewerFormat
 from .model.errors import NoResult as NoResult
 from .model.errors import NotAJournal as NotAJournal

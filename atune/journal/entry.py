@@ -97,6 +97,8 @@ class TrialEntry:
     # The highest step of each curve in `reports`, from which further work is counted.
     progress: dict[int | None, int] | None = None
     resource: int = 0
+    # The last decision that let the trial go on.
+    cleared_seq: int = 0
     extras: Extras = NO_EXTRAS
 
     def drawn(self, seq: int | None = None) -> tuple[dict[str, Any], dict[str, Distribution]]:

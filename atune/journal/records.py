@@ -89,9 +89,15 @@ SHAPES: dict[str, Shape] = {
         _TRIAL, {"epoch": int, "checkpoint": str, "replicate": int}, step=int, values=list
     ),
     "constraints": _shape(_TRIAL, {"epoch": int}, values=list),
-    "replicate": _shape(_ATTEMPT, {}, index=int, seed=int, values=list),
+    "replicate": _shape(_ATTEMPT, {"cost": float}, index=int, seed=int, values=list),
     "trial_attr": _shape(_TRIAL, {"epoch": int, "system": bool}, key=str, value=object),
-    "decision": _shape(_TRIAL, {"epoch": int, "evidence": dict}, view=int, action=str, reason=str),
+    "decision": _shape(
+        _TRIAL,
+        {"epoch": int, "evidence": dict, "may_create": bool, "limit": int, "prunes": int},
+        view=int,
+        action=str,
+        reason=str,
+    ),
     "detach": _shape(_ATTEMPT, {}),
     "retry": _shape(_ATTEMPT, {}, dead=int, policy=str, why=str),
     "late": _shape(_ATTEMPT, {"values": list}, to=str),

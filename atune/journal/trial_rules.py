@@ -88,9 +88,9 @@ def transition(state: JournalState, study: StudyState, trial: TrialEntry, record
         if "values" in record:
             trial.values = _objectives(study, record["values"])
         if "error" in record or "cost" in record:
-            if record.get("cost", 1.0) <= 0:
-                raise ValueError("its cost must be above 0")
-            trial.extras = replace(trial.extras, error=record.get("error"), cost=record.get("cost"))
+            trial.extras = replace(
+                trial.extras, error=record.get("error"), cost=_cost(trial, record)
+            )
         trial.finished_micros = time
         _finish(study, trial, seq)
     trial.state = target
@@ -135,7 +135,8 @@ def replicate(state: JournalState, study: StudyState, trial: TrialEntry, record:
     if any(earlier.index == record["index"] for earlier in done):
         raise Conflict(f"replicate {record['index']} of trial {trial.number} has ended already")
     ended = Replicate(record["index"], record["seed"], _objectives(study, record["values"]))
-    trial.extras = replace(trial.extras, replicates=tuple(sorted((*done, ended))))
+    replicates = tuple(sorted((*done, ended)))
+    trial.extras = replace(trial.extras, replicates=replicates, cost=_cost(trial, record))
 
 
 def trial_attr(state: JournalState, study: StudyState, trial: TrialEntry, record: Record) -> None:
@@ -150,6 +151,8 @@ def decision(state: JournalState, study: StudyState, trial: TrialEntry, record: 
     decode_members(record.get("evidence", {}))
     if not 0 < record["view"] < record["seq"]:
         raise Conflict(f"a decision cannot have seen the view at {record['view']}")
+    if record["action"] not in ("prune", "pause"):
+        trial.cleared_seq = record["seq"]
 
 
 def detach(state: JournalState, study: StudyState, trial: TrialEntry, record: Record) -> None:
@@ -197,7 +200,8 @@ def _add(
     trial = TrialEntry(record["id"], number, record["worker"], record["time"], (seq, start), start)
     if "fixed" in record:
         extras["fixed"] = FrozenDict({k: _scalar(v) for k, v in record["fixed"].items()})
-        study.enqueued.append(number)
+        if "parent" not in record:
+            study.enqueued.append(number)
     if extras:
         trial.extras = replace(trial.extras, **extras)
     state.next_trial_id = trial.id + 1
@@ -205,6 +209,15 @@ def _add(
     study.reindex(number, None, start)
     study.touch(seq, number)
     return trial
+
+
+def _cost(trial: TrialEntry, record: Record) -> float | None:
+    """The trial's cost so far, with what this record adds to it."""
+    if "cost" not in record:
+        return trial.extras.cost
+    if record["cost"] <= 0:
+        raise ValueError("its cost must be above 0")
+    return float((trial.extras.cost or 0.0) + record["cost"])
 
 
 def _finish(study: StudyState, trial: TrialEntry, seq: int) -> None:

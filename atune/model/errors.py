@@ -15,6 +15,20 @@ class ConfigMismatch(UsageError):
     """A study was reopened with a configuration other than its own."""
 
 
+class NeedsCheckpoint(UsageError):
+    """The scheduler pauses trials, and the objective gave it nothing to resume them from."""
+
+    def __init__(self, scheduler: str, number: int) -> None:
+        super().__init__(scheduler, number)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} pauses trials, but trial {self.args[1]} gave no checkpoint. Save its "
+            "state, call trial.report(value, step, checkpoint=path), and resume from "
+            "trial.checkpoint; or use a scheduler that only prunes, such as Asha()"
+        )
+
+
 class NotFound(AtuneError, LookupError):
     """No such study or trial."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from atune.journal.view import StudyView
 from atune.model.frozen import EMPTY
@@ -17,6 +17,34 @@ class Decision:
     evidence: Mapping[str, Any] = EMPTY
 
 
+class Vacancy(NamedTuple):
+    """A free worker's budget: whether it may create a trial, and the number to stay below."""
+
+    may_create: bool
+    limit: int | None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Work for a free worker.
+
+    - "start": a new trial from the sampler.
+    - "resume": paused trial `number`.
+    - "fork": a new trial with `params`, from the checkpoint of trial `number`. The paused trial
+      `prunes`, if given, ends in the same commit.
+
+    A new trial keeps `plan`, which `view.plan` gives back.
+    """
+
+    action: Literal["start", "resume", "fork"]
+    reason: str
+    evidence: Mapping[str, Any] = EMPTY
+    number: int | None = None
+    params: Mapping[str, Any] = EMPTY
+    prunes: int | None = None
+    plan: Mapping[str, Any] = EMPTY
+
+
 class Scheduler(Protocol):
     """A pure function of its settings and the view. What it keeps must be only a cache.
 
@@ -26,3 +54,20 @@ class Scheduler(Protocol):
 
     def judge(self, view: StudyView, number: int) -> Decision | None:
         """Called after each report of trial `number`. None means that nothing was at stake."""
+
+
+class PausingScheduler(Scheduler, Protocol):
+    """A scheduler that shares workers out among paused trials. It needs checkpoints."""
+
+    @property
+    def pauses(self) -> bool:
+        """Whether the two methods below are in use."""
+
+    def assign(self, view: StudyView, vacancy: Vacancy) -> Assignment | None:
+        """What a free worker does when no trial is waiting. None sends it home."""
+
+    def boundary(self, view: StudyView, number: int) -> int | None:
+        """The step from which `judge` would next pause this trial, if there is one.
+
+        The replicates of a fan all advance that far before it is judged.
+        """

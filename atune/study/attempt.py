@@ -5,20 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 from atune.journal.draft import Draft
-from atune.journal.entry import TrialEntry
+from atune.journal.entry import Note, TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.study_rules import check_kinds
-from atune.journal.values import encode_floats, encode_members
 from atune.model.distributions import Distribution, Space
-from atune.model.errors import Conflict, UsageError
-from atune.model.plain import plain, text, user_key
+from atune.model.errors import Conflict, NeedsCheckpoint, UsageError
+from atune.model.plain import user_key
 from atune.model.states import RUNNING, WAITING
-from atune.model.trial import Values
 from atune.schedulers.protocol import Decision
 from atune.study.binding import Binding
 from atune.study.outcome import Outcome
 from atune.study.proposing import propose
-from atune.study.sampling import Drawn, Held, decide
+from atune.study.sampling import Drawn, Held, decide, live_space
+from atune.study.scheduling import decision_fields
 
 Write = Callable[[Draft, StudyState, TrialEntry], object]
 
@@ -35,6 +34,7 @@ class Attempt:
         self.distributions: dict[str, Distribution] = {}
         self.verdict: Decision | None = None
         self.cost: float | None = None
+        self.note: Note | None = None
         self._proposed: dict[str, Any] = {}
         self._proposed_space: dict[str, Distribution] = {}
         self._unnoted: list[str] = []
@@ -48,11 +48,19 @@ class Attempt:
         with self.binding.journal.mutex:
             while self.entry().view is None and not self.lost:
                 self._propose()
-            self._proposed, self._proposed_space = self.entry().drawn()
+            entry = self.entry()
+            self._proposed, self._proposed_space = entry.drawn()
+            self.note = entry.note()
+            if (last := entry.last_report()) and last.seq > entry.cleared_seq and not self.lost:
+                self.judge()
             for name, distribution in (self.binding.config.space or {}).items():
                 self.suggest(name, distribution)
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
+        if getattr(distribution, "growth", None):
+            with self.binding.journal.mutex:
+                view = self.binding.view(self.entry().view)
+                distribution = live_space(view, self.number, {name: distribution})[name]
         if name in self.params:
             return self._suggest_again(name, distribution)
         if self.ended:
@@ -71,15 +79,20 @@ class Attempt:
         self.params[name], self.distributions[name] = value, distribution
         return value
 
-    def report(self, step: int, values: Values, checkpoint: str | None) -> None:
-        def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
-            fields = {"step": step, "values": encode_floats(values), "checkpoint": checkpoint}
-            draft.add_to(study, trial, "report", **fields)
-            draft.sync = checkpoint is not None
-
-        with self.binding.journal.mutex:
-            if self.write(write) and self.verdict is None:
-                self._judge()
+    def judge(self) -> None:
+        """Ask the scheduler about the latest report. Hold the journal's mutex."""
+        if self.verdict and self.verdict.action == "prune":
+            return
+        view = self.binding.view()
+        decision = self.binding.scheduler.judge(view, self.number)
+        self.verdict = None
+        if decision is not None:
+            fields = decision_fields(decision, view.seq)
+            if decision.action == "pause" and self.entry().checkpoint() is None:
+                raise NeedsCheckpoint(type(self.binding.scheduler).__name__, self.number)
+            # It goes with the next commit. If there is none, the next attempt judges again.
+            self._decisions.append(fields)
+            self.verdict = None if decision.action == "continue" else decision
 
     def write(self, write: Write) -> bool:
         """Commit something about this trial. False if the trial is no longer ours."""
@@ -169,20 +182,6 @@ class Attempt:
                     "trial %d uses the enqueued value %r of %r, which lies outside %s",
                     *(self.number, drawn.params[name], name, space[name]),
                 )
-
-    def _judge(self) -> None:
-        view = self.binding.view()
-        decision = self.binding.scheduler.judge(view, self.number)
-        if decision is None:
-            return
-        # It goes with the next commit. If there is none, the report is made and judged again.
-        evidence = encode_members(plain(decision.evidence, "a decision's evidence"))
-        self._decisions.append(
-            {"view": view.seq, "action": decision.action}
-            | {"reason": text(decision.reason, "a reason"), "evidence": evidence or None}
-        )
-        if decision.action != "continue":
-            self.verdict = decision
 
     def _add_decisions(self, draft: Draft, study: StudyState, trial: TrialEntry) -> None:
         for fields in self._decisions:

@@ -1,11 +1,22 @@
-"""Which trial a free worker takes. Decided under the lock, so a budget is never overshot."""
+"""Which trial a free worker takes. Settled under the lock, so a budget is never overshot."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from atune.journal.draft import Draft
 from atune.journal.state import StudyState
+from atune.journal.values import encode_members
 from atune.model.budget import Budget
-from atune.model.states import RUNNING, WAITING
+from atune.model.errors import UsageError
+from atune.model.plain import plain
+from atune.model.states import PAUSED, PRUNED, RUNNING, WAITING
+from atune.schedulers.protocol import Assignment, Vacancy
+from atune.study.binding import Binding
+from atune.study.scheduling import assignment_fields, pausing
+
+# Why there is no work, beside the names of the budget's limits.
+NOTHING_ASSIGNED = "scheduler"
+_OVERTAKEN = "overtaken"
 
 
 class Claim(NamedTuple):
@@ -13,24 +24,130 @@ class Claim(NamedTuple):
     epoch: int
 
 
-def next_trial(study: StudyState, budget: Budget, now_micros: int) -> int | str:
+class _Order(NamedTuple):
+    """An assignment, and what it was decided on."""
+
+    assignment: Assignment
+    view_seq: int
+    vacancy: Vacancy
+
+
+Extra = Callable[[Draft, StudyState, Claim], object]
+
+
+def next_trial(
+    study: StudyState, budget: Budget, now_micros: int, resume: bool = True
+) -> int | str:
     """The number of the trial to run, which may be a new one, or else the limit that binds."""
-    waiting = study.open[WAITING]
-    if waiting and not budget.is_overdue(now_micros):  # noqa: SIM102
-        if budget.trials is None or waiting[0] < budget.trials:
-            return waiting[0]
     count = len(study.trials)
-    return budget.binding_limit(count, study.fidelity, now_micros) or count
+    limit = budget.binding_limit(count, study.fidelity, now_micros)
+    # Waiting trials are owed their run. Paused ones would go on using the resource.
+    waiting = study.open[WAITING] if limit != "deadline" else []
+    paused = study.open[PAUSED] if resume and limit in (None, "trials") else []
+    for numbers in (waiting, paused):
+        if numbers and (budget.trials is None or numbers[0] < budget.trials):
+            return numbers[0]
+    return limit or count
 
 
 def add_claim(draft: Draft, study: StudyState, budget: Budget, ahead: bool) -> Claim | str:
+    """Claim the next trial of a study whose scheduler assigns none."""
     number = next_trial(study, budget, draft.time)
     if isinstance(number, str):
         return number
     if number == len(study.trials):
-        claim = Claim(draft.create(study, why="sample"), epoch=1)
-    else:
-        claim = Claim(number, study.trials[number].epoch + 1)
+        draft.create(study, why="sample")
+    return _add_move(draft, study, number, ahead)
+
+
+def find_work(binding: Binding, budget: Budget) -> _Order | int | str:
+    """What this worker would do now, by the state as last read, or why it would do nothing."""
+    study, scheduler = binding.study(), pausing(binding.scheduler)
+    found = next_trial(study, budget, binding.journal.clock.now_micros(), resume=not scheduler)
+    if scheduler is None or found not in ("trials", len(study.trials)):
+        return found
+    view, vacancy = binding.view(), Vacancy(found != "trials", budget.trials)
+    if assignment := scheduler.assign(view, vacancy):
+        return _Order(assignment, view.seq, vacancy)
+    return NOTHING_ASSIGNED if vacancy.may_create else "trials"
+
+
+def claim(binding: Binding, budget: Budget, ahead: bool, extra: Extra) -> Claim | str:
+    """Take a trial in a commit of its own, to which `extra` adds. Hold the journal's mutex."""
+    assigning = pausing(binding.scheduler) is not None
+
+    def build(draft: Draft, study: StudyState) -> Claim | str:
+        if assigning:
+            taken = _add_assigned(draft, study, budget, ahead, work)
+        else:
+            taken = add_claim(draft, study, budget, ahead)
+        if isinstance(taken, Claim):
+            extra(draft, study, taken)
+        return taken
+
+    if assigning:
+        binding.journal.refresh()
+    # Each round that we lose, another worker has won.
+    while True:
+        work = find_work(binding, budget)
+        if assigning and isinstance(work, str):
+            return work
+        if (taken := binding.commit(build)) != _OVERTAKEN:
+            return taken
+
+
+def _add_assigned(
+    draft: Draft, study: StudyState, budget: Budget, ahead: bool, work: _Order | int | str
+) -> Claim | str:
+    found = next_trial(study, budget, draft.time, resume=False)
+    if found not in ("trials", len(study.trials)):
+        return found if isinstance(found, str) else _add_move(draft, study, found, ahead)
+    if not isinstance(work, _Order) or work.vacancy.may_create != (found != "trials"):
+        return _OVERTAKEN
+    assignment = work.assignment
+    scarce = assignment.action != "start" or assignment.plan
+    if scarce and study.contested_seq > work.view_seq:
+        return _OVERTAKEN
+    fields = assignment_fields(*work)
+    number = _add_subject(draft, study, work)
+    draft.add("decision", study=study.id, trial=number, **fields)
+    if assignment.prunes is not None:
+        draft.move(study, assignment.prunes, PAUSED, PRUNED, why="scheduler")
+    return _add_move(draft, study, number, ahead)
+
+
+def _add_subject(draft: Draft, study: StudyState, order: _Order) -> int:
+    """The trial that an assignment is about, created if it is new."""
+    assignment, (may_create, limit) = order.assignment, order.vacancy
+    if assignment.action == "resume":
+        trial = study.trial(-1 if assignment.number is None else assignment.number)
+        if trial.state is not PAUSED or (limit is not None and trial.number >= limit):
+            raise UsageError(f"the scheduler cannot resume trial {trial.number}")
+        return trial.number
+    if not may_create:
+        raise UsageError("the scheduler asked for a new trial, which the budget does not allow")
+    plan = encode_members(plain(assignment.plan, "a plan")) or None
+    if assignment.action == "start":
+        return draft.create(study, why="sample", plan=plan)
+    parent = study.trial(-1 if assignment.number is None else assignment.number)
+    width = study.config.seed_protocol.width
+    checkpoints = [parent.checkpoint(index if width > 1 else None) for index in range(width)]
+    if not all(checkpoints):
+        raise UsageError(f"the scheduler cannot fork trial {parent.number}: it has no checkpoint")
+    return draft.create(
+        study,
+        why="fork",
+        parent=parent.number,
+        fixed=encode_members(plain(assignment.params, "a fork's parameters")),
+        checkpoints=[list(checkpoint or ()) for checkpoint in checkpoints],
+        plan=plan,
+    )
+
+
+def _add_move(draft: Draft, study: StudyState, number: int, ahead: bool) -> Claim:
+    source, epoch = WAITING, 1
+    if number < len(study.trials):
+        source, epoch = study.trials[number].state, study.trials[number].epoch + 1
     why = "optimize" if ahead else "ask"
-    draft.move(study, number, WAITING, RUNNING, epoch=claim.epoch, why=why, ahead=ahead or None)
-    return claim
+    draft.move(study, number, source, RUNNING, epoch=epoch, why=why, ahead=ahead or None)
+    return Claim(number, epoch)

@@ -45,11 +45,16 @@ def rebuild(role: str, description: Mapping[str, Any]) -> Any:
         raise UsageError(f"the stored settings of {name} do not fit this atune: {error}") from None
 
 
-def check(config: StudyConfig, *parts: object) -> None:
+def check(config: StudyConfig, sampler: object, scheduler: object = None) -> None:
     """Let a sampler and a scheduler refuse a study that they cannot serve."""
-    for part in parts:
+    for part in (sampler, scheduler):
         if hasattr(part, "check"):
             part.check(config)
+    if hasattr(sampler, "sets_fidelity") and not isinstance(scheduler, schedulers.Never | None):
+        raise UsageError(
+            f"{type(sampler).__name__} decides itself how far each trial goes, so it takes no "
+            f"scheduler. With {type(scheduler).__name__}, use a sampler such as Tpe"
+        )
 
 
 def _built_in(role: str, name: str) -> type | None:

@@ -20,9 +20,11 @@ from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
 from atune.study.asking import Asked, told_outcome
 from atune.study.binding import Binding
+from atune.study.curves import Curve
+from atune.study.evaluation import Objective, concluded
 from atune.study.queueing import enqueuing
 from atune.study.reader import Folded, StudyReader
-from atune.study.run import Objective, Run
+from atune.study.run import Run
 from atune.study.streak import FailureStreak
 from atune.study.trial import Trial, attr_fields
 from atune.study.watch import Watch
@@ -112,7 +114,9 @@ class Study(StudyReader):
         It is failed over if this process dies, but not if it exits on purpose, and never if it
         is `detached`. Any handle can then `tell` it by number.
         """
-        return Trial(self._asked.ask(detached))
+        if self.config.seed_protocol.width > 1:
+            raise UsageError("a study with a fan of seeds runs its replicates itself: use optimize")
+        return Trial(Curve(self._asked.ask(detached)))
 
     def tell(
         self,
@@ -131,7 +135,9 @@ class Study(StudyReader):
                 raise UsageError(f"trial {trial.number} belongs to another study")
             elif attempt.ahead:
                 raise UsageError("a trial of `optimize` ends when its objective returns")
-            return self._asked.tell(attempt, told)
+            attempt.check_not_ended()
+            curve = trial._curve if isinstance(trial, Trial) else Curve(attempt)
+            return self._asked.tell(attempt, concluded(curve, told))
 
     def enqueue_trial(
         self,

@@ -10,7 +10,7 @@ from atune.model.distributions import Space
 from atune.model.frozen import EMPTY
 from atune.model.states import WAITING
 from atune.study.binding import Binding
-from atune.study.sampling import Drawn, Held, can_hold, decide
+from atune.study.sampling import Drawn, Held, can_hold, decide, live_space
 
 
 class FirstDraw(NamedTuple):
@@ -29,6 +29,8 @@ class FirstDraw(NamedTuple):
 def propose(binding: Binding, number: int, fixed: Mapping[str, Any] = EMPTY) -> FirstDraw:
     view = binding.view()
     space = view.known_space
+    if binding.study().has_open_ranges:
+        space = live_space(view, number, space)
     if fixed:
         space = {k: d for k, d in space.items() if k not in fixed or can_hold(d, fixed[k])}
     drawn = decide(binding.sampler, view, number, space, Held(fixed, EMPTY, None, first=True))

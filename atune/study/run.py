@@ -6,28 +6,31 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from atune.journal.draft import Draft
 from atune.journal.state import StudyState
 from atune.model.budget import Budget
-from atune.model.errors import AtuneError, StorageError, TooManyFailures, TrialPruned
-from atune.model.states import FAILED, RUNNING
+from atune.model.errors import (
+    AtuneError,
+    NeedsCheckpoint,
+    StorageError,
+    TooManyFailures,
+)
+from atune.model.states import COMPLETE, FAILED, RUNNING
 from atune.model.trial import FrozenTrial
 from atune.study import ending, outcome
 from atune.study.attempt import Attempt
 from atune.study.binding import Binding
-from atune.study.claims import Claim, add_claim, next_trial
+from atune.study.claims import NOTHING_ASSIGNED, Claim, add_claim, claim, find_work
+from atune.study.evaluation import Objective, evaluate
 from atune.study.fingerprint import fingerprint
 from atune.study.outcome import Outcome
 from atune.study.progress import ProgressBar
 from atune.study.proposing import FirstDraw, foresee
+from atune.study.scheduling import pausing
 from atune.study.signals import SignalGuard
 from atune.study.streak import FailureStreak
-from atune.study.trial import Trial
 from atune.study.watch import Watch
-
-Objective = Callable[[Trial], Any]
 
 log = logging.getLogger("atune")
 
@@ -87,11 +90,10 @@ class Run:
 
     def _has_work(self) -> bool:
         with self._mutex:
-            now = self._binding.journal.clock.now_micros()
-            found = next_trial(self._binding.study(), self._budget, now)
+            found = find_work(self._binding, self._budget)
             if isinstance(found, str):
                 self._limit = found
-            return self.stop_reason is None and isinstance(found, int)
+            return self.stop_reason is None and not isinstance(found, str)
 
     def _work_in_threads(self) -> None:
         def work() -> None:
@@ -113,7 +115,7 @@ class Run:
         attempt = None
         while attempt := attempt or self._claim():
             ending.begin(attempt)
-            ended = self._evaluate(attempt)
+            ended = evaluate(attempt, self._objective, lambda: self._signals.interrupted)
             # What an objective makes of being interrupted is no result, and nor is an error
             # that the same signal caused, by killing a data loader for example.
             if self._signals.interrupted or (self._signals.received and ended.state is FAILED):
@@ -125,40 +127,28 @@ class Run:
             if not self._has_work():
                 return None
             self._watch.start()
-            return self._attempt(self._binding.commit(self._add_claim))
+            taken = claim(self._binding, self._budget, True, self._add_start)
+            return self._attempt(taken if isinstance(taken, Claim) else None)
 
-    def _add_claim(
-        self, draft: Draft, study: StudyState, early: FirstDraw | None = None
-    ) -> Claim | None:
-        if self.stop_reason:
-            return None
-        if not self._started and isinstance(next_trial(study, self._budget, draft.time), int):
+    def _add_start(self, draft: Draft, study: StudyState, taken: Claim) -> None:
+        if not self._started:
             limits = {k: v for k, v in asdict(self._budget).items() if v is not None}
             draft.add("start", study=study.id, budget=limits, jobs=self._jobs, **self._code)
-        claim = add_claim(draft, study, self._budget, ahead=True)
-        if isinstance(claim, str):
-            return None
-        if early and early.number == claim.number == len(study.trials):
-            early.add(draft, study, claim.epoch)
-        return claim
 
-    def _attempt(self, claim: Claim | None) -> Attempt | None:
-        if claim is None:
+    def _add_claim(self, draft: Draft, study: StudyState, early: FirstDraw | None) -> Claim | None:
+        taken = self.stop_reason or add_claim(draft, study, self._budget, ahead=True)
+        if isinstance(taken, str):
+            return None
+        if early and early.number == taken.number == len(study.trials):
+            early.add(draft, study, taken.epoch)
+        return taken
+
+    def _attempt(self, taken: Claim | None) -> Attempt | None:
+        if taken is None:
             return None
         self._started = True
-        attempt = self._attempts[claim.number] = Attempt(self._binding, *claim, ahead=True)
+        attempt = self._attempts[taken.number] = Attempt(self._binding, *taken, ahead=True)
         return attempt
-
-    def _evaluate(self, attempt: Attempt) -> Outcome:
-        try:
-            result = self._objective(Trial(attempt))
-        except TrialPruned:
-            return outcome.pruned("scheduler" if attempt.verdict else "objective")
-        except StorageError:
-            raise
-        except Exception as error:
-            return outcome.raised(error)
-        return outcome.returned(result, len(self._binding.config.directions), "returned")
 
     def _finish(self, attempt: Attempt, ended: Outcome) -> Attempt | None:
         with self._mutex:
@@ -167,18 +157,23 @@ class Run:
             if not attempt.lost and (broken := self._streak.count(ended)):
                 self._error = self._error or broken
                 self.stop("failures")
-            # A callback may stop the study, so nothing is claimed before it has run.
-            if self._callbacks:
-                claim = ending.end(attempt, ended, lambda draft, study: None)
+            scheduler = pausing(self._binding.scheduler)
+            if scheduler and ended.state is COMPLETE and attempt.entry().checkpoint() is None:
+                error = NeedsCheckpoint(type(scheduler).__name__, attempt.number)
+                self._error = self._error or error
+                self.stop("no checkpoint")
+            # A callback may stop the study, and an assignment must see how this trial ended.
+            if self._callbacks or scheduler:
+                taken = ending.end(attempt, ended, lambda draft, study: None)
             else:
                 early = foresee(self._binding, attempt.entry(), attempt.distributions)
-                claim = ending.end(attempt, ended, partial(self._add_claim, early=early))
+                taken = ending.end(attempt, ended, partial(self._add_claim, early=early))
             if self._attempts.get(attempt.number) is attempt:
                 del self._attempts[attempt.number]
-            following = self._attempt(claim)
+            following = self._attempt(taken)
             if self._bar:
                 self._bar.show(self._binding.study())
-            if not self._callbacks or attempt.lost:
+            if not self._callbacks or attempt.lost or not ended.state.is_finished():
                 return following
             frozen = self._binding.view().trial(attempt.number)
         for callback in self._callbacks:
@@ -231,7 +226,9 @@ class Run:
                 raise TooManyFailures(
                     f"all {count} trials of the study failed, the last with {last.extras.error}"
                 ) from self._streak.last_cause
-        if not self._started:
+        if not self._started and self._limit == NOTHING_ASSIGNED:
+            log.warning("the scheduler has no work for this worker, so no trial was run")
+        elif not self._started:
             log.warning(
                 "study %r has %d trials and its budget (%s) is met, so none was run. "
                 "The budget is the study's total: raise it to go on",

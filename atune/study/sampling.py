@@ -50,6 +50,16 @@ def decide(sampler: Sampler, view: StudyView, number: int, space: Space, held: H
     return Drawn(params, note, proposal.scarce)
 
 
+def live_space(view: StudyView, number: int, space: Space) -> Space:
+    """`space`, with each open range as far as it has grown for trial `number`."""
+    from atune.samplers.open_space import live_range  # It needs numpy, and few studies need it.
+
+    return {
+        name: live_range(view, number, name, each) if getattr(each, "growth", None) else each
+        for name, each in space.items()
+    }
+
+
 def can_hold(distribution: Distribution, value: Any) -> bool:
     """Whether `value` is of the right kind, in range or not."""
     return isinstance(distribution, CategoricalDistribution) or type(value) in (int, float)

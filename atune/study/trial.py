@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from atune.journal.draft import Draft
@@ -24,7 +25,7 @@ from atune.model.errors import UsageError
 from atune.model.plain import plain, real, reals, text, user_key, whole
 from atune.model.trial import Checkpoint
 from atune.seeding.streams import objective_seed
-from atune.study.attempt import Attempt
+from atune.study.curves import Curve
 
 Choice = TypeVar("Choice")
 
@@ -36,9 +37,11 @@ class Trial:
     `should_prune()` says to stop.
     """
 
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self.number = attempt.number
+    def __init__(self, curve: Curve) -> None:
+        self._curve, self._attempt = curve, curve.attempt
+        self.number = curve.attempt.number
+        # Which run of a fan this is, from 0. None in a study without fans.
+        self.replicate = curve.replicate
 
     def __repr__(self) -> str:
         return f"Trial(number={self.number}, params={self.params})"
@@ -46,7 +49,7 @@ class Trial:
     @property
     def seed(self) -> int:
         """A 32-bit seed for the objective's own randomness, the same in every attempt."""
-        return objective_seed(self._attempt.binding.config.seed, self.number)
+        return objective_seed(self._attempt.binding.config.seed, self.number, self.replicate)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -66,7 +69,14 @@ class Trial:
     def checkpoint(self) -> Checkpoint | None:
         """The step and reference to carry on from, if there is one."""
         with self._attempt.binding.journal.mutex:
-            return self._attempt.entry().checkpoint()
+            return self._attempt.entry().checkpoint(self.replicate)
+
+    @property
+    def fidelity(self) -> int | None:
+        """The step to train to, under a multi-fidelity sampler; for an enqueued trial, the last."""
+        note, sampler = self._attempt.note, self._attempt.binding.sampler
+        top = getattr(sampler, "max_resource", None) if hasattr(sampler, "sets_fidelity") else None
+        return note.fidelity if note and note.fidelity else top
 
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
@@ -112,30 +122,38 @@ class Trial:
             raise UsageError(f"step must be at most 2**53, not {step}")
         if checkpoint is not None:
             checkpoint = text(_path_as_text(checkpoint), "checkpoint")
-        self._attempt.report(step, values, checkpoint)
+        self._curve.report(step, values, checkpoint)
 
     def should_prune(self) -> bool:
-        """Whether to stop here, by raising `TrialPruned`."""
-        return self._attempt.lost or self._attempt.verdict is not None
+        """Whether to stop here, by raising `TrialPruned`. The scheduler may only be pausing it."""
+        return self._curve.should_stop()
 
     def set_user_attr(self, key: str, value: Any) -> None:
-        self._add("trial_attr", **attr_fields(key, value))
+        fields = attr_fields(key, value)
+        self._attempt.write(
+            lambda draft, study, trial: draft.add_to(study, trial, "trial_attr", **fields)
+        )
 
     def record_constraints(self, values: Any) -> None:
-        """Each value is satisfied at 0 or below. A later call replaces an earlier one."""
-        self._add("constraints", values=encode_floats(reals(values, "a constraint")))
+        """Each value is satisfied at 0 or below. A later call replaces an earlier one.
+
+        In a fan, each constraint keeps the largest value that any replicate gave it.
+        """
+        given = reals(values, "a constraint")
+
+        def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
+            earlier = () if self.replicate is None else trial.extras.constraints
+            pairs = zip_longest(earlier, given, fillvalue=-math.inf)
+            largest = [old if math.isnan(old) or old > new else new for old, new in pairs]
+            draft.add_to(study, trial, "constraints", values=encode_floats(largest))
+
+        self._attempt.write(write)
 
     def record_cost(self, cost: float) -> None:
         """What this trial cost, in any unit, for a sampler that weighs cost against value."""
         if not 0 < (cost := real(cost, "cost")) < math.inf:
             raise UsageError(f"cost must be above 0 and finite, not {cost}")
         self._attempt.cost = cost
-
-    def _add(self, op: str, **fields: Any) -> None:
-        def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
-            draft.add_to(study, trial, op, **fields)
-
-        self._attempt.write(write)
 
 
 def attr_fields(key: str, value: Any) -> dict[str, Any]:

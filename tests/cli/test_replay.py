@@ -10,9 +10,11 @@ import pytest
 from rich.cells import cell_len
 
 import atune
+from atune.journal.lines import START, encode_commit
 from tests.cli.terminal import on_terminal
 from tests.support import bowl, run_atune
 
+NEWER_HEADER = {"op": "journal", "format": "atune-journal", "reader": 9}
 ESCAPES = "\x1b[2J\x9b31m\u202e\n"
 
 
@@ -112,7 +114,7 @@ def test_users_text_is_inert(journal, options):
         (b"", 2, "it is empty"),
         (b"a,b\n1,2\n", 2, "not an atune journal"),
         (bytes(range(256)), 2, "not an atune journal"),
-        (b'{"seq":1,"op":"journal","format":"atune-journal","reader":9}\n', 2, "version 9"),
+        (encode_commit([NEWER_HEADER], 0, START.hash)[0], 2, "newer format: it needs a reader"),
     ],
 )
 def test_what_cannot_be_read_gets_one_message(journal, content, status, message):

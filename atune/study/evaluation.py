@@ -1,0 +1,136 @@
+"""Running the objective for one attempt: once, or once for each replicate of a fan."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
+from atune.journal.state import StudyState
+from atune.journal.values import encode_floats
+from atune.model.aggregates import aggregate
+from atune.model.errors import NeedsCheckpoint, StorageError, TrialPruned
+from atune.model.states import COMPLETE, PAUSED, PRUNED
+from atune.model.trial import Values
+from atune.seeding.streams import objective_seed
+from atune.study import outcome
+from atune.study.attempt import Attempt
+from atune.study.curves import Curve, ReplicateCurve
+from atune.study.outcome import Outcome
+from atune.study.scheduling import pausing
+from atune.study.trial import Trial
+
+Objective = Callable[[Trial], Any]
+
+
+def evaluate(attempt: Attempt, objective: Objective, interrupted: Callable[[], bool]) -> Outcome:
+    """`interrupted` says that a signal has spoilt whatever the objective last returned."""
+    if attempt.verdict:  # Its last worker died between a checkpoint and the verdict on it.
+        return _verdict(attempt)
+    if attempt.binding.config.seed_protocol.width > 1:
+        return _evaluate_fan(attempt, objective, interrupted)
+    curve = Curve(attempt)
+    return concluded(curve, _call(objective, curve))
+
+
+def concluded(curve: Curve, ended: Outcome) -> Outcome:
+    """What a result or a `TrialPruned` means, given what the scheduler and the sampler want."""
+    attempt = curve.attempt
+    if ended.state is PRUNED and curve.told_to_stop:
+        if attempt.verdict:
+            return replace(_verdict(attempt), values=ended.values)
+        if curve.reached_fidelity():
+            return replace(ended, why="fidelity")
+    if ended.state is COMPLETE and ended.values:
+        _report_fidelity(curve, ended.values)
+        return _at_fidelity(attempt, ended)
+    return ended
+
+
+def _call(objective: Objective, curve: Curve) -> Outcome:
+    try:
+        result = objective(Trial(curve))
+    except TrialPruned:
+        return outcome.pruned("objective")
+    except (StorageError, NeedsCheckpoint):
+        raise  # No fault of these parameters, and every other trial would meet it too.
+    except Exception as error:
+        return outcome.raised(error)
+    return outcome.returned(result, len(curve.attempt.binding.config.directions), "returned")
+
+
+def _verdict(attempt: Attempt) -> Outcome:
+    paused = attempt.verdict and attempt.verdict.action == "pause"
+    return Outcome(PAUSED if paused else PRUNED, "scheduler")
+
+
+def _report_fidelity(curve: Curve, values: Values) -> None:
+    """An objective that trained to `trial.fidelity` in one go has used that much all the same."""
+    note = curve.attempt.note
+    if note and note.fidelity and not curve.reached_fidelity():
+        curve.report(note.fidelity, values, None)
+
+
+def _at_fidelity(attempt: Attempt, ended: Outcome) -> Outcome:
+    partial = ended.state is COMPLETE and attempt.note and attempt.note.partial
+    return replace(ended, state=PRUNED, why="fidelity") if partial else ended
+
+
+def _evaluate_fan(
+    attempt: Attempt, objective: Objective, interrupted: Callable[[], bool]
+) -> Outcome:
+    config = attempt.binding.config
+    while turns := _next_round(attempt):
+        for index, boundary in turns:
+            curve = ReplicateCurve(attempt, index, boundary)
+            ended = _call(objective, curve)
+            if interrupted() or attempt.lost:
+                return outcome.released("interrupted")
+            asked_to = ended.state is PRUNED and curve.told_to_stop
+            if asked_to and attempt.verdict:
+                return _verdict(attempt)
+            if asked_to and curve.last and not curve.at_boundary:
+                ended = outcome.returned(curve.last[1], len(config.directions), "fidelity")
+            elif asked_to:
+                continue
+            if ended.state is not COMPLETE or not ended.values:
+                return replace(ended, error=ended.error and f"replicate {index}: {ended.error}")
+            _report_fidelity(curve, ended.values)
+            _end_replicate(attempt, index, ended.values)
+    with attempt.binding.journal.mutex:
+        rows = [replicate.values for replicate in attempt.entry().extras.replicates]
+    if attempt.lost:
+        return outcome.released("lost")
+    values = aggregate(config.seed_protocol.aggregate, rows, config.signs)
+    return _at_fidelity(attempt, outcome.returned(values, len(values), "returned"))
+
+
+def _next_round(attempt: Attempt) -> list[tuple[int, int | None]]:
+    """The replicates that run next, each with the step at which it makes way for the others."""
+    binding = attempt.binding
+    with binding.journal.mutex:
+        entry, scheduler = attempt.entry(), pausing(binding.scheduler)
+        done = {replicate.index for replicate in entry.extras.replicates}
+        left = [i for i in range(binding.config.seed_protocol.width) if i not in done]
+        boundary = scheduler.boundary(binding.view(), attempt.number) if scheduler else None
+        if attempt.lost or boundary is None:
+            return [] if attempt.lost else [(index, None) for index in left]
+        steps = {index: (entry.checkpoint(index) or (0,))[0] for index in left}
+        behind = [index for index in left if steps[index] < boundary]
+        # If they stopped at different steps there was nothing to judge: let them draw level.
+        level = max(steps.values(), default=0)
+        level += all(step == level for step in steps.values())
+        return [(i, boundary) for i in behind] or [(i, level) for i in left if steps[i] < level]
+
+
+def _end_replicate(attempt: Attempt, index: int, values: Values) -> None:
+    seed = objective_seed(attempt.binding.config.seed, attempt.number, index)
+    cost, attempt.cost = attempt.cost, None
+
+    def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
+        fields = {"index": index, "seed": seed, "values": encode_floats(values), "cost": cost}
+        draft.add_to(study, trial, "replicate", **fields)
+        draft.sync = True
+
+    attempt.write(write)
+    attempt.verdict = None  # It came with the replicate's last report, too late to save anything.
