@@ -2,6 +2,8 @@
 
 from . import samplers as samplers
 from . import schedulers as schedulers
+from .audit.replaying import Replay as Replay
+from .audit.replaying import replay as replay
 from .journal.view import StudyView as StudyView
 from .model.budget import Budget as Budget
 from .model.clock import Clock as Clock
@@ -41,7 +43,5 @@ from .study.failover import Requeue as Requeue
 from .study.handle import Study as Study
 from .study.opening import create_study as create_study
 from .study.opening import load_study as load_study
-from .study.replaying import Replay as Replay
-from .study.replaying import replay as replay
 from .study.trial import Trial as Trial
 from .version import __version__ as __version__

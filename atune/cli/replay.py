@@ -2,11 +2,11 @@
 
 import click
 
+from atune.audit.replaying import Replay, replay
 from atune.cli.output import journal_argument, json_option, print_json, say, study_option, warn
 from atune.cli.study_json import study_json
 from atune.cli.study_text import print_summary, print_trials
 from atune.journal.state import StudyState
-from atune.study.replaying import Replay, replay
 
 
 @click.command("replay")

@@ -1,0 +1,1 @@
+"""Forensics: what a journal says, with no code of the study at hand."""
