@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from atune.journal.lines import (
+    SPACE,
     START,
     SUFFIX_BYTES,
     Head,
@@ -21,10 +22,11 @@ from atune.model.errors import Damage, NotAJournal
 LOCK_MODES = ("kernel", "soft")
 MAX_HEADER_BYTES = 4096
 
-_OTHER_FILES = {
+_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b'{\0"\0', b'\0{\0"')
+_OTHER_FILES: dict[bytes | tuple[bytes, ...], str] = {
     b"\x1f\x8b": "it is compressed with gzip, which can be read but not written; unpack it first",
-    codecs.BOM_UTF16_LE: "it is saved as UTF-16, and a journal is UTF-8",
-    codecs.BOM_UTF16_BE: "it is saved as UTF-16, and a journal is UTF-8",
+    (b"PK\3\4", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "it is compressed; unpack it first",
+    _UTF16: "it is saved as UTF-16, and a journal is UTF-8",
 }
 _RESERIALISED = (
     "its lines were re-serialised, as by a JSON formatter. "
@@ -45,7 +47,8 @@ def complete_header(start: bytes, journal_id: str, lock: str) -> bytes | None:
         kept_id = start[at : at + len(journal_id)]
         body = fresh[:at] + kept_id + fresh[at + len(kept_id) : -SUFFIX_BYTES]
         line = body + suffix(chain(START.hash, body))
-        if len(start) < len(line) and line.startswith(start):
+        is_hex = not kept_id.strip(b"0123456789abcdef")
+        if is_hex and len(start) < len(line) and line.startswith(start):
             return line
     return None
 
@@ -53,15 +56,14 @@ def complete_header(start: bytes, journal_id: str, lock: str) -> bytes | None:
 def read_header(start: bytes) -> tuple[Record, Head]:
     """The header among a file's first bytes, or the reason that there is none."""
     start = start[:MAX_HEADER_BYTES]
-    content = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    content = start.removeprefix(codecs.BOM_UTF8).lstrip(SPACE + b"\n")
     offset = len(start) - len(content)
     number = start.count(b"\n", 0, offset) + 1
-    line = content.partition(b"\n")[0].partition(b"\0")[0].rstrip()
+    line = content.partition(b"\n")[0].partition(b"\0")[0].rstrip(SPACE)
     record = _parse(line)
-    if record.get("format") == FORMAT and type(record.get("reader")) is int:
-        check_version(record["reader"], "reader")
     if not verifies(line, START.hash):
         raise _why_not(content, line, record, number, offset)
+    check_version(_reader_version(record), "reader")
     if record.get("format") != FORMAT or (record.get("op"), record.get("seq")) != ("journal", 1):
         raise NotAJournal(f"its first line is not an {FORMAT} header")
     try:
@@ -79,18 +81,30 @@ def _why_not(content: bytes, line: bytes, record: Record, number: int, offset: i
     for magic, reason in _OTHER_FILES.items():
         if content.startswith(magic):
             return NotAJournal(reason)
-    if complete_header(content, "0" * 32, LOCK_MODES[0]):
+    if complete_header(content.rstrip(b"\0\r\n"), "0" * 32, LOCK_MODES[0]):
         return NotAJournal("it ends inside its first line, so it holds no record")
     opening = content[:400]
     if FORMAT.encode() in opening or opening.startswith(b'{"seq":'):
-        reshaped = record and orjson.dumps(record, option=orjson.OPT_SORT_KEYS) == line
-        if reshaped or b'"seq": ' in opening or opening.startswith(b"["):
+        reordered = "seq" in list(record)[1:]
+        if reordered or b'"seq": ' in opening or opening.startswith(b"["):
             return Damage("reserialised", number, offset, _RESERIALISED)
         if record.get("op") != "journal" and "hash" in record and record.get("seq") != 1:
             return Damage("wrong-seq", number, offset, "the header is missing or out of place")
         if FORMAT.encode() in opening or b'"op":"journal"' in opening:
-            return Damage("wrong-hash", number, offset, "the header does not match its hash")
+            detail = "the header does not match its hash: it was edited, re-serialised or corrupted"
+            if (version := _reader_version(record)) > VERSION:
+                detail += f". It names a newer format, version {version}"
+            elif opening.find(b'{"seq":1,') > 0:
+                detail = "other text comes before the header, which must be the first line"
+            elif b"}\r{" in opening:
+                detail = "its lines end in CR alone, where a journal has LF or CRLF"
+            return Damage("wrong-hash", number, offset, detail)
     return NotAJournal(f"its first line is not an {FORMAT} header")
+
+
+def _reader_version(record: Record) -> int:
+    version = record.get("reader")
+    return version if record.get("format") == FORMAT and type(version) is int else VERSION
 
 
 def _parse(line: bytes) -> Record:

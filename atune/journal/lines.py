@@ -12,6 +12,11 @@ from atune.model.errors import UsageError
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_COMMIT_BYTES = 64 * 2**20
+# A crash can turn all the lines of a commit into one run of NUL bytes.
+MAX_PADDED_BYTES = 128 * 2**20
+
+# What a copy may add to the end of a line.
+SPACE = b" \t\r"
 
 MARKER = b',"hash":"'
 HASH_DIGITS = 32

@@ -7,13 +7,13 @@ from typing import Any
 
 import orjson
 
-from atune.journal.lines import HASH_DIGITS, SUFFIX_BYTES, chain, suffix
+from atune.journal.lines import HASH_DIGITS, MARKER, SUFFIX_BYTES, chain
 from atune.journal.records import Record
 
 # Ends a fragment so that no later byte can make it a record.
 FRAGMENT_END = b"~"
 
-_HASH_AT_END = re.compile(rb',"hash":"[0-9a-f]{32}"\}\Z')
+_CUT_HASH = re.compile(rb'[0-9a-f]{0,32}|[0-9a-f]{32}"')
 _SEQ_AT_START = re.compile(rb'\{"seq":(\d{1,18}),')
 
 
@@ -46,12 +46,13 @@ def is_record_shaped(text: bytes, previous: bytes) -> bool:
     """Whether `text` was once a whole line, which no crash leaves behind unverified."""
     if b"\0" in text or text.endswith(FRAGMENT_END):
         return False
-    if _HASH_AT_END.search(text, max(0, len(text) - SUFFIX_BYTES)):
+    # Only a suffix has the marker, so after it a cut leaves nothing but part of a hash.
+    if not _CUT_HASH.fullmatch(text.partition(MARKER)[2]):
         return True
-    # One changed byte in the suffix leaves the rest of the right hash in place.
-    expected = suffix(chain(previous, text[:-SUFFIX_BYTES]))
-    if sum(a == b for a, b in zip(text[-SUFFIX_BYTES:], expected, strict=False)) >= 40:
-        return True
+    # A byte that was changed, lost or added in the marker leaves the right hash in place.
+    for size in (SUFFIX_BYTES - 1, SUFFIX_BYTES, SUFFIX_BYTES + 1):
+        if text.endswith(chain(previous, text[:-size]) + b'"}'):
+            return True
     try:
         parsed = orjson.loads(text)
     except orjson.JSONDecodeError:

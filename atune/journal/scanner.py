@@ -13,6 +13,8 @@ from atune.journal.lines import (
     MARKER,
     MAX_COMMIT_BYTES,
     MAX_LINE_BYTES,
+    MAX_PADDED_BYTES,
+    SPACE,
     SUFFIX_BYTES,
     Head,
     encode_commit,
@@ -60,9 +62,12 @@ class Scanner:
 
         With `merge`, a run of commits may come as one, which is several times quicker.
         """
-        number, offset, rest = self.head.line, self.head.offset, b""
+        number, offset, unended = self.head.line, self.head.offset, bytearray()
         for chunk in chunks:
-            *whole, rest = (rest + chunk).split(b"\n")
+            *whole, rest = chunk.split(b"\n")
+            if whole and unended:
+                whole[0], unended = bytes(unended + whole[0]), bytearray()
+            unended += rest
             at = retry_at = 0
             while at < len(whole):
                 raw = whole[at]
@@ -73,13 +78,15 @@ class Scanner:
                         number, offset = run.head.line + 1, run.head.offset + 1
                         continue
                     retry_at = at + _RUN_LINES
-                if (text := raw.rstrip()) and (commit := self._take(text, number, offset, b"")):
+                if (text := raw.rstrip(SPACE)) and (
+                    commit := self._take(text, number, offset, b"")
+                ):
                     yield commit
                 at, number, offset = at + 1, number + 1, offset + len(raw) + 1
-            if len(rest) > MAX_LINE_BYTES + len(b"\r"):
-                raise _too_long(number, offset)
+            _check_length(unended, number, offset)
         # A seal must describe a last fragment as it will be once the writer has closed it.
-        text = rest.rstrip()
+        rest = bytes(unended)
+        text = rest.rstrip(SPACE)
         if text and (commit := self._take(text, number, offset, rest[len(text) :] + FRAGMENT_END)):
             yield commit
         self.end, self.last_line = offset + len(rest), number
@@ -122,8 +129,7 @@ class Scanner:
         return Commit(lines, self.head)
 
     def _take(self, text: bytes, number: int, offset: int, closing: bytes) -> Commit | None:
-        if len(text) > MAX_LINE_BYTES:
-            raise _too_long(number, offset)
+        _check_length(text, number, offset)
         if self.void or not verifies(text, self._hash):
             return self._take_irregular(text, number, offset, closing)
         line = _parse(text, number, offset, self._seq + 1)
@@ -202,8 +208,14 @@ def _parse(text: bytes, number: int, offset: int, seq: int) -> Line:
     return Line(record, number, offset, text)
 
 
-def _too_long(number: int, offset: int) -> Damage:
-    return Damage("past-limit", number, offset, f"it is longer than {MAX_LINE_BYTES:,} bytes")
+def _check_length(text: bytes | bytearray, number: int, offset: int) -> None:
+    """What a crash and its mending add to a line must not take it past the limit."""
+    if len(text) > MAX_LINE_BYTES:
+        written = text[: text.index(0)] if 0 in text else text
+        is_long = len(written.rstrip(SPACE + FRAGMENT_END)) > MAX_LINE_BYTES
+        if is_long or len(text) > MAX_PADDED_BYTES:
+            limit = MAX_LINE_BYTES if is_long else MAX_PADDED_BYTES
+            raise Damage("past-limit", number, offset, f"it is longer than {limit:,} bytes")
 
 
 def _all_verify(texts: list[bytes], previous: bytes) -> bool:

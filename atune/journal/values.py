@@ -1,6 +1,7 @@
 """How values that plain JSON would bend are written: see "Values" in journal_spec/."""
 
 import math
+import re
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,6 +16,8 @@ _NAMED_BITS = {
 }
 _NAMES = {bits: name for name, bits in _NAMED_BITS.items()}
 _TAGS = ("$float", "$int", "$object")
+_NAN = re.compile(r"NaN:[7f]ff(?!0{13})[0-9a-f]{13}")
+_DECIMAL = re.compile(r"-?[1-9][0-9]{0,1300}")
 
 
 def encode_float(value: float) -> float | str:
@@ -28,10 +31,8 @@ def encode_float(value: float) -> float | str:
 def decode_float(value: Any) -> float:
     if type(value) is float:
         return value
-    if type(value) is str and (value in _NAMED_BITS or value.startswith("NaN:")):
-        bits = bytes.fromhex(_NAMED_BITS.get(value, value[4:]))
-        if len(bits) == 8 and not math.isfinite(result := struct.unpack(">d", bits)[0]):
-            return float(result)
+    if type(value) is str and (value in _NAMED_BITS or _NAN.fullmatch(value)):
+        return float(struct.unpack(">d", bytes.fromhex(_NAMED_BITS.get(value, value[4:])))[0])
     raise ValueError(f"{value!r:.60} is not a float")
 
 
@@ -74,8 +75,9 @@ def decode_value(value: Any, depth: int = 0) -> Any:
     if tag == "$float":
         return decode_float(content)
     if tag == "$int":
-        if type(content) is not str or int(content).bit_length() > MAX_INTEGER_BITS:
-            raise ValueError(f"$int must be text for at most {MAX_INTEGER_BITS} bits")
+        is_decimal = type(content) is str and _DECIMAL.fullmatch(content)
+        if not is_decimal or int(content).bit_length() > MAX_INTEGER_BITS:
+            raise ValueError(f"$int must be decimal text for at most {MAX_INTEGER_BITS} bits")
         return int(content)
     if depth >= MAX_NESTING:
         raise ValueError(f"a value is nested more than {MAX_NESTING} deep")

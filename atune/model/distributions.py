@@ -80,7 +80,9 @@ class FloatDistribution:
             return True
         start, step = self._grid
         steps = (Fraction(value) - start) / step
-        return abs(steps - round(steps)) < 1e-8
+        # On a fine grid, rounding alone takes a point further than the tolerance from its place.
+        neighbours = (math.floor(steps), min(math.ceil(steps), self.size - 1))
+        return abs(steps - round(steps)) < 1e-8 or value in map(self.at, neighbours)
 
 
 @dataclass(frozen=True)
@@ -170,11 +172,16 @@ def distribution_to_plain(distribution: Distribution) -> dict[str, Any]:
 
 
 def distribution_from_plain(description: Mapping[str, Any]) -> Distribution:
-    cls = KINDS[description["kind"]]
-    given = {f.name: description[f.name] for f in fields(cls) if f.init and f.name in description}
+    if (cls := KINDS.get(description["kind"])) is None:
+        raise ValueError(f"its kind must be one of {', '.join(KINDS)}")
+    given = _known_fields(cls, description)
     if "growth" in given:
-        given["growth"] = Growth(**given["growth"])
+        given["growth"] = Growth(**_known_fields(Growth, given["growth"]))
     return cls(**given)
+
+
+def _known_fields(cls: Any, description: Mapping[str, Any]) -> dict[str, Any]:
+    return {f.name: description[f.name] for f in fields(cls) if f.init and f.name in description}
 
 
 def _integer(value: Any, what: str) -> int:
@@ -185,6 +192,8 @@ def _integer(value: Any, what: str) -> int:
 
 
 def _check_range(low: float, high: float, log: bool) -> None:
+    if log not in (True, False, None):  # Most likely a step, given by position.
+        raise UsageError(f"log must be True or False, not {log!r}")
     if low > high:
         raise UsageError(f"low ({low}) is greater than high ({high})")
     if log and low <= 0:

@@ -15,7 +15,10 @@ class Standing(NamedTuple):
 
 def violation(constraints: Sequence[float]) -> float:
     """0 for a feasible trial. A constraint that is NaN was not shown to hold."""
-    return sum((math.inf if math.isnan(c) else c for c in constraints if not c <= 0), 0.0)
+    total = 0.0
+    for value in constraints:  # Not sum(), which rounds differently from Python 3.12 on.
+        total += math.inf if math.isnan(value) else max(value, 0.0)
+    return total
 
 
 def dominates(one: Standing, other: Standing) -> bool:
