@@ -1,0 +1,1 @@
+"""What tools/bless.py writes, and the tests write again."""
