@@ -58,6 +58,9 @@ class Cursor:
                     continue
                 if self._settled or damage.case not in _SIGHTINGS:
                     raise
+            if scanner.void and not (self._settled or careful or sightings):
+                careful = True  # What looks torn may be whole lines behind passing NUL bytes.
+                continue
             self.void = scanner.void
             if self._settled:
                 self.trusted = self.head

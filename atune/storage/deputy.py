@@ -83,7 +83,7 @@ class _Server:
     def write(self, offset: int, data: bytes, sync: bool) -> None:
         if self._lapsed and self._file.lock(*self._seen[:2]) != self._seen[2]:
             self.give_up()
-            raise LockLost(errno.EAGAIN, "another worker wrote first")
+            raise LockLost("another worker wrote first")
         self._file.write(offset, data, sync)
 
     def give_up(self) -> None:

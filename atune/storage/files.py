@@ -19,10 +19,14 @@ def open_afresh(path: str, flags: int) -> int:
     try:
         return os.open(path, flags)
     except FileNotFoundError:
-        # Opening the folder makes the client check it with the server.
-        with suppress(OSError):
-            os.close(os.open(os.path.dirname(path), os.O_RDONLY))
+        forget_cached_name(path)
         return os.open(path, flags)
+
+
+def forget_cached_name(path: str) -> None:
+    """Opening the folder makes an NFS client check with the server what its names stand for."""
+    with suppress(OSError):
+        os.close(os.open(os.path.dirname(path), os.O_RDONLY))
 
 
 def read_small(path: str) -> bytes | None:

@@ -4,7 +4,7 @@ import errno
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -17,18 +17,18 @@ from atune.journal.fold import fold_all, fold_commit
 from atune.journal.lines import MAX_COMMIT_BYTES, SUFFIX_BYTES, Head, encode_commit, hash_of
 from atune.journal.records import check_version
 from atune.journal.savepoint import Savepoint
-from atune.journal.scanner import Scanner
+from atune.journal.scanner import Commit, Scanner
 from atune.journal.state import JournalState
 from atune.model.clock import Clock
 from atune.model.errors import AtuneError, Damage, JournalChanged, StorageError
 from atune.storage.cursor import Cursor, anchor, collector_paused
-from atune.storage.protocol import Storage
+from atune.storage.protocol import LockLost, Storage
 
 T = TypeVar("T")
 
 # A writer that is further behind than this catches up before it takes the lock.
 CATCH_UP_BYTES = 2**18
-_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOLCK}
+_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOLCK, errno.ETIMEDOUT}
 
 
 @dataclass
@@ -53,9 +53,10 @@ class LiveJournal:
         # The thread that is changing the state. If one is cut short, the state is folded again.
         self.busy: int | None = None
         self._doubt: _InDoubt | None = None
+        # Where our last synced write ended, and whether a line that we read has ever vanished.
+        self._synced_offset, self._misled = 0, False
         self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
-        self._patiently(self._start_over, "read")
-        self.refresh()
+        self._patiently(self._read_from_the_start, "read")
         tell_of_forks(self)
 
     def after_fork(self) -> None:
@@ -95,10 +96,10 @@ class LiveJournal:
                     return action()
                 except AtuneError:
                     raise
+                except LockLost:
+                    continue
                 except OSError as error:
                     trouble = f"cannot {verb} {self.storage.name}: {error.strerror or error}"
-                    if error.errno == errno.EAGAIN:
-                        continue  # This process was too slow with the lock; nothing is wrong.
                     if deadline is None and error.errno in _PASSING and self.storage.retry_seconds:
                         deadline = time.monotonic() + self.storage.retry_seconds
                         logging.getLogger("atune").warning(
@@ -111,32 +112,43 @@ class LiveJournal:
         finally:
             self.busy = None
 
-    def _start_over(self) -> None:
-        self._cursor = Cursor(self._connection, self.storage.name)
-        self.state = JournalState(self._cursor.header)
-        self._broken = False
+    def _read_from_the_start(self) -> None:
+        """The old state stays in place until the new one is whole."""
+        cursor = Cursor(self._connection, self.storage.name)
+        state = JournalState(cursor.header)
+        with collector_paused():
+            self._fold(cursor.commits(merge=True), state)
+        self._cursor, self.state, self._broken = cursor, state, False
+
+    def _fold(self, commits: Iterable[Commit], state: JournalState) -> None:
+        try:
+            for commit in commits:
+                fold_commit(state, commit)
+        except Damage as damage:
+            damage.source = self.storage.name
+            raise
 
     def _catch_up(self) -> None:
         cursor = self._cursor
         if not self._broken:
+            self._broken = True
             try:
-                self._broken = True
                 with collector_paused():
-                    for commit in cursor.commits(merge=True):
-                        fold_commit(self.state, commit)
-                self._broken = False
-                return
-            except Damage as damage:
-                damage.source = self.storage.name
-                raise
+                    self._fold(cursor.commits(merge=True), self.state)
             except JournalChanged:
                 # A line read without the lock may be one that its writer failed to commit.
                 if cursor.head == cursor.trusted:
                     raise
+            except OSError:
+                self._broken = False  # A read fails between commits, never inside one.
+                raise
+            else:
+                self._broken = False
+                return
         seen = self._connection.read(anchor(cursor.trusted), SUFFIX_BYTES, careful=True)
         cursor.after_head(seen.data, cursor.trusted)
-        self._start_over()
-        self._catch_up()
+        self._misled = True
+        self._read_from_the_start()
 
     def _commit(self, build: Callable[[Draft], T]) -> T:
         limit = CATCH_UP_BYTES
@@ -144,9 +156,8 @@ class LiveJournal:
             if self._broken:
                 self._catch_up()
             try:
-                if self._doubt and self._settle(self._doubt):
+                if self._doubt and self._settle(self._doubt, limit):
                     result: T = self._doubt.result
-                    self._catch_up()
                     return result
                 return self._append(build, limit)
             except _Behind:
@@ -156,14 +167,20 @@ class LiveJournal:
                     self._connection.unlock()
             self._catch_up()
 
-    def _settle(self, doubt: _InDoubt) -> bool:
-        """Whether the commit is in the file. After a failed sync only the cache may have it."""
+    def _settle(self, doubt: _InDoubt, limit: int) -> bool:
+        """Whether the commit is in the file. If so, it is now synced and folded.
+
+        After a failed sync only the cache may have it, and the unsynced lines before it too.
+        """
         whole = doubt.data[:-1]  # It counts even without its last newline.
-        if self._connection.lock(doubt.offset, len(whole)) != whole:
+        start = min(doubt.offset, max(self._synced_offset, doubt.offset - CATCH_UP_BYTES))
+        found = self._connection.lock(start, doubt.offset - start + len(whole))
+        if found[doubt.offset - start :] != whole:
             self._connection.unlock()
             self._doubt = None
             return False
-        self._connection.write(doubt.offset, whole, sync=True)
+        self._connection.write(start, found, sync=True)
+        self._lock_and_read(limit)
         return True
 
     def _append(self, build: Callable[[Draft], T], limit: int) -> T:
@@ -174,6 +191,11 @@ class LiveJournal:
         if not draft.records:
             return result
         check_version(state.writer_version, "writer")
+        if self._misled:
+            # A decision may have seen a line that is gone, and cannot name a view that never was.
+            for record in draft.records:
+                if "view" in record:
+                    record["view"] = min(record["view"], state.seq)
         mending, seq, previous = scanner.mend(draft.time)
         lines = encode_commit(draft.records, seq, previous)
         data = b"\n".join([*lines, b""])
@@ -192,6 +214,8 @@ class LiveJournal:
         line = scanner.last_line + mending.count(b"\n") + len(lines) - 1
         end = scanner.end + len(mending) + len(data) - 1
         cursor.head = cursor.trusted = Head(state.seq, hash_of(lines[-1]), end, line)
+        if draft.sync:
+            self._synced_offset = end
         self._broken = False
         return result
 
@@ -211,12 +235,7 @@ class LiveJournal:
             raise _Behind from None
         scanner = Scanner(cursor.head)
         self._broken = True
-        try:
-            for commit in scanner.commits([tail], merge=True):
-                fold_commit(self.state, commit)
-        except Damage as damage:
-            damage.source = self.storage.name
-            raise
+        self._fold(scanner.commits([tail], merge=True), self.state)
         cursor.head = cursor.trusted = scanner.head
         self._broken = False
         return scanner

@@ -57,7 +57,7 @@ class LockedFile:
 
     def write(self, offset: int, data: bytes, sync: bool) -> None:
         if self._fd is None or (self._marker and marker.look(self._target.path) != self._marker):
-            raise LockLost(errno.EAGAIN, "the lock was lost before the write")
+            raise LockLost("the lock was lost before the write")
         files.write_all(self._fd, data, offset)
         if sync:
             files.sync(self._fd)
@@ -150,7 +150,7 @@ class LockedFile:
             with open("/proc/self/ns/pid", "rb") as namespace:
                 if not self._locked:
                     fcntl.flock(namespace, fcntl.LOCK_EX)
-                marker.remove(self._target.path, seen)
+                marker.remove_anothers(self._target.path, seen)
         finally:
             with suppress(OSError):
                 self._close()

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from atune.host.processes import this_process
-from atune.storage.files import publish, read_small
+from atune.storage.files import forget_cached_name, publish, read_small
 
 
 def marker_path(journal: str) -> str:
@@ -37,6 +37,12 @@ def holder_in(content: bytes) -> dict[str, Any]:
         if isinstance(holder, dict) and isinstance(holder.get("pid"), int):
             return holder
     return {}
+
+
+def remove_anothers(journal: str, content: bytes) -> bool:
+    """As `remove`. A dead holder's file may live on under another name, and so in our cache."""
+    forget_cached_name(marker_path(journal))
+    return remove(journal, content)
 
 
 def remove(journal: str, content: bytes) -> bool:

@@ -25,6 +25,6 @@ def unlock(path: str | os.PathLike[str]) -> str:
         time.sleep(_WATCH_SECONDS)
     if life in (Life.RUNNING, Life.STOPPED) and marker.look(storage.name) == seen:
         raise Conflict(f"the lock is held by {holder}, which is alive: continue it or kill it")
-    if not marker.remove(storage.name, seen):
+    if not marker.remove_anothers(storage.name, seen):
         return "nothing to unlock: the lock has changed hands by itself"
     return f"removed the lock of {holder}"
