@@ -1,11 +1,12 @@
 """Which trials lead a study."""
 
 import math
+from bisect import insort
 from dataclasses import dataclass, field
 
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
-from atune.model.pareto import Standing, front, violation
+from atune.model.pareto import Standing, dominates, front, violation
 from atune.model.states import COMPLETE
 
 _BATCH = 1000
@@ -36,15 +37,31 @@ def leaders(study: StudyState, complete_only: bool = False) -> list[Standing]:
     cache: Leaders | None = study.caches.get(key)
     if cache is None or cache.set_aside != len(study.set_aside):
         cache = study.caches[key] = Leaders(set_aside=len(study.set_aside))
-    for start in range(cache.seen, len(study.finished), _BATCH):
-        trials = [study.trials[number] for number in study.finished[start : start + _BATCH]]
+    while cache.seen < len(study.finished):
+        # Each batch is sorted together with the front, so it must not be much the smaller.
+        numbers = study.finished[cache.seen : cache.seen + max(_BATCH, len(cache.standings))]
+        trials = [study.trials[number] for number in numbers]
         if complete_only:
             trials = [trial for trial in trials if trial.state is COMPLETE]
-        if len(study.config.signs) == 1 and cache.standings and not cache.standings[0].violation:
-            # Most trials are plainly worse than the best so far, and need no standing.
-            sign, best = study.config.signs[0], cache.standings[0].losses[0]
-            trials = [t for t in trials if not (t.values and sign * t.values[0] > best)]
-        fresh = filter(None, (standing(study, trial) for trial in trials))
-        cache.standings = front([*cache.standings, *fresh])
-    cache.seen = len(study.finished)
+        if len(study.config.signs) == 1:
+            cache.standings = _best(study, cache.standings, trials)
+        else:
+            fresh = filter(None, (standing(study, trial) for trial in trials))
+            cache.standings = front([*cache.standings, *fresh])
+        cache.seen += len(numbers)
     return cache.standings
+
+
+def _best(study: StudyState, best: list[Standing], trials: list[TrialEntry]) -> list[Standing]:
+    """`front` for one objective, at a cost that does not grow with the number of ties."""
+    if best and not best[0].violation:
+        # Most trials are plainly worse than the best so far, and need no standing.
+        sign, loss = study.config.signs[0], best[0].losses[0]
+        trials = [t for t in trials if not (t.values and sign * t.values[0] > loss)]
+    for trial in trials:
+        if fresh := standing(study, trial):
+            if not best or dominates(fresh, best[0]):
+                best = [fresh]
+            elif not dominates(best[0], fresh):
+                insort(best, fresh)
+    return best

@@ -234,10 +234,9 @@ def _check_writable(trial: TrialEntry, record: Record) -> None:
         raise Conflict(f"attempt {record.get('epoch')} does not own trial {trial.number}")
 
 
-def _draw(
-    state: JournalState, study: StudyState, trial: TrialEntry, record: Record, strict: bool
-) -> None:
-    references, given = record["distributions"], record["params"]
+def layout_of(
+    state: JournalState, study: StudyState, references: dict[str, int], strict: bool
+) -> Layout:
     key = (study.id, strict, *references, *references.values())
     layout = state.layouts.get(key)
     if layout is None or {*map(type, references.values())} - {int}:
@@ -248,6 +247,14 @@ def _draw(
         learn_kinds(study, space)
         types = tuple(_PLAIN_TYPES[distribution.kind] for distribution in space.values())
         layout = state.layouts[key] = Layout(space, tuple(space), types)
+    return layout
+
+
+def _draw(
+    state: JournalState, study: StudyState, trial: TrialEntry, record: Record, strict: bool
+) -> None:
+    references, given = record["distributions"], record["params"]
+    layout = layout_of(state, study, references, strict)
     if len(given) != len(references):
         raise ValueError("its params and distributions name different parameters")
     values = tuple(map(given.__getitem__, layout.names))
