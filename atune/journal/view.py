@@ -1,11 +1,11 @@
 """The study view: what a sampler or a scheduler may know, at one position of the journal."""
 
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from atune.journal.entry import Note, Report, TrialEntry
+from atune.journal.partial import count_up_to
 from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
 from atune.model.distributions import Space
@@ -49,7 +49,7 @@ class StudyView:
 
     @cached_property
     def finished_count(self) -> int:
-        return bisect_right(self._study.finished_seqs, self.seq)
+        return count_up_to(self._study.finished_seqs, self.seq)
 
     def finished(self, start: int = 0) -> Sequence[int]:
         """The numbers of finished trials in the order of finishing, those set aside included."""
@@ -76,7 +76,7 @@ class StudyView:
         """The running and paused trials, by number."""
         study = self._study
         numbers = {*study.open[RUNNING], *study.open[PAUSED]}
-        numbers.update(study.touched[bisect_right(study.touched_seqs, self.seq) :])
+        numbers.update(study.touched[count_up_to(study.touched_seqs, self.seq) :])
         return [
             Pending(number, state, *study.trials[number].drawn(self.seq))
             for number in sorted(numbers)
@@ -109,7 +109,7 @@ class StudyView:
     def touched_since(self, seq: int) -> Sequence[int]:
         """The trial of each creation, move, note, report and setting aside after `seq`."""
         seqs = self._study.touched_seqs
-        return self._study.touched[bisect_right(seqs, seq) : bisect_right(seqs, self.seq)]
+        return self._study.touched[count_up_to(seqs, seq) : count_up_to(seqs, self.seq)]
 
     def state(self, number: int) -> TrialState | None:
         """None for a trial that did not exist yet."""
