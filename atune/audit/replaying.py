@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from atune.audit.source import Foreign, open_journal
 from atune.journal.fold import fold_commit
 from atune.journal.recovery import Void
 from atune.journal.state import JournalState
@@ -11,7 +12,6 @@ from atune.model.errors import Damage, UsageError
 from atune.model.plain import whole
 from atune.storage.cursor import Cursor, collector_paused
 from atune.storage.protocol import Readable
-from atune.storage.sources import open_source
 from atune.study.reader import ReplayedStudy
 
 
@@ -30,6 +30,7 @@ class Replay:
     state: JournalState
     torn: Void | None = None
     damage: Damage | None = None
+    foreign: Foreign | None = None
 
     @property
     def studies(self) -> list[ReplayedStudy]:
@@ -47,8 +48,8 @@ def replay(path: str | os.PathLike[str], at: int | None = None, *, partial: bool
     """
     if at is not None:
         at = whole(at, "at", least=1)
-    with open_source(path) as (source, name), collector_paused():
-        result = replay_source(source, name, at)
+    with open_journal(path) as source, collector_paused():
+        result = replace(replay_source(source.readable, source.name, at), foreign=source.foreign)
     if result.damage and not partial:
         raise result.damage
     return result
