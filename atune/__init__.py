@@ -3,3 +3,4 @@
 from atune.lazy import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(__name__)
+__all__.remove("open")  # Or `from atune import *` would hide the built-in.

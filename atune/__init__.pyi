@@ -33,6 +33,8 @@ from .model.errors import StorageError as StorageError
 from .model.errors import TooManyFailures as TooManyFailures
 from .model.errors import TrialPruned as TrialPruned
 from .model.errors import UsageError as UsageError
+from .model.growth import around as around
+from .model.growth import open as open
 from .model.states import TrialState as TrialState
 from .model.trial import Checkpoint as Checkpoint
 from .model.trial import FrozenTrial as FrozenTrial

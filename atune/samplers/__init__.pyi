@@ -1,4 +1,5 @@
 from .cmaes import Cmaes as Cmaes
+from .dehb import Dehb as Dehb
 from .gp_ei import GpEi as GpEi
 from .nsga2 import Nsga2 as Nsga2
 from .protocol import Proposal as Proposal
