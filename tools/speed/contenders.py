@@ -15,7 +15,9 @@ class Atune:
 
     def __init__(self):
         self.library = importlib.import_module("atune")
+        # Names are imported on first use, and no contender's imports are timed.
         self.create, self.load = self.library.create_study, self.library.load_study
+        self.replay = self.library.replay
 
     def create_study(self, path):
         return self.create("bench", path)
@@ -24,7 +26,7 @@ class Atune:
         return self.load("bench", path)
 
     def read_best(self, path):
-        return self.library.replay(path, checkpoint=False).study().best_value
+        return self.replay(path).study().best_value
 
 
 class Peer:
