@@ -1,4 +1,8 @@
+from .asha import Asha as Asha
+from .hyperband import Hyperband as Hyperband
+from .median import Median as Median
 from .never import Never as Never
+from .pbt import Pbt as Pbt
 from .protocol import Assignment as Assignment
 from .protocol import Decision as Decision
 from .protocol import PausingScheduler as PausingScheduler

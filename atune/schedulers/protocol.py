@@ -23,6 +23,9 @@ class Vacancy(NamedTuple):
     may_create: bool
     limit: int | None
 
+    def admits(self, number: int) -> bool:
+        return self.limit is None or number < self.limit
+
 
 @dataclass(frozen=True)
 class Assignment:
@@ -30,8 +33,8 @@ class Assignment:
 
     - "start": a new trial from the sampler.
     - "resume": paused trial `number`.
-    - "fork": a new trial with `params`, from the checkpoint of trial `number`. The paused trial
-      `prunes`, if given, ends in the same commit.
+    - "fork": a new trial with `params`, from the checkpoint that trial `number` had at `step`,
+      or else its latest. The paused trial `prunes`, if given, ends in the same commit.
 
     A new trial keeps `plan`, which `view.plan` gives back.
     """
@@ -43,6 +46,7 @@ class Assignment:
     params: Mapping[str, Any] = EMPTY
     prunes: int | None = None
     plan: Mapping[str, Any] = EMPTY
+    step: int | None = None
 
 
 class Scheduler(Protocol):
@@ -57,7 +61,10 @@ class Scheduler(Protocol):
 
 
 class PausingScheduler(Scheduler, Protocol):
-    """A scheduler that shares workers out among paused trials. It needs checkpoints."""
+    """A scheduler that shares workers out among paused trials. It needs checkpoints.
+
+    One that forks sets `forks = True`, and then an objective may not overwrite a checkpoint file.
+    """
 
     @property
     def pauses(self) -> bool:

@@ -33,6 +33,9 @@ class Attempt:
         self.params: dict[str, Any] = {}
         self.distributions: dict[str, Distribution] = {}
         self.verdict: Decision | None = None
+        # Whether `should_prune` has said yes since the last report. Only then is `TrialPruned`
+        # an answer to us.
+        self.told_to_stop = False
         self.cost: float | None = None
         self.note: Note | None = None
         self._proposed: dict[str, Any] = {}
@@ -81,11 +84,10 @@ class Attempt:
 
     def judge(self) -> None:
         """Ask the scheduler about the latest report. Hold the journal's mutex."""
-        if self.verdict and self.verdict.action == "prune":
+        if self.verdict:  # It stands until the objective next asks, however many reports later.
             return
         view = self.binding.view()
         decision = self.binding.scheduler.judge(view, self.number)
-        self.verdict = None
         if decision is not None:
             fields = decision_fields(decision, view.seq)
             if decision.action == "pause" and self.entry().checkpoint() is None:

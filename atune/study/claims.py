@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.values import encode_members
 from atune.model.budget import Budget
 from atune.model.errors import UsageError
 from atune.model.plain import plain
 from atune.model.states import PAUSED, PRUNED, RUNNING, WAITING
+from atune.model.trial import Checkpoint
 from atune.schedulers.protocol import Assignment, Vacancy
 from atune.study.binding import Binding
 from atune.study.scheduling import assignment_fields, pausing
@@ -118,20 +120,21 @@ def _add_assigned(
 
 def _add_subject(draft: Draft, study: StudyState, order: _Order) -> int:
     """The trial that an assignment is about, created if it is new."""
-    assignment, (may_create, limit) = order.assignment, order.vacancy
+    assignment, vacancy = order.assignment, order.vacancy
     if assignment.action == "resume":
         trial = study.trial(-1 if assignment.number is None else assignment.number)
-        if trial.state is not PAUSED or (limit is not None and trial.number >= limit):
+        if trial.state is not PAUSED or not vacancy.admits(trial.number):
             raise UsageError(f"the scheduler cannot resume trial {trial.number}")
         return trial.number
-    if not may_create:
+    if not vacancy.may_create:
         raise UsageError("the scheduler asked for a new trial, which the budget does not allow")
     plan = encode_members(plain(assignment.plan, "a plan")) or None
     if assignment.action == "start":
         return draft.create(study, why="sample", plan=plan)
     parent = study.trial(-1 if assignment.number is None else assignment.number)
     width = study.config.seed_protocol.width
-    checkpoints = [parent.checkpoint(index if width > 1 else None) for index in range(width)]
+    curves = range(width) if width > 1 else [None]
+    checkpoints = [_checkpoint_at(parent, index, assignment.step) for index in curves]
     if not all(checkpoints):
         raise UsageError(f"the scheduler cannot fork trial {parent.number}: it has no checkpoint")
     return draft.create(
@@ -142,6 +145,14 @@ def _add_subject(draft: Draft, study: StudyState, order: _Order) -> int:
         checkpoints=[list(checkpoint or ()) for checkpoint in checkpoints],
         plan=plan,
     )
+
+
+def _checkpoint_at(trial: TrialEntry, replicate: int | None, step: int | None) -> Checkpoint | None:
+    for report in reversed(trial.reports):
+        in_time = step is None or report.step <= step
+        if in_time and report.replicate == replicate and report.checkpoint is not None:
+            return Checkpoint(report.step, report.checkpoint)
+    return trial.inherited(replicate)
 
 
 def _add_move(draft: Draft, study: StudyState, number: int, ahead: bool) -> Claim:

@@ -1,13 +1,15 @@
 """An attempt's reports, and what the scheduler makes of them."""
 
+import os
+
 from atune.journal.draft import Draft
-from atune.journal.entry import TrialEntry
+from atune.journal.entry import Report, TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.values import encode_floats
 from atune.model.aggregates import aggregate
 from atune.model.trial import Values
 from atune.study.attempt import Attempt
-from atune.study.scheduling import pausing
+from atune.study.scheduling import OverwrittenCheckpoint, pausing
 
 
 class Curve:
@@ -18,8 +20,6 @@ class Curve:
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self.last: tuple[int, Values] | None = None
-        # Whether `should_stop` has said yes. Only then is `TrialPruned` an answer to us.
-        self.told_to_stop = False
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
         judged = self._judged_values(step, values)
@@ -34,14 +34,16 @@ class Curve:
             draft.sync = checkpoint is not None
 
         with self.attempt.binding.journal.mutex:
+            if checkpoint is not None and self._is_needed(step, checkpoint):
+                raise OverwrittenCheckpoint(checkpoint, self.attempt.number)
             if self.attempt.write(write) and judged:
                 self.attempt.judge()
-        self.last, self.told_to_stop = (step, values), False
+        self.last, self.attempt.told_to_stop = (step, values), False
 
     def should_stop(self) -> bool:
         attempt = self.attempt
-        self.told_to_stop = attempt.lost or attempt.verdict is not None or self._is_far_enough()
-        return self.told_to_stop
+        attempt.told_to_stop = attempt.lost or attempt.verdict is not None or self._is_far_enough()
+        return attempt.told_to_stop
 
     def reached_fidelity(self) -> bool:
         note = self.attempt.note
@@ -49,6 +51,14 @@ class Curve:
 
     def _is_far_enough(self) -> bool:
         return bool(self.attempt.note and self.attempt.note.partial) and self.reached_fidelity()
+
+    def _is_needed(self, step: int, reference: str) -> bool:
+        """Whether `reference` is a file that held another state, from which a trial may start."""
+        if not getattr(self.attempt.binding.scheduler, "forks", False):
+            return False
+        last = self.attempt.entry().checkpoint(self.replicate)
+        reused = last is not None and last.reference == reference and last.step != step
+        return reused and os.path.isfile(reference)
 
     def _judged_values(self, step: int, values: Values) -> Values | None:
         return values
@@ -62,10 +72,11 @@ class ReplicateCurve(Curve):
         self.replicate, self._boundary, self.at_boundary = replicate, boundary, False
         protocol = attempt.binding.config.seed_protocol
         watched = range(protocol.width if pausing(attempt.binding.scheduler) else protocol.watched)
-        self._others: list[dict[int, Values]] | None = None
+        self._others: list[dict[int, Report]] | None = None
+        attempt.told_to_stop = False
         if replicate in watched:
             with attempt.binding.journal.mutex:
-                self._others = [attempt.entry().curve(i) for i in watched if i != replicate]
+                self._others = _ahead_of(attempt.entry(), replicate, watched)
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
         super().report(step, values, checkpoint)
@@ -75,9 +86,29 @@ class ReplicateCurve(Curve):
     def _is_far_enough(self) -> bool:
         return self.at_boundary or super()._is_far_enough()
 
+    def _is_needed(self, step: int, reference: str) -> bool:
+        theirs = [curve[step].checkpoint for curve in self._others or () if step in curve]
+        shared = reference in theirs and pausing(self.attempt.binding.scheduler)
+        return os.path.isfile(reference) if shared else super()._is_needed(step, reference)
+
     def _judged_values(self, step: int, values: Values) -> Values | None:
         if self._others is None or not all(step in curve for curve in self._others):
             return None
         config = self.attempt.binding.config
-        rows = [values, *(curve[step] for curve in self._others)]
+        rows = [values, *(curve[step].values for curve in self._others)]
         return aggregate(config.seed_protocol.aggregate, rows, config.signs)
+
+
+def _ahead_of(trial: TrialEntry, replicate: int, watched: range) -> list[dict[int, Report]]:
+    """The other replicates' reports past this one's checkpoint. It reads no further back."""
+    start = (trial.checkpoint(replicate) or (-1,))[0]
+    curves: dict[int | None, dict[int, Report]] = {i: {} for i in watched if i != replicate}
+    unfinished = set(curves)
+    for report in reversed(trial.reports):
+        if not unfinished:
+            break
+        if report.step <= start:
+            unfinished.discard(report.replicate)
+        elif report.replicate in unfinished:
+            curves[report.replicate].setdefault(report.step, report)
+    return list(curves.values())

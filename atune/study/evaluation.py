@@ -1,5 +1,7 @@
 """Running the objective for one attempt: once, or once for each replicate of a fan."""
 
+import dis
+import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -25,10 +27,10 @@ Objective = Callable[[Trial], Any]
 
 def evaluate(attempt: Attempt, objective: Objective, interrupted: Callable[[], bool]) -> Outcome:
     """`interrupted` says that a signal has spoilt whatever the objective last returned."""
-    if attempt.verdict:  # Its last worker died between a checkpoint and the verdict on it.
-        return _verdict(attempt)
     if attempt.binding.config.seed_protocol.width > 1:
         return _evaluate_fan(attempt, objective, interrupted)
+    if attempt.verdict:  # Its last worker died between a checkpoint and the verdict on it.
+        return _verdict(attempt)
     curve = Curve(attempt)
     return concluded(curve, _call(objective, curve))
 
@@ -36,9 +38,10 @@ def evaluate(attempt: Attempt, objective: Objective, interrupted: Callable[[], b
 def concluded(curve: Curve, ended: Outcome) -> Outcome:
     """What a result or a `TrialPruned` means, given what the scheduler and the sampler want."""
     attempt = curve.attempt
-    if ended.state is PRUNED and curve.told_to_stop:
+    if ended.state is PRUNED and attempt.told_to_stop:
         if attempt.verdict:
-            return replace(_verdict(attempt), values=ended.values)
+            verdict = _verdict(attempt)
+            return replace(verdict, values=ended.values if verdict.state is PRUNED else None)
         if curve.reached_fidelity():
             return replace(ended, why="fidelity")
     if ended.state is COMPLETE and ended.values:
@@ -55,8 +58,40 @@ def _call(objective: Objective, curve: Curve) -> Outcome:
     except (StorageError, NeedsCheckpoint):
         raise  # No fault of these parameters, and every other trial would meet it too.
     except Exception as error:
-        return outcome.raised(error)
+        result = _saved_result(curve) if _returns_unset_variable(error) else None
+        if result is None:
+            return outcome.raised(error)
+    if result is None:
+        result = _saved_result(curve)
     return outcome.returned(result, len(curve.attempt.binding.config.directions), "returned")
+
+
+def _saved_result(curve: Curve) -> Values | None:
+    """The report at the checkpoint that this run started from, if it has made none of its own.
+
+    Nobody can tell a last step in advance, so a trial may be paused there. Once it resumes, its
+    loop is empty, and what it would have returned is that report.
+    """
+    with curve.attempt.binding.journal.mutex:
+        study, trial = curve.attempt.binding.study(), curve.attempt.entry()
+        if curve.last or not (checkpoint := trial.checkpoint(curve.replicate)):
+            return None
+        while (values := trial.curve(curve.replicate).get(checkpoint.step)) is None:
+            if trial.extras.parent is None:
+                break
+            trial = study.trials[trial.extras.parent]
+        return values
+
+
+def _returns_unset_variable(error: Exception) -> bool:
+    """Whether this is `return score` after a loop that never set it, and not some other bug."""
+    if not isinstance(error, UnboundLocalError):
+        return False
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return any(
+        each.opname == "RETURN_VALUE" and each.positions and each.positions.lineno == line
+        for each in dis.get_instructions(frame.f_code)
+    )
 
 
 def _verdict(attempt: Attempt) -> Outcome:
@@ -82,11 +117,14 @@ def _evaluate_fan(
     config = attempt.binding.config
     while turns := _next_round(attempt):
         for index, boundary in turns:
+            # A verdict on a replicate's last report, or from before a death, spares the rest.
+            if attempt.verdict:
+                return _verdict(attempt)
             curve = ReplicateCurve(attempt, index, boundary)
             ended = _call(objective, curve)
             if interrupted() or attempt.lost:
                 return outcome.released("interrupted")
-            asked_to = ended.state is PRUNED and curve.told_to_stop
+            asked_to = ended.state is PRUNED and attempt.told_to_stop
             if asked_to and attempt.verdict:
                 return _verdict(attempt)
             if asked_to and curve.last and not curve.at_boundary:
@@ -113,7 +151,8 @@ def _next_round(attempt: Attempt) -> list[tuple[int, int | None]]:
         done = {replicate.index for replicate in entry.extras.replicates}
         left = [i for i in range(binding.config.seed_protocol.width) if i not in done]
         boundary = scheduler.boundary(binding.view(), attempt.number) if scheduler else None
-        if attempt.lost or boundary is None:
+        # Once a replicate has ended, the fan's own curve can grow no further than that one's.
+        if attempt.lost or boundary is None or done:
             return [] if attempt.lost else [(index, None) for index in left]
         steps = {index: (entry.checkpoint(index) or (0,))[0] for index in left}
         behind = [index for index in left if steps[index] < boundary]
@@ -133,4 +172,3 @@ def _end_replicate(attempt: Attempt, index: int, values: Values) -> None:
         draft.sync = True
 
     attempt.write(write)
-    attempt.verdict = None  # It came with the replicate's last report, too late to save anything.

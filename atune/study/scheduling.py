@@ -1,14 +1,36 @@
-"""A scheduler's answers as the fields of a `decision` record, for a worker and for an audit."""
+"""What a scheduler needs of an objective, and its answers as the fields of a `decision` record."""
 
 from typing import cast
 
+from atune.journal.entry import TrialEntry
 from atune.journal.records import Record
+from atune.journal.state import StudyState
 from atune.journal.values import encode_members
-from atune.model.errors import UsageError
+from atune.model.errors import NeedsCheckpoint, UsageError
 from atune.model.plain import plain, text
+from atune.model.states import COMPLETE
 from atune.schedulers.protocol import Assignment, Decision, PausingScheduler, Scheduler, Vacancy
 
 _ACTIONS = {Decision: ("continue", "prune", "pause"), Assignment: ("start", "resume", "fork")}
+
+# An objective may turn a few configurations down at once, with a result and no report.
+_UNREPORTED_RESULTS = 3
+
+
+class OverwrittenCheckpoint(NeedsCheckpoint):
+    def __str__(self) -> str:
+        return (
+            f"trial {self.args[1]} wrote over the checkpoint {self.args[0]!r}, which a fork or "
+            "another replicate may still start from. Give each checkpoint a file of its own, as "
+            'in f"{trial.number}-{trial.replicate}-{step}.pt"'
+        )
+
+
+def gives_no_checkpoints(study: StudyState, completing: TrialEntry) -> bool:
+    """Whether a trial that is about to complete shows that the objective can never be paused."""
+    if completing.checkpoint() or any(trial.checkpoint() for trial in reversed(study.trials)):
+        return False
+    return bool(completing.reports) or study.counts[COMPLETE] + 1 >= _UNREPORTED_RESULTS
 
 
 def pausing(scheduler: Scheduler) -> PausingScheduler | None:

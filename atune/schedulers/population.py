@@ -1,0 +1,71 @@
+"""Who is in a `Pbt` population, and how they stood at the end of each round."""
+
+from collections import defaultdict
+
+from atune.journal.view import StudyView
+from atune.model.states import COMPLETE, PAUSED, TrialState
+from atune.schedulers.tracking import Score, Tracker
+
+
+class Population(Tracker):
+    """A slot passes from a trial to the fork that displaces it, and has its founder's number.
+
+    A round is `interval` steps. It ends at a trial's first checkpoint at or past its last step.
+    """
+
+    def __init__(self, interval: int) -> None:
+        super().__init__()
+        self.interval, self.trial_count = interval, 0
+        # The slots of the trials that are at work, or have completed.
+        self.members: dict[int, int] = {}
+        self.paused: set[int] = set()
+        # The latest trial that we gave each slot to.
+        self.holders: dict[int, int] = {}
+        # Each trial's score in each round, and the trials whose latest report ended a round.
+        self.scores: defaultdict[int, list[Score]] = defaultdict(list)
+        self.due: set[int] = set()
+        self._rounds: defaultdict[int, dict[int, Score]] = defaultdict(dict)
+
+    def latest(self, number: int) -> Score | None:
+        scores = self.scores.get(number)
+        return scores[-1] if scores else None
+
+    def rounds_done(self, view: StudyView, number: int) -> int:
+        latest = self.latest(number)
+        return (latest.step if latest else _planned(view, number, "from_step", 0)) // self.interval
+
+    def ranking(self, view: StudyView, step: int) -> list[Score]:
+        """The round that ended at `step`, best first. A slot's newest trial speaks for it."""
+        scores = sorted(self._rounds[step // self.interval].items())
+        return sorted({_planned(view, n, "slot", n): score for n, score in scores}.values())
+
+    def add(self, view: StudyView, score: Score, saved: bool) -> None:
+        self.due.discard(score.number)
+        if saved and score.step // self.interval > self.rounds_done(view, score.number):
+            self.due.add(score.number)
+            self.scores[score.number].append(score)
+            self._rounds[score.step // self.interval][score.number] = score
+
+    def forget(self, number: int) -> None:
+        self.due.discard(number)
+        for score in self.scores.pop(number, ()):
+            del self._rounds[score.step // self.interval][number]
+
+    def settle(self, view: StudyView, number: int, state: TrialState) -> None:
+        self.trial_count = max(self.trial_count, number + 1)
+        slot = _planned(view, number, "slot", -1)
+        if slot >= 0:
+            self.holders[slot] = max(number, self.holders.get(slot, number))
+        # An enqueued trial founds a slot of its own. A result without checkpoints has no part.
+        took_part = slot >= 0 or number in self.scores
+        if not state.is_finished() or (state is COMPLETE and took_part):
+            self.members[number] = slot if slot >= 0 else number
+        else:
+            self.members.pop(number, None)
+        (self.paused.add if state is PAUSED else self.paused.discard)(number)
+
+
+def _planned(view: StudyView, number: int, key: str, otherwise: int) -> int:
+    """Another scheduler's plan may hold anything under our keys."""
+    value = view.plan(number).get(key)
+    return value if type(value) is int else otherwise

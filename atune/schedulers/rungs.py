@@ -1,0 +1,147 @@
+"""The rungs of successive halving, which `Asha` and `Hyperband` share."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from atune.journal.view import StudyView
+from atune.model.errors import UsageError
+from atune.model.frozen import EMPTY
+from atune.model.states import PAUSED, TrialState
+from atune.samplers.settings import check_count
+from atune.schedulers.protocol import Decision
+from atune.schedulers.tracking import Score, Tracker, discard
+
+
+class Rung(NamedTuple):
+    """Trials compete only with those whose first rung was the same."""
+
+    first_step: int
+    step: int
+
+
+@dataclass(slots=True)
+class Climb:
+    """One trial's way up."""
+
+    next_rung: Rung
+    latest: Score
+    scores: tuple[tuple[Rung, Score], ...] = ()
+    # How many rungs it had reached before its latest report, and at its latest checkpoint.
+    before_latest: int = 0
+    saved: int = 0
+    # Whether the latest report is the first with a checkpoint since it reached a rung.
+    can_pause: bool = False
+
+
+class Standing(NamedTuple):
+    """Where a score stands on its rung, of which the best `kept` go on."""
+
+    rung: Rung
+    score: Score
+    rank: int
+    of: int
+    kept: int
+    cutoff: Score
+
+    def evidence(self) -> dict[str, Any]:
+        return {
+            "rung": self.rung.step,
+            "step": self.score.step,
+            "value": self.score.value,
+            "rank": self.rank,
+            "count": self.of,
+            "kept": self.kept,
+            "cutoff": self.cutoff.value,
+            "cutoff_trials": [self.cutoff.number],
+        }
+
+    def __str__(self) -> str:
+        return (
+            f"{self.score.value:.6g} at step {self.score.step} ranks {self.rank} of {self.of} "
+            f"on rung {self.rung.step}, which keeps {self.kept}, "
+            f"down to trial {self.cutoff.number} with {self.cutoff.value:.6g}"
+        )
+
+
+class Rungs(Tracker):
+    """Each rung's scores in order. A trial's score is its first report at or past the rung."""
+
+    def __init__(self, first_step: Callable[[int], int], factor: int, top: int | None) -> None:
+        super().__init__()
+        self._first_step, self._factor, self._top = first_step, factor, top
+        self._scores: defaultdict[Rung, list[Score]] = defaultdict(list)
+        self.climbs: dict[int, Climb] = {}
+        # The paused trials: sorted on the highest rung that each has reached, or else on none.
+        self.paused: defaultdict[Rung, list[Score]] = defaultdict(list)
+        self.paused_below: set[int] = set()
+        self._paused_on: dict[int, tuple[Rung, Score]] = {}
+
+    def is_below_top(self, step: int) -> bool:
+        return self._top is None or step < self._top
+
+    def add(self, view: StudyView, score: Score, saved: bool) -> None:
+        if (climb := self.climbs.get(score.number)) is None:
+            first = self._first_step(score.number)
+            climb = self.climbs[score.number] = Climb(Rung(first, first), score)
+        climb.latest, climb.before_latest = score, len(climb.scores)
+        while (rung := climb.next_rung).step <= score.step and self.is_below_top(rung.step):
+            insort(self._scores[rung], score)
+            climb.scores += ((rung, score),)
+            climb.next_rung = Rung(rung.first_step, rung.step * self._factor)
+        climb.can_pause = saved and len(climb.scores) > climb.saved
+        if saved:
+            climb.saved = len(climb.scores)
+
+    def forget(self, number: int) -> None:
+        if climb := self.climbs.pop(number, None):
+            for rung, score in climb.scores:
+                discard(self._scores[rung], score)
+
+    def settle(self, view: StudyView, number: int, state: TrialState) -> None:
+        self.paused_below.discard(number)
+        if place := self._paused_on.pop(number, None):
+            discard(self.paused[place[0]], place[1])
+        if state is PAUSED and (climb := self.climbs.get(number)) and climb.scores:
+            rung, score = self._paused_on[number] = climb.scores[-1]
+            insort(self.paused[rung], score)
+        elif state is PAUSED:
+            self.paused_below.add(number)
+
+    def standing(self, rung: Rung, score: Score, share_ties: bool) -> Standing:
+        """O(log n). Equal values share the best of their ranks, or else rank by trial number."""
+        scores = self._scores[rung]
+        # Keep at least one, so that the leader always reaches the top and the study has a result.
+        kept = max(1, len(scores) // self._factor)
+        rank = 1 + bisect_left(scores, score[:2] if share_ties else score)
+        return Standing(rung, score, rank, len(scores), kept, scores[kept - 1])
+
+    def stop_or_go(self, number: int, more: Mapping[str, Any] = EMPTY) -> Decision | None:
+        """The verdict on the rungs that a trial's latest report has reached."""
+        climb, verdict = self.climbs.get(number), None
+        if climb is None or not self.is_below_top(climb.latest.step):
+            return None
+        for rung, score in climb.scores[climb.before_latest :]:
+            standing = self.standing(rung, score, share_ties=True)
+            evidence = {**standing.evidence(), **more}
+            if score.is_nan:
+                return Decision("prune", f"it reported NaN at step {score.step}", evidence)
+            if standing.rank > standing.kept:
+                return Decision("prune", str(standing), evidence)
+            verdict = Decision("continue", str(standing), evidence)
+        return verdict
+
+
+def check_rungs(scheduler: Any) -> None:
+    """Refuse a `min_resource`, `max_resource` or `reduction_factor` that makes no ladder."""
+    check_count(scheduler, "min_resource", 1, most=2**53)
+    check_count(scheduler, "reduction_factor", 2)
+    if scheduler.max_resource is not None:
+        check_count(scheduler, "max_resource", 1, most=2**53)
+        if scheduler.max_resource <= scheduler.min_resource:
+            raise UsageError(
+                f"max_resource of {type(scheduler).__name__} ({scheduler.max_resource}) must be "
+                f"above min_resource ({scheduler.min_resource}), or no trial is ever judged"
+            )
