@@ -33,10 +33,8 @@ def read_small(path: str) -> bytes | None:
     try:
         with open(open_afresh(path, os.O_RDONLY), "rb", buffering=0) as file:
             return file.read(4096)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ESTALE):
-            return None
-        raise
+    except FileNotFoundError:
+        return None
 
 
 def write_all(fd: int, data: bytes, offset: int) -> None:

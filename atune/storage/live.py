@@ -53,6 +53,8 @@ class LiveJournal:
         # The thread that is changing the state. If one is cut short, the state is folded again.
         self.busy: int | None = None
         self._doubt: _InDoubt | None = None
+        # Whether the file may hold a commit of ours that `state` lacks.
+        self.in_doubt = False
         # Where our last synced write ended, and whether a line that we read has ever vanished.
         self._synced_offset, self._misled = 0, False
         self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
@@ -206,6 +208,7 @@ class LiveJournal:
         try:
             fold_all(state, records)
             self._doubt = _InDoubt(scanner.end, mending + data, result)
+            self.in_doubt = True
             self._connection.write(scanner.end, self._doubt.data, draft.sync)
         except Exception:
             savepoint.restore()
@@ -216,7 +219,7 @@ class LiveJournal:
         cursor.head = cursor.trusted = Head(state.seq, hash_of(lines[-1]), end, line)
         if draft.sync:
             self._synced_offset = end
-        self._broken = False
+        self._broken = self.in_doubt = False
         return result
 
     def _lock_and_read(self, limit: int) -> Scanner:
@@ -237,5 +240,5 @@ class LiveJournal:
         self._broken = True
         self._fold(scanner.commits([tail], merge=True), self.state)
         cursor.head = cursor.trusted = scanner.head
-        self._broken = False
+        self._broken = self.in_doubt = False
         return scanner

@@ -4,6 +4,7 @@ A marker appears with its holder's identity already in it. filelock's is filled 
 kill can leave it anonymous, and it tells holders apart by host name, which containers can share.
 """
 
+import errno
 import json
 import os
 from contextlib import suppress
@@ -28,7 +29,12 @@ def place(journal: str, content: bytes) -> bool:
 
 
 def look(journal: str) -> bytes | None:
-    return read_small(marker_path(journal))
+    try:
+        return read_small(marker_path(journal))
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        return None  # Its holder removed it as we looked.
 
 
 def holder_in(content: bytes) -> dict[str, Any]:
@@ -42,12 +48,13 @@ def holder_in(content: bytes) -> dict[str, Any]:
 def remove_anothers(journal: str, content: bytes) -> bool:
     """As `remove`. A dead holder's file may live on under another name, and so in our cache."""
     forget_cached_name(marker_path(journal))
-    return remove(journal, content)
+    return look(journal) == content and remove(journal, content)
 
 
 def remove(journal: str, content: bytes) -> bool:
     """Remove the marker if it still holds `content`. Whether it did."""
-    if look(journal) != content:
+    # Not `look`: after a stale handle we could not tell whether our marker is still there.
+    if read_small(marker_path(journal)) != content:
         return False
     with suppress(FileNotFoundError):
         os.unlink(marker_path(journal))

@@ -16,7 +16,7 @@ from atune.model.trial import FrozenTrial
 from atune.study import ending, outcome
 from atune.study.attempt import Attempt
 from atune.study.binding import Binding
-from atune.study.claims import Claim, add_claim
+from atune.study.claims import NOTHING_ASSIGNED, Claim, claim
 from atune.study.outcome import MAX_ERROR_CHARACTERS, Outcome
 from atune.study.watch import Watch
 
@@ -35,14 +35,10 @@ class Asked:
     def ask(self, detached: bool) -> Attempt:
         binding = self._binding
 
-        def build(draft: Draft, study: StudyState) -> Claim:
-            claim = add_claim(draft, study, binding.options.budget, ahead=False)
-            if isinstance(claim, str):
-                raise BudgetExhausted(f"the budget of this handle ({claim}) allows no more trials")
+        def extra(draft: Draft, study: StudyState, taken: Claim) -> None:
             if detached:
-                draft.add("detach", study=study.id, trial=claim.number, epoch=claim.epoch)
+                draft.add("detach", study=study.id, trial=taken.number, epoch=taken.epoch)
             draft.sync = True  # The caller may keep the number, so it must never be given again.
-            return claim
 
         with binding.journal.mutex:
             binding.check_components()
@@ -50,7 +46,12 @@ class Asked:
                 self._watch.patrol()
             if not detached:
                 self._watch.start(at_exit=self._leave)
-            attempt = Attempt(binding, *binding.commit(build), ahead=False)
+            taken = claim(binding, binding.options.budget, False, extra)
+            if taken == NOTHING_ASSIGNED:
+                raise BudgetExhausted("the scheduler has no work for this handle")
+            if isinstance(taken, str):
+                raise BudgetExhausted(f"the budget of this handle ({taken}) allows no more trials")
+            attempt = Attempt(binding, *taken, ahead=False)
             ending.begin(attempt)
             self._attempts[attempt.number] = attempt
             return attempt

@@ -4,15 +4,19 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from queue import Empty, SimpleQueue
 
 from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.model.budget import Budget
 from atune.model.errors import (
     AtuneError,
     NeedsCheckpoint,
+    ResultNotWritten,
     StorageError,
     TooManyFailures,
 )
@@ -50,6 +54,8 @@ class Run:
         self._code = fingerprint(objective)
         self._mutex = binding.journal.mutex
         self._attempts: dict[int, Attempt] = {}
+        # Results that an objective has returned and the journal does not yet hold.
+        self._unwritten: dict[Attempt, Outcome] = {}
         self._started = self._over = False
         self._bar: ProgressBar | None = None
         self._jobs = 1
@@ -69,24 +75,33 @@ class Run:
         self._jobs = jobs
         with self._signals:
             try:
-                if show_progress:
-                    self._bar = ProgressBar(self._binding.config.name, self._budget.trials)
-                self._watch.limit, self._watch.running = self._budget.trials, True
-                self._watch.patrol()
-                while True:
-                    self._work_in_threads() if jobs > 1 else self._work()
-                    if self._error or self._signals.received:
-                        break
-                    self._watch.settle(self._has_work)
-                    if not self._has_work():
-                        break
+                try:
+                    if show_progress:
+                        self._bar = ProgressBar(self._binding.config.name, self._budget.trials)
+                    self._work_until_settled()
+                finally:
+                    self._signals.releasing()
             except BaseException as error:
                 self._error = self._error or error
-            self._signals.releasing()
             self._leave()
             if self._error:
                 raise self._error
         self._check_result()
+
+    def _work_until_settled(self) -> None:
+        self._watch.enter(self._budget.trials)
+        with self._mutex:
+            if self._own_trials(self._binding.study()):
+                self._binding.commit(partial(self._add_releases, why="left by an earlier run"))
+        while True:
+            self._work_in_threads() if self._jobs > 1 else self._work()
+            if self._error or self._signals.received:
+                return
+            self._watch.settle(
+                lambda: self._has_work() or bool(self.stop_reason) or self._limit == "deadline"
+            )
+            if not self._has_work():
+                return
 
     def _has_work(self) -> bool:
         with self._mutex:
@@ -96,30 +111,52 @@ class Run:
             return self.stop_reason is None and not isinstance(found, str)
 
     def _work_in_threads(self) -> None:
+        # From the threads: None as each ends, or an event for this thread to set.
+        calls: SimpleQueue[threading.Event | None] = SimpleQueue()
+
+        def let_handlers_run() -> None:
+            calls.put(answered := threading.Event())
+            while not (answered.wait(0.1) or self._over):
+                pass
+
         def work() -> None:
             try:
-                self._work()
+                self._work(let_handlers_run)
             except BaseException as error:
                 self._error = self._error or error
                 self.stop("error")
+            calls.put(None)
 
         # Daemons, because after a signal nobody waits for trials that were released.
         threads = [threading.Thread(target=work, daemon=True) for _ in range(self._jobs)]
         for thread in threads:
             thread.start()
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(0.1)  # A signal that lands on another thread wakes no endless wait.
+        working = len(threads)
+        while working and not self._signals.received:
+            with suppress(Empty):
+                if call := calls.get(timeout=0.1):
+                    call.set()
+                else:
+                    working -= 1
+        for thread in () if working else threads:
+            thread.join()
 
-    def _work(self) -> None:
-        attempt = None
+    def _work(self, let_handlers_run: Callable[[], None] = lambda: None) -> None:
+        attempt, signals = None, self._signals
         while attempt := attempt or self._claim():
             ending.begin(attempt)
-            ended = evaluate(attempt, self._objective, lambda: self._signals.interrupted)
+            if signals.received:
+                return
+            signals.expose(True)
+            ended = evaluate(attempt, self._objective, lambda: signals.raised is not None)
+            signals.expose(False)
+            if ended.state is FAILED:
+                let_handlers_run()
             # What an objective makes of being interrupted is no result, and nor is an error
             # that the same signal caused, by killing a data loader for example.
-            if self._signals.interrupted or (self._signals.received and ended.state is FAILED):
+            if signals.raised or (signals.received and ended.state is FAILED):
                 return
+            self._unwritten[attempt] = ended
             attempt = self._finish(attempt, ended)
 
     def _claim(self) -> Attempt | None:
@@ -168,6 +205,9 @@ class Run:
             else:
                 early = foresee(self._binding, attempt.entry(), attempt.distributions)
                 taken = ending.end(attempt, ended, partial(self._add_claim, early=early))
+            del self._unwritten[attempt]
+            if attempt.lost:
+                self._watch.beat()  # Whoever took us for dead has removed our pulse.
             if self._attempts.get(attempt.number) is attempt:
                 del self._attempts[attempt.number]
             following = self._attempt(taken)
@@ -176,46 +216,65 @@ class Run:
             if not self._callbacks or attempt.lost or not ended.state.is_finished():
                 return following
             frozen = self._binding.view().trial(attempt.number)
+        self._signals.expose(True)
         for callback in self._callbacks:
             callback(frozen)
+        self._signals.expose(False)
         return None
 
+    def _own_trials(self, study: StudyState) -> list[TrialEntry]:
+        """Asked of the journal, because a claim can be written without our learning of it."""
+        me, running = self._binding.worker.id, map(study.trials.__getitem__, study.open[RUNNING])
+        return [trial for trial in running if trial.worker == me and trial.unconfirmed]
+
+    def _add_releases(self, draft: Draft, study: StudyState, why: str) -> None:
+        for trial in self._own_trials(study):
+            attempt = self._attempts.get(trial.number)
+            if attempt is None or attempt.epoch != trial.epoch:
+                attempt = Attempt(self._binding, trial.number, trial.epoch, ahead=True)
+            attempt.add_end(draft, study, self._unwritten.get(attempt) or outcome.released(why))
+
     def _leave(self) -> None:
-        """Release what still runs here, and say why this run ends."""
+        """End or release what still runs here, and say why this run ends."""
         why = self.stop_reason or (type(self._error).__name__ if self._error else self._limit)
         if self._signals.received:
             why = signal.Signals(self._signals.received).name
         self.stop(why)
+        self._over = True
 
         def build(draft: Draft, study: StudyState) -> None:
-            # Asked of the journal, because a signal can fall between a claim and our note of it.
-            for trial in map(study.trials.__getitem__, study.open[RUNNING]):
-                if trial.worker == draft.worker and trial.unconfirmed:
-                    attempt = self._attempts.get(trial.number)
-                    if attempt is None or attempt.epoch != trial.epoch:
-                        attempt = Attempt(self._binding, trial.number, trial.epoch, ahead=True)
-                    attempt.add_end(draft, study, outcome.released(why))
+            self._add_releases(draft, study, why)
             if self._started:
                 draft.add("stop", study=study.id, why=why)
 
+        unwritten = self._unwritten
         try:
             with self._mutex:
-                self._over = True
                 for attempt in self._attempts.values():
                     attempt.lost = attempt.lost or not attempt.ended
-                # After a storage error the trial is left to fail-over.
+                # After a storage error the trials are left to fail-over.
                 known = self._binding.worker.id is not None
                 if known and not isinstance(self._error, StorageError):
                     self._binding.commit(build)
-                self._watch.stop_if_idle()
+                    unwritten = {}
                 if self._bar:
                     self._bar.show(self._binding.study(), last=True)
         except AtuneError as error:
             log.warning("could not record the end of this run: %s", error)
         finally:
-            self._watch.running = False
+            self._show(unwritten.copy(), why)
+            self._watch.leave()
             if self._bar:
                 self._bar.close()
+
+    def _show(self, unwritten: dict[Attempt, Outcome], why: str) -> None:
+        """An error carries one result at most, and SIGTERM shows no error."""
+        error = None if self._signals.received else self._error
+        carried = error.number if isinstance(error, ResultNotWritten) else None
+        for attempt, ended in unwritten.items():
+            if ended.state.is_finished() and not attempt.ended and attempt.number != carried:
+                cause = f"The run ended first ({why})"
+                log.error(ResultNotWritten(attempt.number, ended.values, attempt.params, cause))
 
     def _check_result(self) -> None:
         with self._mutex:

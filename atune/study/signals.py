@@ -1,6 +1,11 @@
-"""SIGTERM and Ctrl-C during `optimize`: finish the commit in hand, release the trials, exit."""
+"""SIGTERM and Ctrl-C during `optimize`: finish the commit in hand, release the trials, exit.
+
+A signal is raised at once into the user's code. Anywhere else it waits, because the loop sees that
+it came and leaves by itself; only if the loop is stuck, as behind a lock, is it raised there too.
+"""
 
 import math
+import os
 import signal
 import sys
 import threading
@@ -13,8 +18,9 @@ from typing import Any
 from atune.host.forks import tell_of_forks
 from atune.host.threads import Housekeeper
 
-# How long a signal waits for a commit to end, and then how long the release may take.
+# How long a signal waits for the loop to leave, and then how long the release may take.
 GRACE_SECONDS = 5.0
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Terminated(SystemExit):
@@ -26,26 +32,28 @@ class SignalGuard:
 
     def __init__(self, committing: Callable[[], bool], on_signal: Callable[[], None]) -> None:
         self._committing, self._on_signal = committing, on_signal
-        self._previous: dict[int, Any] = {}
         self.received: int | None = None
-        self._raised: BaseException | None = None
-        # Until when a signal waits for a commit, and when we next deliver it again.
-        self._give_up_at = self._nudge_at = math.inf
-        self._active, self._releasing = True, False
+        # What we exit with, once it has been raised into the main thread.
+        self.raised: BaseException | None = None
+        self._previous: dict[int, Any] = {}
+        self._main: int | None = None
+        self._exposed = self._waiting = False
+        self._deadline = math.inf
         self._mutex = threading.RLock()
         tell_of_forks(self)
 
     def __enter__(self) -> "SignalGuard":
         if threading.current_thread() is threading.main_thread():
-            for signum in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(signum) not in (signal.SIG_IGN, None):
-                    self._previous[signum] = signal.signal(signum, self._handle)
+            self._main = threading.get_ident()
+            for signum in _SIGNALS:
+                if (handler := signal.getsignal(signum)) not in (signal.SIG_IGN, None):
+                    self._previous[signum] = handler
+                    signal.signal(signum, self._handle)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._mutex:
-            self._nudge_at = self._give_up_at = math.inf
-            self._releasing = True
+            self._exposed, self._deadline = False, math.inf
         self._restore()
         if self.received is None:
             return
@@ -54,48 +62,48 @@ class SignalGuard:
                 with suppress(Exception):
                     stream.flush()
             signal.raise_signal(self.received)
-        if error is None or error is not self._raised:
-            raise self._raised or self._exit_reason(self.received, None)
+        if error is None or error is not self.raised:
+            raise self.raised or self._exit_reason(self.received, None)
 
     def after_fork(self) -> None:
         """A data loader's child must die of SIGTERM as it would have without us."""
         self._mutex, self.received = threading.RLock(), None
         self._restore()
 
-    @property
-    def interrupted(self) -> bool:
-        """Whether a signal has been raised into the main thread."""
-        return self._raised is not None
+    def expose(self, exposed: bool) -> None:
+        """Say whether the calling thread runs the user's code from here on."""
+        if threading.get_ident() == self._main:
+            self._exposed = exposed
 
     def releasing(self) -> None:
-        """From here on a signal waits for the release, but not for ever: the lock may be stuck."""
-        self._releasing = True
+        """The release of the trials gets a grace of its own."""
+        self._exposed = False
         if self.received is not None:
-            self._nudge_at = self._give_up_at = time.monotonic() + GRACE_SECONDS
+            self._deadline, self._waiting = time.monotonic() + GRACE_SECONDS, True
 
     def _restore(self) -> None:
-        self._active = False
         for signum, handler in self._previous.items():
             if signal.getsignal(signum) == self._handle:
                 signal.signal(signum, handler)
+        self._main = None
+
+    def _is_due(self) -> bool:
+        return (self._exposed and not self._committing()) or time.monotonic() >= self._deadline
 
     def _handle(self, signum: int, frame: FrameType | None) -> None:
-        if not self._active:
+        if self._main is None:
             # A handler that the objective installed, or put back, still passes signals to us.
             signal.signal(signum, self._previous[signum])
             signal.raise_signal(signum)
             return
-        now = time.monotonic()
         if self.received is None:
-            self.received, self._give_up_at = signum, now + GRACE_SECONDS
+            self.received, self._deadline = signum, time.monotonic() + GRACE_SECONDS
             self._on_signal()
-            Housekeeper("signal", self._nudge).start()
-        if now < self._give_up_at and (self._releasing or self._committing()):
-            self._nudge_at = self._give_up_at if self._releasing else now + 0.01
-            return
-        self._nudge_at = math.inf
-        self._raised = self._raised or self._exit_reason(self.received, frame)
-        raise self._raised
+            Housekeeper("signal", self._deliver_when_due).start()
+        self._waiting = not self._is_due()
+        if not self._waiting:
+            self.raised = self.raised or self._exit_reason(self.received, frame)
+            raise self.raised
 
     def _exit_reason(self, signum: int, frame: FrameType | None) -> BaseException:
         """Run the handler that was there before ours, and return what to exit with."""
@@ -107,11 +115,29 @@ class SignalGuard:
             return error
         return KeyboardInterrupt() if signum == signal.SIGINT else Terminated(128 + signum)
 
-    def _nudge(self) -> None:
-        """Deliver the signal again when it is due. It wakes even a wait for the lock."""
-        while self._active:
-            time.sleep(0.005)
+    def _deliver_when_due(self) -> None:
+        """Only a real signal wakes the main thread from its wait for a lock."""
+        while (main := self._main) and self.received:
             with self._mutex:
-                if self._active and time.monotonic() >= self._nudge_at:
-                    self._nudge_at = math.inf
-                    signal.pthread_kill(threading.main_thread().ident or 0, self.received or 0)
+                if self._waiting and self._is_due():
+                    self._waiting = False
+                    signal.pthread_kill(main, self.received)
+            time.sleep(0.005)
+
+
+# Python drops a signal that reaches a new child before the child has put the old handlers back,
+# so that `child.start(); child.terminate()` would hang. The kernel holds it until then.
+_forking = threading.local()
+
+
+def _hold_signals() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def _let_signals_in() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+os.register_at_fork(
+    before=_hold_signals, after_in_parent=_let_signals_in, after_in_child=_let_signals_in
+)

@@ -9,6 +9,7 @@ from typing import Any
 
 from atune.host.forks import tell_of_forks
 from atune.host.threads import Housekeeper
+from atune.journal.entry import TrialEntry
 from atune.model.errors import AtuneError, Damage, JournalChanged, NotFound
 from atune.storage import pulse
 from atune.study.binding import Binding
@@ -29,20 +30,25 @@ class Watch:
         self._silence = Silence(self._binding.timeout_seconds)
         self._stopping: threading.Event | None = None
         self._finalizer: Any = None
-        # Set during `optimize`. Otherwise the watch ends once this worker owns no trial.
-        self.running = False
+        self._optimizing = False
 
     @property
     def is_on(self) -> bool:
         return self._stopping is not None
 
-    @property
-    def limit(self) -> int | None:
-        return self._patrol.limit
+    def enter(self, limit: int | None) -> None:
+        """`optimize` begins, with that trial limit."""
+        self._patrol.limit, self._optimizing = limit, True
+        self.patrol()
 
-    @limit.setter
-    def limit(self, limit: int | None) -> None:
-        self._patrol.limit = limit
+    def leave(self) -> None:
+        """`optimize` ends. If a thread is stuck with the mutex, the next tick does the rest."""
+        self._optimizing = False
+        if self._journal.mutex.acquire(timeout=0.5):
+            try:
+                self.stop_if_idle()
+            finally:
+                self._journal.mutex.release()
 
     def start(self, at_exit: Callable[[], None] | None = None) -> None:
         """Call this before claiming a trial, so that no claim is seen before its pulse.
@@ -61,22 +67,12 @@ class Watch:
             stopping = self._stopping = threading.Event()
             Housekeeper("watch", lambda: self._keep(stopping)).start()
 
-    def stop(self, abandon: bool = False) -> None:
-        """To `abandon` is to tell the others that the trials which we still own are theirs."""
-        with self._journal.mutex:
-            if self._finalizer:
-                self._finalizer.cancel()
-                self._finalizer = None
-            if self._stopping:
-                self._stopping.set()
-                self._stopping = None
-                if path := self._pulse_path():
-                    pulse.PULSES.stop(path, abandon)
-
     def stop_if_idle(self) -> None:
-        with self._journal.mutex, suppress(NotFound):
-            if not self._owns_trials():
-                self.stop()
+        """Outside `optimize`, only asked trials are worked on. Any others are given up."""
+        with self._journal.mutex:
+            trials = self._own_trials()
+            if not self._optimizing and all(trial.unconfirmed for trial in trials):
+                self._stop(abandon=bool(trials) or self._journal.in_doubt)
 
     def beat(self) -> bool:
         """Whether a pulse can be kept."""
@@ -106,20 +102,30 @@ class Watch:
 
     def tick(self) -> None:
         """One round of the background work. Hold the journal's mutex."""
+        self.stop_if_idle()
+        if not self.is_on:
+            return
+        has_pulse = self.beat()
         try:
             self._patrol.glance()
-            owns_trials = self._owns_trials()
         except (JournalChanged, NotFound, Damage):
-            owns_trials = self.running = False
-        if not (owns_trials or self.running):
-            self.stop()
+            self._stop(abandon=False)
             return
-        beating = self.beat()
-        if owns_trials:
+        if self._own_trials():
             me = self._journal.state.workers[self._binding.worker.id or 0]
-            if self._silence.needs_line(me.heard_seq, time.monotonic(), beating):
+            if self._silence.needs_line(me.heard_seq, time.monotonic(), has_pulse):
                 self._binding.commit(lambda draft, study: draft.add("heartbeat"))
                 self._silence.broken_by_line(self._journal.state.seq, time.monotonic())
+
+    def _stop(self, abandon: bool) -> None:
+        if self._finalizer:
+            self._finalizer.cancel()
+            self._finalizer = None
+        if self._stopping:
+            self._stopping.set()
+            self._stopping = None
+            if path := self._pulse_path():
+                pulse.PULSES.stop(path, abandon)
 
     def _keep(self, stopping: threading.Event) -> None:
         while not stopping.wait(self.interval_seconds):
@@ -128,8 +134,11 @@ class Watch:
                 if not stopping.is_set():
                     self.tick()
 
-    def _owns_trials(self) -> bool:
-        return self._binding.worker.id in watched_trials(self._binding.study())
+    def _own_trials(self) -> list[TrialEntry]:
+        me = self._binding.worker.id
+        with suppress(NotFound):  # The study may have been deleted.
+            return [] if me is None else watched_trials(self._binding.study()).get(me, [])
+        return []
 
     def _pulse_path(self) -> str | None:
         token = self._binding.worker.identity.get("token", "")
