@@ -1,5 +1,6 @@
 """The public names. This list serves type checkers and, through lazy.py, imports too."""
 
+from . import audit as audit
 from . import samplers as samplers
 from . import schedulers as schedulers
 from .audit.replaying import Replay as Replay
@@ -38,6 +39,7 @@ from .model.growth import open as open
 from .model.states import TrialState as TrialState
 from .model.trial import Checkpoint as Checkpoint
 from .model.trial import FrozenTrial as FrozenTrial
+from .parity import parity_block as parity_block
 from .storage.file import FileStorage as FileStorage
 from .storage.memory import MemoryStorage as MemoryStorage
 from .study.failover import Replace as Replace
