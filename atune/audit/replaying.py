@@ -1,18 +1,27 @@
 """`replay`: fold a journal without writing to it."""
 
-import os
-from dataclasses import dataclass, replace
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 
-from atune.audit.source import Foreign, open_journal
+from atune.audit.progress import JournalPath, opened
+from atune.audit.source import Foreign, Source
 from atune.journal.fold import fold_commit
+from atune.journal.lines import Head, hash_of
 from atune.journal.recovery import Void
-from atune.journal.state import JournalState
+from atune.journal.scanner import Commit, Line
+from atune.journal.state import JournalState, StudyState
+from atune.model.clock import to_micros
 from atune.model.errors import Damage, UsageError
 from atune.model.plain import whole
-from atune.storage.cursor import Cursor, collector_paused
+from atune.storage.cursor import Cursor
 from atune.storage.protocol import Readable
 from atune.study.reader import ReplayedStudy
+
+# Is shown the lines of whole commits, once the fold has accepted them.
+Observer = Callable[[JournalState, Sequence[Line]], object]
 
 
 class JournalHead(NamedTuple):
@@ -20,6 +29,23 @@ class JournalHead(NamedTuple):
 
     seq: int
     hash: str
+
+
+class LineIndex:
+    """The line of each seq. It keeps only where the two part: at blank and sealed lines."""
+
+    def __init__(self, header_line: int = 1) -> None:
+        self._seqs, self._shifts = [1], [header_line - 1]
+
+    def add(self, lines: Sequence[Line]) -> None:
+        if lines[-1].number - lines[-1].record["seq"] != self._shifts[-1]:
+            for record, number, *_ in lines:
+                if number - record["seq"] != self._shifts[-1]:
+                    self._seqs.append(record["seq"])
+                    self._shifts.append(number - record["seq"])
+
+    def __getitem__(self, seq: int) -> int:
+        return seq + self._shifts[bisect_right(self._seqs, seq) - 1]
 
 
 @dataclass(frozen=True)
@@ -31,6 +57,7 @@ class Replay:
     torn: Void | None = None
     damage: Damage | None = None
     foreign: Foreign | None = None
+    index: LineIndex = field(default_factory=LineIndex, repr=False, compare=False)
 
     @property
     def studies(self) -> list[ReplayedStudy]:
@@ -40,37 +67,87 @@ class Replay:
         """The study with that name or, given none, the only one."""
         return ReplayedStudy(self.state, self.state.study_named(name))
 
+    def chosen(self, name: str | None) -> list[StudyState]:
+        """The fold's state of the study with that name or, given none, of all."""
+        if self.damage and name not in (None, *self.state.named):
+            raise self.damage  # The study may lie beyond it.
+        return [*self.state.named.values()] if name is None else [self.state.study_named(name)]
 
-def replay(path: str | os.PathLike[str], at: int | None = None, *, partial: bool = False) -> Replay:
-    """The journal's studies, now or after the last commit that ends at seq `at` or before.
+    def line(self, seq: int) -> int | None:
+        """Where a record is in the file that was read. Another tuner's may have no such line."""
+        return self.foreign.lines.get(seq) if self.foreign else self.index[seq]
 
-    Damage is raised, unless `partial` asks for the sound part before it.
+
+def replay(path: JournalPath, at: int | datetime | None = None, *, partial: bool = False) -> Replay:
+    """The journal's studies, now or as they were.
+
+    `at` is a seq, for the last commit that ends there or before, or a time, for all commits
+    before the first that is dated later. Damage is raised, unless `partial` asks for the sound
+    part before it.
     """
-    if at is not None:
+    if at is not None and not isinstance(at, datetime):
         at = whole(at, "at", least=1)
-    with open_journal(path) as source, collector_paused():
-        result = replace(replay_source(source.readable, source.name, at), foreign=source.foreign)
+    with opened(path) as source:
+        result = read(source, at=at)
     if result.damage and not partial:
         raise result.damage
     return result
 
 
-def replay_source(source: Readable, name: str, at: int | None = None) -> Replay:
+def read(
+    source: Source, observe: Observer | None = None, at: int | datetime | None = None
+) -> Replay:
+    """One pass over every line. Damage ends it, and is returned with the part before."""
+    result = replay_source(source.readable, source.name, at, observe)
+    return replace(result, foreign=source.foreign)
+
+
+def replay_source(
+    source: Readable, name: str, at: int | datetime | None = None, observe: Observer | None = None
+) -> Replay:
     cursor = Cursor(source, name)
-    state, head, damage, stopped = JournalState(cursor.header), cursor.head, None, at == 1
+    state, index, head = JournalState(cursor.header), LineIndex(cursor.head.line), cursor.head
+    damage, stopped = None, at == 1
     try:
-        for commit in () if stopped else cursor.commits(careful=True, merge=at is None):
-            if stopped := at is not None and commit.head.seq > at:
-                break
-            fold_commit(state, commit)
-            head = commit.head
-            if stopped := head.seq == at:
+        for run in () if stopped else cursor.commits(careful=True, merge=True):
+            lines = run.lines if at is None else _up_to(run.lines, at)
+            try:
+                if lines:
+                    fold_commit(state, Commit(lines, _head_of(lines)))
+            except Damage:
+                # The state may hold half a commit, so fold again up to the last whole one.
+                lines = _up_to(lines, state.seq)
+                state = replay_source(source, name, head.seq + len(lines)).state
+                raise
+            finally:
+                if lines and state.seq == lines[-1].record["seq"]:
+                    head = _head_of(lines)
+                    index.add(lines)
+                    if observe:
+                        observe(state, lines)
+            if stopped := len(lines) < len(run.lines) or head.seq == at:
                 break
     except Damage as error:
         damage, error.source = error, name
-        if error.case in ("malformed", "broken-rule"):
-            # The state may hold half a commit, so fold again up to the last whole one.
-            return replace(replay_source(source, name, state.seq), damage=error)
-    if at is not None and not stopped and not damage:
+    if isinstance(at, int) and not stopped and not damage:
         raise UsageError(f"{name} ends at seq {head.seq}, before {at}")
-    return Replay(JournalHead(head.seq, head.hash.decode()), state, cursor.void, damage)
+    return Replay(
+        JournalHead(head.seq, head.hash.decode()), state, cursor.void, damage, None, index
+    )
+
+
+def _head_of(lines: Sequence[Line]) -> Head:
+    record, number, offset, text = lines[-1]
+    return Head(record["seq"], hash_of(text), offset + len(text), number)
+
+
+def _up_to(lines: list[Line], at: int | datetime) -> list[Line]:
+    """The whole commits among `lines` that come before the first record past `at`."""
+    key, limit = ("time", to_micros(at)) if isinstance(at, datetime) else ("seq", at)
+    kept = 0
+    for count, (record, *_) in enumerate(lines, 1):
+        if type(value := record.get(key)) is int and value > limit:
+            break
+        if record.get("more") is not True:
+            kept = count
+    return lines[:kept]

@@ -1,0 +1,10 @@
+from .auditing import TOPICS as TOPICS
+from .auditing import Audit as Audit
+from .auditing import audit as audit
+from .events import Event as Event
+from .findings import Finding as Finding
+from .histories import History as History
+from .histories import history as history
+from .histories import trial_events as trial_events
+from .replaying import Replay as Replay
+from .replaying import replay as replay

@@ -1,0 +1,123 @@
+"""What each record about a trial says, in words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from atune.audit.replaying import Replay
+from atune.audit.words import Who, show_members, show_trials, show_values
+from atune.journal.records import SHAPES, Record
+from atune.journal.values import decode_members, decode_value
+
+# Fields of another trial's record that make it part of this trial's story.
+_RELATIONS = {"create": ("parent", "replaces"), "decision": ("prunes",)}
+
+
+@dataclass(frozen=True)
+class Event:
+    """One line of a trial's history. `record` is the line as written."""
+
+    line: int | None
+    time_micros: int
+    who: Who
+    text: str
+    record: Record
+
+
+def trials_concerned(record: Record) -> list[int]:
+    """The trials, in the record's study, whose history it belongs to."""
+    shape = SHAPES.get(record["op"])
+    if shape is None or not ("trial" in shape.required or record["op"] == "loss"):
+        return []
+    names = ("trial", *_RELATIONS.get(record["op"], ())) if "study" in record else ()
+    return list(dict.fromkeys(record[name] for name in names if name in record))
+
+
+def event(replayed: Replay, record: Record, number: int) -> Event:
+    """`record`, as the history of trial `number` tells it."""
+    text = _WORDS[record["op"]](record) if record["trial"] == number else _relation(record, number)
+    who = Who.of(replayed.state.workers[record["worker"]])
+    return Event(replayed.line(record["seq"]), record["time"], who, text, record)
+
+
+def _relation(record: Record, number: int) -> str:
+    other = show_trials([record["trial"]])
+    if record["op"] == "decision":
+        return f"gives way to {other}: {_decision(record)}"
+    return f"replaced by {other}" if record.get("replaces") == number else f"forked into {other}"
+
+
+def _create(record: Record) -> str:
+    parts = [f"created ({record['why']})"]
+    if "parent" in record:
+        parts.append(f"from trial {record['parent']}")
+    if "replaces" in record:
+        parts.append(f"in place of trial {record['replaces']}")
+    if "checkpoints" in record:
+        parts.append(f"at checkpoint {show_values(record['checkpoints'])}")
+    if record.get("fixed"):
+        parts.append(f"with {show_members(decode_members(record['fixed']))}")
+    return " ".join(parts)
+
+
+def _import(record: Record) -> str:
+    result = f" with {show_values(record['values'])}" if "values" in record else ""
+    error = f": {record['error']}" if "error" in record else ""
+    return f"imported as {record['state']}{result}{error}"
+
+
+def _transition(record: Record) -> str:
+    text = f"{record['from']} -> {record['to']} ({record['why']})"
+    if record["to"] == "running":
+        return f"{text}, attempt {record['epoch']}"
+    if "values" in record:
+        text += f", value {show_values(record['values'])}"
+    return f"{text}: {record['error']}" if "error" in record else text
+
+
+def _params(record: Record) -> str:
+    if "params" not in record:
+        return f"uses {show_values(record.get('used', ()))}"
+    given = show_members(decode_members(record["params"])) or "nothing ahead"
+    text = f"{'draws' if 'used' in record else 'is offered'} {given}"
+    if "view" in record:
+        text += f", on the view at seq {record['view']}"
+    if "fidelity" in record:
+        text += f", to be trained to step {record['fidelity']}"
+    return f"{text}; note {record['note']}" if record.get("note") else text
+
+
+def _report(record: Record) -> str:
+    whose = f"replicate {record['replicate']} " if "replicate" in record else ""
+    saved = f", checkpoint {record['checkpoint']}" if "checkpoint" in record else ""
+    return f"{whose}reports {show_values(record['values'])} at step {record['step']}{saved}"
+
+
+def _decision(record: Record) -> str:
+    evidence = show_members(decode_members(record.get("evidence", {})))
+    text = f"the scheduler says {record['action']}: {record['reason']}"
+    return f"{text} ({evidence})" if evidence else text
+
+
+def _late(record: Record) -> str:
+    result = f" with {show_values(record['values'])}" if "values" in record else ""
+    return f"attempt {record['epoch']} came too late to end as {record['to']}{result}: refused"
+
+
+_WORDS: dict[str, Callable[[Record], str]] = {
+    "create": _create,
+    "import": _import,
+    "transition": _transition,
+    "params": _params,
+    "report": _report,
+    "decision": _decision,
+    "late": _late,
+    "constraints": lambda r: f"constraints {show_values(r['values'])}",
+    "replicate": lambda r: (
+        f"replicate {r['index']} (seed {r['seed']}) ends with {show_values(r['values'])}"
+    ),
+    "trial_attr": lambda r: f"attribute {r['key']} = {decode_value(r['value'])!r:.500}",
+    "detach": lambda r: "detached: it outlives its worker, and waits to be told",
+    "retry": lambda r: f"worker {r['dead']} is taken for dead ({r['why']}): {r['policy']}",
+    "set_aside": lambda r: f"set aside as invalid: {r['why']}",
+    "loss": lambda r: f"lost: {r['why']}",
+}

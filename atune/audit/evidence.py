@@ -1,0 +1,182 @@
+"""What an audit notes as the lines go by, because the fold's state does not keep it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from atune.journal.records import SHAPES, Record
+from atune.journal.scanner import Line
+from atune.journal.state import JournalState
+
+# A commit is dated under the lock, so with true clocks no line is older than the one before it.
+_CLOCK_SLACK_MICROS = 2_000_000
+_KEPT_IN_STUDY = {"start", "stop", "retry", "late", "set_aside", "delete_study"}
+_KEPT_IN_JOURNAL = {"seal", "origin", "loss", "upgrade"}
+
+
+class Failure(NamedTuple):
+    number: int
+    seq: int
+    error_type: str | None
+    # The traceback's last frame.
+    place: str | None
+
+
+class LostAttempt(NamedTuple):
+    """`micros` runs to when its worker was last heard, and `bound_micros` to when it was missed."""
+
+    number: int
+    worker: int
+    claim_seq: int
+    end_seq: int
+    micros: int
+    bound_micros: int
+
+
+@dataclass
+class Shift:
+    """One worker's time on one study. It is busy while it holds a trial."""
+
+    first_seq: int
+    first_micros: int
+    last_seq: int = 0
+    last_micros: int = 0
+    attempts: int = 0
+    held: int = 0
+    held_since: int = 0
+    busy_micros: int = 0
+
+
+@dataclass
+class StudyEvidence:
+    created: Record
+    records: dict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
+    # The claim of each running trial.
+    claims: dict[int, Record] = field(default_factory=dict)
+    # By how each attempt ended: how many did, their time, and the first and last of their seqs.
+    attempts: Counter[str] = field(default_factory=Counter)
+    micros: Counter[str] = field(default_factory=Counter)
+    seqs: dict[str, list[int]] = field(default_factory=dict)
+    shifts: dict[int, Shift] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    lost: list[LostAttempt] = field(default_factory=list)
+    # The moves that put a running trial back in the queue.
+    requeues: list[Record] = field(default_factory=list)
+    imported: set[int] = field(default_factory=set)
+    # The first draw of each parameter from each distribution: its seq, worker and time.
+    ranges: dict[tuple[str, int], tuple[int, int, int]] = field(default_factory=dict)
+
+
+class Evidence:
+    """An observer of a replay. Its memory grows with trouble and with workers, not with lines."""
+
+    def __init__(self) -> None:
+        self.studies: dict[int, StudyEvidence] = {}
+        self.records: dict[str, list[Record]] = defaultdict(list)
+        # For each pair of hosts, ahead and behind: the largest step back in time, and its seq.
+        self.skews: dict[tuple[str, str], tuple[int, int]] = {}
+        # For each seal's seq, the byte at which the last sound line before it ends.
+        self.sealed_after: dict[int, int] = {}
+        self._end = 0
+        self._heard: dict[int, int] = {}
+        self._last: Record | None = None
+        self._layout: object = None
+
+    def __call__(self, state: JournalState, lines: Sequence[Line]) -> None:
+        for line in lines:
+            record = line[0]
+            op = record["op"]
+            if op == "transition":
+                self._move(self.studies[record["study"]], record)
+            elif op == "params":
+                self._draw(record)
+            elif not self._other(op, record):
+                continue
+            time, last = record["time"], self._last
+            if last and last["time"] - time > _CLOCK_SLACK_MICROS:
+                self._step_back(state, last, record)
+            self._heard[record["worker"]], self._last = time, record
+        self._end = lines[-1].offset + len(lines[-1].text)
+
+    def _other(self, op: str, record: Record) -> bool:
+        """Whether the record is one with a worker and a time."""
+        if op in _KEPT_IN_JOURNAL:
+            self.records[op].append(record)
+            if op == "seal":  # It always comes alone.
+                self.sealed_after[record["seq"]] = self._end
+        elif op in _KEPT_IN_STUDY:
+            self.studies[record["study"]].records[op].append(record)
+        elif op == "study":
+            self.studies[record["study"]] = StudyEvidence(record)
+        elif op == "import":
+            study = self.studies[record["study"]]
+            study.imported.add(record["trial"])
+            self._draw(record)
+            if record["state"] == "failed":
+                study.failures.append(Failure(record["trial"], record["seq"], None, None))
+            if "started" in record and "finished" in record:
+                micros = record["finished"] - record["started"]
+                _spend(study, record["state"], micros, record["seq"])
+        return op in SHAPES and op != "seal"
+
+    def _draw(self, record: Record) -> None:
+        layout = record["study"], record.get("distributions")
+        if "params" in record and layout != self._layout:
+            self._layout, ranges = layout, self.studies[record["study"]].ranges
+            for key in record["distributions"].items():
+                ranges.setdefault(key, (record["seq"], record["worker"], record["time"]))
+
+    def _move(self, study: StudyEvidence, record: Record) -> None:
+        number, seq, time, target = record["trial"], record["seq"], record["time"], record["to"]
+        if target == "running":
+            study.claims[number] = record
+            if (shift := study.shifts.get(record["worker"])) is None:
+                shift = study.shifts[record["worker"]] = Shift(seq, time)
+            if not shift.held:
+                shift.held_since = time
+            shift.held, shift.attempts = shift.held + 1, shift.attempts + 1
+            shift.last_seq, shift.last_micros = seq, time
+            return
+        if target == "failed":
+            place = _last_frame(record.get("traceback", ""))
+            study.failures.append(Failure(number, seq, record.get("error_type"), place))
+        elif target == "waiting":
+            study.requeues.append(record)
+        if claim := study.claims.pop(number, None):
+            self._end_attempt(study, claim, record)
+
+    def _end_attempt(self, study: StudyEvidence, claim: Record, end: Record) -> None:
+        owner, retries = claim["worker"], study.records.get("retry")
+        died = bool(retries and retries[-1]["seq"] == end["seq"] - 1)
+        until = self._heard[owner] if died else end["time"]
+        micros = max(0, until - claim["time"])
+        if died:
+            bound = max(micros, end["time"] - claim["time"])
+            ends = claim["seq"], end["seq"]
+            study.lost.append(LostAttempt(end["trial"], owner, *ends, micros, bound))
+        outcome = "lost" if died else "released" if end["to"] == "waiting" else end["to"]
+        _spend(study, outcome, micros, end["seq"])
+        shift = study.shifts[owner]
+        shift.held, shift.last_seq, shift.last_micros = shift.held - 1, end["seq"], until
+        if not shift.held:
+            shift.busy_micros += max(0, until - shift.held_since)
+
+    def _step_back(self, state: JournalState, before: Record, after: Record) -> None:
+        ahead, behind = (
+            state.workers[record["worker"]].about.get("host", f"worker {record['worker']}")
+            for record in (before, after)
+        )
+        step = before["time"] - after["time"], after["seq"]
+        self.skews[ahead, behind] = max(step, self.skews.get((ahead, behind), step))
+
+
+def _spend(study: StudyEvidence, outcome: str, micros: int, seq: int) -> None:
+    study.attempts[outcome] += 1
+    study.micros[outcome] += max(0, micros)
+    study.seqs.setdefault(outcome, [seq, seq])[1] = seq
+
+
+def _last_frame(traceback: str) -> str | None:
+    _, found, rest = traceback.rpartition('  File "')
+    return 'File "' + rest.partition("\n")[0] if found else None

@@ -1,0 +1,206 @@
+"""`history`: one trial's whole life."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from atune.audit.events import Event, event, trials_concerned
+from atune.audit.progress import JournalPath, opened
+from atune.audit.replaying import Replay, read
+from atune.audit.source import Source
+from atune.audit.words import Who
+from atune.journal.entry import TrialEntry
+from atune.journal.records import Record
+from atune.journal.scanner import Line
+from atune.journal.snapshots import freeze
+from atune.journal.state import JournalState, StudyState
+from atune.journal.view import StudyView
+from atune.model.errors import Damage, NotFound
+from atune.model.plain import whole
+from atune.model.states import PAUSED, RUNNING
+from atune.model.trial import FrozenTrial
+from atune.seeding.streams import objective_seed
+
+_ORIGINS = {"sample": "sampled", "enqueue": "enqueued", "fork": "forked", "replace": "replacement"}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One claim of a trial. `outcome` is the state that it led to, or "running"."""
+
+    epoch: int
+    who: Who
+    line: int | None
+    started_micros: int
+    outcome: str = "running"
+    why: str | None = None
+    end_line: int | None = None
+    ended_micros: int | None = None
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What the sampler saw: the study as it was after `line`. The lists hold trial numbers."""
+
+    seq: int
+    line: int | None
+    sampler: Mapping[str, Any] | None
+    finished: list[int]
+    # Finished too, but no sampler learns from them.
+    failed: list[int]
+    set_aside: list[int]
+    running: list[int]
+    paused: list[int]
+
+
+@dataclass(frozen=True)
+class History:
+    study: str
+    trial: FrozenTrial
+    # "sampled", "enqueued", "forked", "replacement" or "imported".
+    origin: str
+    # What the objective got as `trial.seed`: one for each replicate of a fan that has ended.
+    seeds: list[int]
+    # The trials that it was forked from or replaces, nearest first.
+    ancestors: list[int]
+    attempts: list[Attempt]
+    knowledge: Knowledge | None
+    events: list[Event]
+    # What the journal cannot say about this trial.
+    unknown: list[str]
+    # If set, all of the above is from the sound part before it.
+    damage: Damage | None
+
+
+def history(
+    path: JournalPath,
+    number: int | Literal["best"],
+    study: str | None = None,
+    *,
+    partial: bool = False,
+) -> History:
+    """All that the journal says of one trial. Damage is raised, unless `partial` is set."""
+    with opened(path) as source:
+        if number == "best":
+            number = _found(read(source), study).study(study).best_trial.number
+        number = whole(number, "a trial number")
+        replayed, records = _gather(source, number)
+    if replayed.damage and not partial:
+        raise replayed.damage
+    found = _found(replayed, study, number).state.study_named(study)
+    return _history(replayed, found, found.trial(number), records[found.id, number])
+
+
+def trial_events(path: JournalPath, study: str | None = None) -> dict[int, list[Event]]:
+    """The events of every trial, by number, in one pass that keeps them all in memory."""
+    with opened(path) as source:
+        replayed, records = _gather(source, None)
+    if replayed.damage:
+        raise replayed.damage
+    found = replayed.state.study_named(study)
+    numbers = range(len(found.trials))
+    return {n: [event(replayed, record, n) for record in records[found.id, n]] for n in numbers}
+
+
+def _gather(source: Source, only: int | None) -> tuple[Replay, dict[tuple[int, int], list[Record]]]:
+    records: dict[tuple[int, int], list[Record]] = defaultdict(list)
+
+    def observe(state: JournalState, lines: Sequence[Line]) -> None:
+        for record, *_ in lines:
+            if only is None or only in record.values():
+                for number in trials_concerned(record):
+                    if only in (None, number):
+                        records[record["study"], number].append(record)
+
+    return read(source, observe), records
+
+
+def _found(replayed: Replay, study: str | None, number: int = 0) -> Replay:
+    """What seems to be missing may lie beyond damage, which is then the better message."""
+    try:
+        replayed.state.study_named(study).trial(number)
+    except NotFound as error:
+        raise replayed.damage or error from None
+    return replayed
+
+
+def _history(
+    replayed: Replay, study: StudyState, trial: TrialEntry, records: list[Record]
+) -> History:
+    own = [record for record in records if record["trial"] == trial.number]
+    birth = next(record for record in own if record["op"] in ("create", "import"))
+    imported = birth["op"] == "import" or replayed.foreign is not None
+    attempts, knowledge = _attempts(replayed, own), _knowledge(replayed, study, trial, own)
+    if study.config.seed_protocol.width > 1:
+        seeds = [replicate.seed for replicate in trial.extras.replicates]
+    else:  # Only atune's own workers hand out seeds, and they always record a view.
+        seeds = [objective_seed(study.config.seed, trial.number)] if knowledge else []
+    gaps = {
+        "who ran it": not any(attempt.who.host for attempt in attempts),
+        "what its sampler knew": knowledge is None,
+        "its seed": not seeds,
+        "why it was pruned": trial.state == "pruned" and all(r["op"] != "decision" for r in own),
+        "why it failed": trial.state == "failed" and trial.extras.error is None,
+    }
+    if imported:
+        unknown = [f"an imported history does not record {what}" for what in gaps if gaps[what]]
+    elif trial.draws and knowledge is None:
+        unknown = ["its parameters were not drawn by atune, so it has no view and no seed"]
+    else:
+        unknown = []
+    if trial.unconfirmed and trial.draws:
+        unknown.append("its worker has not said which of the offered parameters it used")
+    return History(
+        study=study.config.name,
+        trial=freeze(replayed.state, study, trial),
+        origin="imported" if imported else _ORIGINS.get(birth["why"]) or birth["why"],
+        seeds=seeds,
+        ancestors=_ancestors(study, trial),
+        attempts=attempts,
+        knowledge=knowledge,
+        events=[event(replayed, record, trial.number) for record in records],
+        unknown=unknown,
+        damage=replayed.damage,
+    )
+
+
+def _attempts(replayed: Replay, records: list[Record]) -> list[Attempt]:
+    moves = [record for record in records if record["op"] == "transition"]
+    ends = {move["epoch"]: move for move in moves if move["from"] == "running"}
+    attempts = []
+    for claim in (move for move in moves if move["to"] == "running"):
+        who, end = Who.of(replayed.state.workers[claim["worker"]]), ends.get(claim["epoch"])
+        ending = (end["to"], end["why"], replayed.line(end["seq"]), end["time"]) if end else ()
+        line = replayed.line(claim["seq"])
+        attempts.append(Attempt(claim["epoch"], who, line, claim["time"], *ending))
+    return attempts
+
+
+def _knowledge(
+    replayed: Replay, study: StudyState, trial: TrialEntry, records: list[Record]
+) -> Knowledge | None:
+    if trial.view is None:
+        return None
+    draw = next(record for record in records if record["op"] == "params" and "view" in record)
+    view = StudyView(replayed.state, study, trial.view)
+    failed = {n for n in view.finished() if study.trials[n].state == "failed"}
+    others = [pending for pending in view.pending if pending.number != trial.number]
+    return Knowledge(
+        seq=trial.view,
+        line=replayed.line(trial.view),
+        sampler=replayed.state.workers[draw["worker"]].about.get("sampler"),
+        finished=sorted({*view.finished()} - failed - view.set_aside.keys()),
+        failed=sorted(failed),
+        set_aside=sorted(view.set_aside),
+        running=[pending.number for pending in others if pending.state is RUNNING],
+        paused=[pending.number for pending in others if pending.state is PAUSED],
+    )
+
+
+def _ancestors(study: StudyState, trial: TrialEntry) -> list[int]:
+    numbers = []
+    while earlier := [n for n in (trial.extras.replaces, trial.extras.parent) if n is not None]:
+        numbers.append(earlier[0])
+        trial = study.trials[earlier[0]]
+    return numbers

@@ -1,0 +1,63 @@
+"""Opening a journal for a pass that may be long."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from atune.audit.source import Source, open_journal
+from atune.storage.cursor import collector_paused
+from atune.storage.file import FileConnection
+from atune.storage.protocol import Chunk
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+JournalPath = str | os.PathLike[str]
+
+_QUIET_SECONDS = 0.7
+
+
+@contextmanager
+def opened(path: JournalPath) -> Iterator[Source]:
+    """As `open_journal`. On a terminal, a read that takes a while shows a bar on stderr."""
+    with open_journal(path) as source, collector_paused(), ExitStack() as stack:
+        if sys.stderr is not None and sys.stderr.isatty():
+            source = replace(source, readable=_Shown(source, stack))
+        yield source
+
+
+class _Shown:
+    def __init__(self, source: Source, stack: ExitStack) -> None:
+        self._source, self._stack = source, stack
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._bar: Progress | None = None
+
+    def read(self, offset: int, limit: int, careful: bool) -> Chunk:
+        if time.monotonic() >= self._due:
+            self._bar = self._bar or self._start()
+            self._bar.update(self._bar.task_ids[0], completed=offset, refresh=True)
+            self._due = time.monotonic() + 0.1
+        return self._source.readable.read(offset, limit, careful)
+
+    def _start(self) -> "Progress":
+        from rich import progress
+        from rich.console import Console
+
+        bar = progress.Progress(
+            "reading",
+            progress.BarColumn(),
+            progress.DownloadColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+        )
+        # How much a pipe or a gzip file holds shows only at its end.
+        is_plain = isinstance(self._source.readable, FileConnection)
+        bar.add_task("", total=os.path.getsize(self._source.name) if is_plain else None)
+        return self._stack.enter_context(bar)

@@ -1,0 +1,129 @@
+"""Which trial led when, and what speaks against the present best."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from atune.audit.findings import Case, Finding
+from atune.audit.words import show_distribution, show_time, show_trials, show_values
+from atune.journal.entry import TrialEntry
+from atune.journal.ranking import leaders
+from atune.model.distributions import CategoricalDistribution, Distribution
+from atune.model.pareto import violation
+from atune.model.states import PRUNED
+from atune.study.reader import why_no_result
+
+# A value counts as on a bound within this share of its range.
+_MARGIN = 0.01
+
+
+class _Moment(NamedTuple):
+    seq: int
+    micros: int | None
+    number: int
+    set_aside: bool = False
+
+
+def best(case: Case) -> Iterator[Finding]:
+    study = case.study
+    standings = leaders(study)
+    if len(study.config.signs) == 1:
+        yield from _succession(case)
+    for record in case.noted.records["set_aside"]:
+        text = (
+            f"trial {record['trial']} was set aside by {case.who(record['worker'])} at "
+            f"{show_time(record['time'])}: {record['why']}"
+        )
+        yield case.found("note", text, [record["seq"]], [record["trial"]])
+    if not standings or standings[0].violation:
+        yield case.found("warning" if study.finished else "note", why_no_result(study))
+    elif len(study.config.signs) == 1:
+        yield from _doubts(case, study.trials[standings[0].number])
+    else:
+        numbers = [standing.number for standing in standings]
+        text = f"with several objectives no one trial leads. The front: {show_trials(numbers)}"
+        yield case.found("note", text, [study.trials[n].moves[-2] for n in numbers], numbers)
+
+
+def _succession(case: Case) -> Iterator[Finding]:
+    leads: list[_Moment] = []
+    ranked: list[tuple[float, int]] = []
+    invalid = set()
+    for moment in _moments(case):
+        trial = case.study.trials[moment.number]
+        values = trial.objective_value()
+        if moment.set_aside:
+            invalid.add(moment.number)
+        elif values and not math.isnan(values[0]) and not violation(trial.extras.constraints):
+            heapq.heappush(ranked, (case.study.config.signs[0] * values[0], trial.number))
+        while ranked and ranked[0][1] in invalid:
+            heapq.heappop(ranked)
+        leader = ranked[0][1] if ranked else -1
+        if leader != (leads[-1].number if leads else -1):
+            leads.append(moment._replace(number=leader))
+    for lead, following in pairwise([*leads, None]):
+        if lead and lead.number >= 0:
+            values = case.study.trials[lead.number].objective_value() or ()
+            span = f"from {_when(lead)}" + (
+                f" to {_when(following)}" if following else " until now"
+            )
+            text = f"trial {lead.number} led with {show_values(values)} {span}"
+            times = {"from_micros": lead.micros, "to_micros": following and following.micros}
+            yield case.found("note", text, [lead.seq], [lead.number], value=values[0], **times)
+
+
+def _moments(case: Case) -> Iterator[_Moment]:
+    """Each finish and each setting aside, in order. An import's order is in its times."""
+    study, imported = case.study, case.noted.imported
+    finishes = (
+        _Moment(seq, study.trials[number].finished_micros, number)
+        for seq, number in zip(study.finished_seqs, study.finished, strict=True)
+    )
+    if imported:
+        moments = list(finishes)
+        early = [m for m in moments if study.trials[m.number].moves[0] == m.seq]
+        yield from sorted(early, key=lambda moment: moment.micros or 0)
+        finishes = (m for m in moments if study.trials[m.number].moves[0] != m.seq)
+    asides = [
+        _Moment(r["seq"], r["time"], r["trial"], True) for r in case.noted.records["set_aside"]
+    ]
+    yield from heapq.merge(finishes, asides)
+
+
+def _when(moment: _Moment) -> str:
+    return "a time that its import lacks" if moment.micros is None else show_time(moment.micros)
+
+
+def _doubts(case: Case, trial: TrialEntry) -> Iterator[Finding]:
+    start, seqs = f"the best trial, {trial.number},", [trial.moves[-2]]
+    if trial.state is PRUNED:
+        last = trial.last_report()
+        step = f" at step {last.step}" if last else ""
+        text = f"{start} was pruned{step}, so its value is not that of a whole run"
+        yield case.found("warning", text, seqs, [trial.number], pruned=True)
+    if trial.extras.retries:
+        text = f"{start} was run again after its worker died"
+        yield case.found("warning", text, seqs, [trial.number], retries=trial.extras.retries)
+    params, space = trial.params()
+    for name, value in params.items():
+        if bound := _bound(value, space[name]):
+            text = (
+                f"{start} has {name}={value!r}, at or past the {bound} bound of its range "
+                f"({show_distribution(space[name])}): a better value may lie beyond"
+            )
+            seq = next(d.seq for d in reversed(trial.draws) if name in d.layout.space)
+            yield case.found("warning", text, [seq], [trial.number], parameter=name, bound=bound)
+
+
+def _bound(value: float, distribution: Distribution) -> str | None:
+    if isinstance(distribution, CategoricalDistribution):
+        return None
+    low, high = distribution.low, distribution.high
+    if low == high or (distribution.step is not None and distribution.size <= 2):
+        return None
+    if low < value < high and distribution.log:
+        low, high, value = math.log(low), math.log(high), math.log(value)
+    margin = _MARGIN * high - _MARGIN * low
+    return "lower" if value <= low + margin else "upper" if value >= high - margin else None

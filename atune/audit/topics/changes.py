@@ -1,0 +1,106 @@
+"""What changed part-way: the code, the space, the budget, the sampler, the software."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from atune.audit.findings import Case, Finding
+from atune.audit.words import show_component, show_distribution, show_members, show_time
+from atune.journal.records import Record
+from atune.journal.values import decode_members
+from atune.model.states import COMPLETE
+
+# A seq, a worker, a time, and what held from there on.
+Sighting = tuple[int, int, int, str]
+
+_OF_WORKERS: dict[str, Callable[[Any], str]] = {
+    "sampler": show_component,
+    "scheduler": show_component,
+    "versions": show_members,
+    "platform": show_members,
+}
+
+
+def changes(case: Case) -> Iterator[Finding]:
+    found = sorted(_all_changes(case), key=lambda finding: finding.lines[-1:])
+    yield from found or case.absent("nothing that the journal records changed part-way")
+    yield from case.lacking("the code, the sampler or the budget")
+
+
+def _all_changes(case: Case) -> Iterator[Finding]:
+    state, starts = case.replayed.state, case.noted.records["start"]
+    # A worker that only looked, enqueued or told has changed nothing.
+    workers = [state.workers[worker].about for worker in case.noted.shifts]
+    for what, show in _OF_WORKERS.items():
+        sightings = [_sighting(about, show(about[what])) for about in workers if what in about]
+        yield from _changes_of(case, what, sightings)
+    code = [
+        _sighting(start, f"{start.get('objective')} (digest {start.get('code', 'unknown')})")
+        for start in starts
+    ]
+    yield from _changes_of(case, "code", code)
+    yield from _changes_of(case, "budget", [_sighting(start, _budget(start)) for start in starts])
+    yield from _space_changes(case)
+
+
+def _sighting(record: Any, value: str) -> Sighting:
+    return record["seq"], record["worker"], record["time"], value
+
+
+def _budget(start: Record) -> str:
+    limits = dict(decode_members(start["budget"]))
+    # A timeout gives each worker a deadline of its own.
+    if "deadline" in limits:
+        limits["deadline"] = "set"
+    return show_members(limits) or "none"
+
+
+def _changes_of(case: Case, what: str, sightings: Iterable[Sighting]) -> Iterator[Finding]:
+    """Each step from one value to another, the first time that it is taken."""
+    before, told = None, set()
+    for seq, worker, time, value in sorted(sightings):
+        if before is not None and before != value and (before, value) not in told:
+            told.add((before, value))
+            text = f"the {what} changed from {before} to {value}{_by(case, worker, time)}"
+            evidence = {"what": what, "before": before, "after": value, "worker": worker}
+            yield case.found("note" if what == "budget" else "warning", text, [seq], **evidence)
+        before = value
+
+
+def _space_changes(case: Case) -> Iterator[Finding]:
+    study, distributions = case.study, case.replayed.state.distributions
+    by_name: dict[str, list[Sighting]] = defaultdict(list)
+    for (name, reference), where in case.noted.ranges.items():
+        each = distributions[reference]
+        # An open range is meant to move, so only its declaration counts.
+        growth = getattr(each, "growth", None)
+        by_name[name].append((*where, str(growth) if growth else show_distribution(each)))
+    for name, sightings in by_name.items():
+        # Ranges that depend on other parameters differ in every trial: show the first few.
+        yield from _changes_of(case, f"range of {name}", sightings[:6])
+    # A name may be conditional, so it is new only if all later trials have it, and the reverse.
+    complete = (t for t in study.trials if t.state is COMPLETE)
+    spans: dict[str, list[int]] = {}
+    numbers = []
+    for place, trial in enumerate(complete):
+        numbers.append(trial.number)
+        for name in trial.used:
+            span = spans.setdefault(name, [place, place, 0])
+            span[1:] = place, span[2] + 1
+    for name, (first, last, count) in spans.items():
+        if count == last - first + 1 and min(count, len(numbers) - count) >= 3:
+            if last == len(numbers) - 1:
+                yield _came_or_went(case, f"gained {name}", numbers[first])
+            elif first == 0:
+                yield _came_or_went(case, f"lost {name}", numbers[last + 1])
+
+
+def _came_or_went(case: Case, change: str, number: int) -> Finding:
+    trial = case.study.trials[number]
+    by = _by(case, trial.worker, trial.created_micros)
+    text = f"the space {change} from trial {number} on, or the sampler changed branch{by}"
+    return case.found("warning", text, [trial.moves[0]], [number], what="space", change=change)
+
+
+def _by(case: Case, worker: int, time: int) -> str:
+    return f", by {case.who(worker)} at {show_time(time)}"

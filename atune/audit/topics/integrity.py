@@ -1,0 +1,83 @@
+"""The file itself: damage, crashes, where it came from, and its clocks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from atune.audit.evidence import Evidence
+from atune.audit.findings import Finding, Level, cite
+from atune.audit.replaying import Replay
+from atune.audit.source import Foreign, Source
+from atune.audit.words import count_of, show_members, show_micros, show_time
+from atune.journal.values import decode_members
+from atune.storage.cursor import Cursor
+
+_FRAGMENT_BYTES = 200
+
+
+def _found(level: Level, text: str, lines: Sequence[int] = (), **evidence: Any) -> Finding:
+    return Finding("integrity", level, text, None, list(lines), [], evidence)
+
+
+def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Finding]:
+    if replayed.foreign:
+        yield from foreign_findings(replayed.foreign)
+        return
+    if damage := replayed.damage:
+        text = f"{damage}. This audit covers only the part before"
+        yield _found("broken", text, [damage.line], case=damage.case)
+    else:
+        seq, head = replayed.head
+        text = f"chain, schema and rules hold up to the head: seq {seq}, hash {head}"
+        yield _found("note", text, cite(replayed, [seq]))
+    for seal in noted.records["seal"]:
+        text = (
+            f"a crash tore {count_of(seal['lines'], 'line')}, sealed at {show_time(seal['time'])}"
+        )
+        # The seal's own `line` and `offset` are not checked, and do not survive every copy.
+        first, last = replayed.index[seal["seq"] - 1] + 1, replayed.index[seal["seq"]]
+        offset = noted.sealed_after[seal["seq"]]
+        # Only the header can come before a seal that follows no line that was observed.
+        offset = offset or Cursor(source.readable, source.name).head.offset
+        fragment = source.readable.read(offset, _FRAGMENT_BYTES, False).data.lstrip()
+        yield _torn(text, [first, last], fragment)
+    if torn := replayed.torn:
+        text = f"the end is torn: {count_of(torn.lines, 'line')} void, which is no damage"
+        fragment = source.readable.read(torn.offset, _FRAGMENT_BYTES, False).data
+        yield _torn(text, [torn.line], fragment)
+    for origin in noted.records["origin"]:
+        details = show_members(decode_members(origin["details"]))
+        text = f"content came by {origin['kind']} at {show_time(origin['time'])} ({details}). "
+        text += "The chain vouches for it only from then on"
+        yield _found("note", text, cite(replayed, [origin["seq"]]), origin=origin["kind"])
+    for loss in noted.records["loss"]:
+        whose = f" of trial {loss['trial']}" if "trial" in loss else ""
+        yield _found("warning", f"a loss{whose}: {loss['why']}", cite(replayed, [loss["seq"]]))
+    for study in noted.studies.values():
+        for record in study.records["delete_study"]:
+            text = f"study {study.created['name']!r} was deleted at {show_time(record['time'])}"
+            yield _found("note", text, cite(replayed, [record["seq"]]))
+    for (ahead, behind), (micros, seq) in noted.skews.items():
+        how = "stepped back by" if ahead == behind else f"is behind that of {ahead} by at least"
+        text = f"the clock of {behind} {how} {show_micros(micros)}: trust line order, not times"
+        figures = {"ahead": ahead, "behind": behind, "seconds": micros / 1e6}
+        yield _found("warning", text, cite(replayed, [seq - 1, seq]), **figures)
+
+
+def foreign_findings(foreign: Foreign) -> Iterator[Finding]:
+    text = f"this is another tuner's file ({foreign.kind}), with no chain to verify"
+    yield _found("unknown", text, kind=foreign.kind)
+    for limit in foreign.limits:
+        yield _found("unknown", limit)
+    for line, why in foreign.skipped:
+        yield _found("warning", f"skipped, because it cannot be read: {why}", [line])
+    if refused := foreign.refused:
+        text = f"that tuner's own rules refuse {count_of(len(refused), 'line')}. "
+        text += f"The first: {refused[0][1]}"
+        yield _found("note", text, [line for line, _ in refused], refused=len(refused))
+
+
+def _torn(text: str, lines: list[int], data: bytes) -> Finding:
+    fragment = data.partition(b"\n")[0].decode(errors="backslashreplace")
+    return _found(
+        "note", f"{text}. It begins: {fragment}" if fragment else text, lines, fragment=fragment
+    )

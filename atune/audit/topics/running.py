@@ -1,0 +1,78 @@
+"""Who holds the unfinished trials, and whether anyone is alive to carry on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from atune.audit.findings import Case, Finding
+from atune.audit.topics.work import unstopped
+from atune.audit.words import show_micros, show_time, show_trials
+from atune.host.processes import Life, life_of
+from atune.model.states import PAUSED, RUNNING, WAITING
+from atune.storage import pulse
+from atune.study.failover import Failover
+
+_LIVES = {
+    Life.RUNNING: (True, "its process is running on this machine"),
+    Life.STOPPED: (False, "its process is stopped"),
+    Life.GONE: (False, "its process is gone"),
+}
+
+
+def running(case: Case) -> Iterator[Finding]:
+    study = case.study
+    if not any(study.open.values()):
+        yield case.found("note", "no trial is running, waiting or paused", [case.replayed.head.seq])
+        return
+    for number in study.open[RUNNING]:
+        yield _held(case, number)
+    takers = [worker for worker in unstopped(case) if _sign_of_life(case, worker)[0]]
+    for state in (WAITING, PAUSED):
+        if numbers := study.open[state]:
+            who = ", ".join(str(case.who(worker)) for worker in takers[:5])
+            text = f"{state}: {show_trials(numbers)}. " + (
+                f"Alive to take work: {who}" if takers else "No worker is seen alive to take work"
+            )
+            seqs = [study.trials[number].moves[-2] for number in numbers]
+            # A scheduler leaves most paused trials behind on purpose.
+            stuck = not takers and state is WAITING
+            yield case.found("warning" if stuck else "note", text, seqs, numbers, alive=takers)
+    yield from case.lacking("whether its workers are alive")
+
+
+def _held(case: Case, number: int) -> Finding:
+    trial, claim = case.study.trials[number], case.noted.claims.get(number)
+    if claim is None:
+        text = f"trial {number} was imported as running, and no worker here holds it"
+        return case.found("warning", text, [trial.moves[0]], [number], alive=None)
+    owner = case.replayed.state.workers[trial.worker]
+    alive, sign = _sign_of_life(case, trial.worker)
+    text = (
+        f"trial {number} is held by {case.who(trial.worker)} since {show_time(claim['time'])}, "
+        f"last heard {show_time(owner.heard_micros)}; {sign}"
+    )
+    if trial.extras.detached_epoch == trial.epoch:
+        text += ". It is detached: it waits to be told, and is never failed over"
+    elif alive is False:
+        text += ". It is stuck until another worker starts, or until `atune requeue`"
+    evidence = {"worker": trial.worker, "alive": alive, "heard_micros": owner.heard_micros}
+    seqs = [claim["seq"], owner.heard_seq]
+    return case.found("note" if alive else "warning", text, seqs, [number], **evidence)
+
+
+def _sign_of_life(case: Case, worker: int) -> tuple[bool | None, str]:
+    """Whether it lives, if that can be seen from here, and how it shows."""
+    entry = case.replayed.state.workers[worker]
+    if (life := life_of(entry.about)) in _LIVES:
+        return _LIVES[life]
+    timeout_micros = entry.about.get("timeout", Failover.timeout) * 1e6
+    if path := pulse.pulse_path(os.path.realpath(case.path), entry.about.get("token", "")):
+        if pulse.feel(path) == pulse.GONE:
+            return False, "its pulse file says that it is gone"
+        with suppress(OSError):
+            age = case.now_micros - os.stat(path).st_mtime_ns // 1000
+            return age < timeout_micros, f"its pulse last beat {show_micros(max(0, age))} ago"
+    silence = case.now_micros - entry.heard_micros
+    if abs(silence) < timeout_micros:
+        return True, "that is within its timeout"
+    return None, f"that is {show_micros(silence)} ago, and neither process nor pulse can be seen"
