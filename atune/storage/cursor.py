@@ -31,6 +31,8 @@ class Cursor:
         self.trusted = self.head
         self.void: Void | None = None
         self._settled = True
+        # The file's size when a writer last outlasted our patience: no use waiting for it again.
+        self._stuck_at = -1
 
     def _start(self) -> bytes:
         start = self.source.read(0, MAX_HEADER_BYTES, careful=False).data
@@ -58,9 +60,12 @@ class Cursor:
                     continue
                 if self._settled or damage.case not in _SIGHTINGS:
                     raise
-            if scanner.void and not (self._settled or careful or sightings):
-                careful = True  # What looks torn may be whole lines behind passing NUL bytes.
-                continue
+            if scanner.void and not self._settled:
+                # What looks torn may be whole lines behind passing NUL bytes.
+                if not (careful or sightings or self._stuck_at == scanner.end):
+                    careful = True
+                    continue
+                self._stuck_at = scanner.end
             self.void = scanner.void
             if self._settled:
                 self.trusted = self.head

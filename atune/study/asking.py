@@ -48,7 +48,9 @@ class Asked:
                 self._watch.start(at_exit=self._leave)
             taken = claim(binding, binding.options.budget, False, extra)
             if taken == NOTHING_ASSIGNED:
-                raise BudgetExhausted("the scheduler has no work for this handle")
+                raise BudgetExhausted(
+                    "the scheduler has no trial to run now: tell a running one, if there is any"
+                )
             if isinstance(taken, str):
                 raise BudgetExhausted(f"the budget of this handle ({taken}) allows no more trials")
             attempt = Attempt(binding, *taken, ahead=False)
@@ -67,6 +69,10 @@ class Asked:
         trial = binding.study().trial(number)
         if trial.state is not RUNNING:
             raise Conflict(f"trial {number} is {trial.state}: only a running trial can be told")
+        for attempt in self._watch.unwritten:
+            if (attempt.number, attempt.epoch) == (number, trial.epoch):
+                attempt.lost = False
+                return attempt
         attempt = Attempt(binding, number, trial.epoch, ahead=False)
         attempt.params = trial.params()[0]
         if trial.unconfirmed:

@@ -31,7 +31,7 @@ from atune.study.fingerprint import fingerprint
 from atune.study.outcome import Outcome
 from atune.study.progress import ProgressBar
 from atune.study.proposing import FirstDraw, foresee
-from atune.study.scheduling import pausing
+from atune.study.scheduling import gives_no_checkpoints, pausing
 from atune.study.signals import SignalGuard
 from atune.study.streak import FailureStreak
 from atune.study.watch import Watch
@@ -195,7 +195,11 @@ class Run:
                 self._error = self._error or broken
                 self.stop("failures")
             scheduler = pausing(self._binding.scheduler)
-            if scheduler and ended.state is COMPLETE and attempt.entry().checkpoint() is None:
+            if (
+                scheduler
+                and ended.state is COMPLETE
+                and gives_no_checkpoints(self._binding.study(), attempt.entry())
+            ):
                 error = NeedsCheckpoint(type(scheduler).__name__, attempt.number)
                 self._error = self._error or error
                 self.stop("no checkpoint")
@@ -263,7 +267,7 @@ class Run:
             log.warning("could not record the end of this run: %s", error)
         finally:
             self._show(unwritten.copy(), why)
-            self._watch.leave()
+            self._watch.leave(list(unwritten))
             if self._bar:
                 self._bar.close()
 

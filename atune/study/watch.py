@@ -12,6 +12,7 @@ from atune.host.threads import Housekeeper
 from atune.journal.entry import TrialEntry
 from atune.model.errors import AtuneError, Damage, JournalChanged, NotFound
 from atune.storage import pulse
+from atune.study.attempt import Attempt
 from atune.study.binding import Binding
 from atune.study.failover import watched_trials
 from atune.study.liveness import Silence
@@ -31,6 +32,8 @@ class Watch:
         self._stopping: threading.Event | None = None
         self._finalizer: Any = None
         self._optimizing = False
+        # The attempts whose results the last `optimize` could not write. They can still be told.
+        self.unwritten: list[Attempt] = []
 
     @property
     def is_on(self) -> bool:
@@ -41,9 +44,9 @@ class Watch:
         self._patrol.limit, self._optimizing = limit, True
         self.patrol()
 
-    def leave(self) -> None:
+    def leave(self, unwritten: list[Attempt]) -> None:
         """`optimize` ends. If a thread is stuck with the mutex, the next tick does the rest."""
-        self._optimizing = False
+        self._optimizing, self.unwritten = False, unwritten
         if self._journal.mutex.acquire(timeout=0.5):
             try:
                 self.stop_if_idle()
