@@ -1,0 +1,1 @@
+from tests.cluster.harness import cluster as cluster
