@@ -174,10 +174,10 @@ class LiveJournal:
 
         After a failed sync only the cache may have it, and the unsynced lines before it too.
         """
-        whole = doubt.data[:-1]  # It counts even without its last newline.
         start = min(doubt.offset, max(self._synced_offset, doubt.offset - CATCH_UP_BYTES))
-        found = self._connection.lock(start, doubt.offset - start + len(whole))
-        if found[doubt.offset - start :] != whole:
+        found = self._connection.lock(start, doubt.offset - start + len(doubt.data))
+        # It counts even without its last newline.
+        if not found.startswith(doubt.data[:-1], doubt.offset - start):
             self._connection.unlock()
             self._doubt = None
             return False

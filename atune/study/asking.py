@@ -97,7 +97,7 @@ class Asked:
                     draft.add_to(study, trial, "detach")
                     draft.sync = True
 
-        if self._attempts and _is_crashing():
+        if self._attempts and is_crashing():
             return
         try:
             if self._attempts:
@@ -129,7 +129,7 @@ def told_outcome(
     return Outcome(FAILED, "told", error=message)
 
 
-def _is_crashing() -> bool:
+def is_crashing() -> bool:
     unhandled = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     error = sys.exception() or unhandled
     return error is not None and not isinstance(error, SystemExit)
