@@ -1,6 +1,7 @@
 """The public names. This list serves type checkers and, through lazy.py, imports too."""
 
 from . import audit as audit
+from . import optuna as optuna
 from . import samplers as samplers
 from . import schedulers as schedulers
 from .audit.replaying import Replay as Replay

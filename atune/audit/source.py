@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from atune.journal.header import MAX_HEADER_BYTES
 from atune.storage.protocol import Readable
 from atune.storage.sources import open_source
+
+SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Foreign:
     refused: Sequence[tuple[int, str]]
     # What such a file cannot prove or does not record, in words.
     limits: Sequence[str]
+    # Where what is shown differs from what the tuner shows, or may be wrong. Always to be said.
+    changed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -36,4 +41,16 @@ class Source:
 @contextmanager
 def open_journal(path: str | os.PathLike[str]) -> Iterator[Source]:
     with open_source(path) as (readable, name):
-        yield Source(readable, name)
+        if is_optuna(readable):
+            from atune.optuna.translation import translated  # Our own journals never need it.
+
+            yield translated(readable, name)
+        else:
+            yield Source(readable, name)
+
+
+def is_optuna(readable: Readable) -> bool:
+    """A database of our own arrives here as its lines, so one that does not is someone else's."""
+    start = readable.read(0, MAX_HEADER_BYTES, careful=False).data
+    before, found, _ = start.partition(b'"op_code"')
+    return start.startswith(SQLITE_MAGIC) or bool(found and b'"seq":' not in before)

@@ -1,0 +1,172 @@
+"""Make an atune journal, which can be resumed, of an Optuna or Rustuna file."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from atune.audit.source import is_optuna
+from atune.host.identity import describe_process, describe_software
+from atune.journal.draft import Draft
+from atune.journal.header import header_line
+from atune.journal.state import StudyState
+from atune.model.clock import SystemClock
+from atune.model.errors import JournalNotFound, NotAJournal, StorageError, UsageError
+from atune.model.plain import storable
+from atune.model.states import RUNNING, WAITING
+from atune.optuna.events import Event, Op, Reading
+from atune.optuna.reading import read_optuna
+from atune.optuna.translation import Translation, changes
+from atune.storage import files
+from atune.storage.cursor import collector_paused
+from atune.storage.mounts import mount_of
+from atune.storage.sources import open_source
+
+SOURCE = "atune:source"
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an import did. All of it is in the new journal too."""
+
+    path: str
+    kind: str
+    # Each study's count of trials, and the numbers of those that were running and now wait.
+    trials: dict[str, int]
+    requeued: dict[str, list[int]]
+    # The zone that was assumed for times that name none, if there were any.
+    timezone: str | None
+    skipped: Sequence[tuple[int, str]]
+    changed: Sequence[str]
+
+
+def import_studies(
+    source: str | os.PathLike[str], out: str | os.PathLike[str], *, timezone: str | None = None
+) -> Imported:
+    """Write every study of an Optuna journal or SQLite database to a new journal, `out`.
+
+    `timezone`, such as "Europe/Berlin", "UTC" or "local", is that of times that name none. By
+    default it is UTC in a database made by Optuna 5 or later, and otherwise this machine's.
+    """
+    zone, path = _zone(timezone), _new_path(out)
+    if "://" in os.fspath(source):
+        raise UsageError(
+            "the source is the path of a file, not a URL: for sqlite:///a.db, give a.db"
+        )
+    with open_source(source) as (readable, name), collector_paused():
+        if not is_optuna(readable):
+            raise NotAJournal(f"{name} is no journal or SQLite database of Optuna or Rustuna")
+        reading, digest = read_optuna(readable, name, zone, guess_zone=timezone is None)
+        assumed = _zone_name(reading.zone) if reading.assumed_zone else None
+        details = {"file": storable(name, 4096), "sha256": digest, "timezone": assumed}
+        mount = mount_of(path)
+        lock = "soft" if mount and not mount.shares_locks else "kernel"
+        translation = Translation(reading, name, header_line(os.urandom(16).hex(), lock))
+        requeued = _translate(translation, reading, details)
+    _publish(path, translation.content)
+    counts = {name: len(study.trials) for name, study in translation.state.named.items()}
+    return Imported(
+        path, reading.kind, counts, requeued, assumed, reading.skipped, changes(reading)
+    )
+
+
+def _translate(
+    translation: Translation, reading: Reading, details: dict[str, Any]
+) -> dict[str, list[int]]:
+    state, now = translation.state, SystemClock().now_micros()
+
+    def provenance(event: Event) -> dict[str, Any]:
+        if event.op is Op.STUDY:
+            return {SOURCE: {"kind": reading.kind, **details, "study_id": event.created}}
+        return {SOURCE: {"trial_id": event.created} | ({"line": event.line} if event.line else {})}
+
+    def add(op: str, **fields: Any) -> None:
+        draft = ours()
+        draft.add(op, **fields)
+        translation.commit(draft)
+
+    def ours() -> Draft:
+        draft = Draft(state, now)
+        draft.worker = 0
+        return draft
+
+    draft = Draft(state, now)
+    draft.introduce(describe_software() | describe_process())
+    draft.add("origin", kind=reading.kind, details=details | {"limits": reading.limits})
+    translation.commit(draft)
+    translation.run(provenance)
+    for why, line in [*((why, line) for line, why in reading.skipped), *reading.changed.items()]:
+        add("loss", why=storable(why, 4096), details={"line": line} if line else {})
+    requeued = {name: list(s.open[RUNNING]) for name, s in state.named.items() if s.open[RUNNING]}
+    for study in state.named.values():
+        for number in sorted([*study.open[RUNNING], *study.open[WAITING]]):
+            _make_resumable(draft := ours(), study, number)
+            translation.commit(draft)
+    return requeued
+
+
+def _make_resumable(draft: Draft, study: StudyState, number: int) -> None:
+    trial = study.trials[number]
+    if trial.state is RUNNING:
+        why = "it was running when it was imported"
+        draft.move(study, number, RUNNING, WAITING, epoch=trial.epoch, why=why)
+    if trial.draws:
+        # A trial that has seen a view gets no fresh proposal, and so keeps the values it has.
+        draft.add("params", study=study.id, trial=number, view=draft.state.seq)
+
+
+def _zone(name: str | None) -> tzinfo | None:
+    try:
+        return None if name is None or name == "local" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UsageError(
+            f"there is no time zone {name!r}: give a name such as Europe/Berlin, UTC or local"
+        ) from None
+
+
+def _zone_name(zone: tzinfo | None) -> str:
+    if zone is not None:
+        return str(zone)
+    return f"local ({'/'.join(dict.fromkeys(time.tzname))}, UTC{-time.timezone / 3600:+g})"
+
+
+def _new_path(out: str | os.PathLike[str]) -> str:
+    path = os.path.abspath(os.path.expanduser(out))
+    if os.path.lexists(path):
+        raise _exists(path)
+    if not os.path.isdir(folder := os.path.dirname(path)):
+        raise JournalNotFound(f"cannot create {path}: no folder {folder}")
+    return path
+
+
+def _exists(path: str) -> UsageError:
+    return UsageError(f"{path} exists, and an import never overwrites: choose a new name")
+
+
+def _publish(path: str, content: bytes | bytearray) -> None:
+    try:
+        if not files.publish(path, bytes(content)):
+            raise _exists(path)
+        if not os.path.getsize(path):  # Where there are no hard links, it only claimed the name.
+            _fill(path, content)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _fill(path: str, content: bytes | bytearray) -> None:
+    draft = files.beside(path, f"{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb", buffering=0) as file:
+            files.share(file.fileno(), draft, like=path)
+            files.write_all(file.fileno(), bytes(content), 0)
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException:
+        for leftover in (draft, path):
+            with suppress(OSError):
+                os.unlink(leftover)
+        raise

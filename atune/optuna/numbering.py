@@ -1,0 +1,131 @@
+"""The ids of an Optuna journal's studies and trials, which the file itself does not hold.
+
+An id is the count of earlier creations, so a lost creation would hand every later line to the
+wrong trial. But a line that names an id not given out yet shows the loss, and then the id is kept.
+"""
+
+from collections.abc import Sequence
+
+from atune.optuna.events import Event, Op, Reading
+from atune.optuna.lines import Gap
+
+# No line that creates anything is shorter, which bounds how many a gap can hide.
+_SHORTEST_CREATION = 80
+_NOUNS = {Op.STUDY: "study", Op.TRIAL: "trial"}
+
+
+def number_entries(entries: Sequence[Event | Gap], reading: Reading) -> None:
+    """Give `reading` the events that Optuna's rules for studies accept, with their ids."""
+    gaps = [entry for entry in entries if isinstance(entry, Gap)]
+    if gaps:
+        _Count(Reading(reading.kind, None)).run(entries, learning=True)
+    count = _Count(reading)
+    count.run(entries, learning=False)
+    for gap in gaps:
+        reading.skipped.append((gap.line, gap.why + _consequence(gap, count)))
+
+
+class _Count:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._next = dict.fromkeys(_NOUNS, 0)
+        # The live studies. One whose creation is lost has no name.
+        self._live: dict[int, str | None] = {}
+        self._names: set[str | None] = set()
+        self._suspects: dict[Op, Gap] = {}
+        self.last_creation = dict.fromkeys(_NOUNS, 0)
+        self.unplaced: set[Gap] = set()
+
+    def run(self, entries: Sequence[Event | Gap], learning: bool) -> None:
+        for entry in entries:
+            if isinstance(entry, Gap):
+                if learning:
+                    self._suspects |= {op: entry for op in _NOUNS if entry.may_be(op)}
+                self._restore(entry)
+            elif entry.op is Op.STUDY:
+                self._create_study(entry)
+            elif entry.op is Op.DISCARD:
+                why = "trials that Rustuna discarded are shown, as Optuna shows them"
+                self._reading.changed.setdefault(why, entry.line)
+            elif entry.op <= Op.TRIAL:
+                self._on_study(entry)
+            elif self._exists(Op.TRIAL, entry):
+                self._reading.events.append(entry)
+
+    def _take(self, op: Op, line: int | None) -> int:
+        self._next[op] += 1
+        self.last_creation[op] = line or 0
+        return self._next[op] - 1
+
+    def _create_study(self, event: Event) -> None:
+        name = event.content[0]
+        if name in self._names:
+            self._reading.refused.append(
+                (event.line or 0, f"a study named {name!r} exists already")
+            )
+            return
+        created = self._take(Op.STUDY, event.line)
+        self._live[created] = name
+        self._names.add(name)
+        self._reading.events.append(event._replace(created=created))
+
+    def _on_study(self, event: Event) -> None:
+        if not self._exists(Op.STUDY, event):
+            return
+        if event.target not in self._live:
+            self._reading.refused.append((event.line or 0, f"study {event.target} was deleted"))
+            return
+        if event.op is Op.DELETE:
+            self._names.discard(self._live.pop(event.target))
+        if event.op is Op.TRIAL:
+            event = event._replace(created=self._take(Op.TRIAL, event.line))
+        self._reading.events.append(event)
+
+    def _exists(self, op: Op, event: Event) -> bool:
+        missing, gap = event.target + 1 - self._next[op], self._suspects.get(op)
+        if missing > 0 and gap and gap.lost[op] + missing <= 1 + gap.size // _SHORTEST_CREATION:
+            gap.lost[op] += missing
+            self._lose(op, missing)
+        if 0 <= event.target < self._next[op]:
+            return True
+        self._reading.refused.append((event.line or 0, f"no {_NOUNS[op]} has id {event.target}"))
+        why = (
+            f"a line names a {_NOUNS[op]} that was never created. If lines were removed from the "
+            "file, later ids have shifted, and results may be missing or under the wrong trial"
+        )
+        self._reading.changed.setdefault(why, event.line)
+        return False
+
+    def _lose(self, op: Op, count: int) -> range:
+        ids = range(self._next[op], self._next[op] + count)
+        self._next[op] += count
+        if op is Op.STUDY:
+            self._live |= dict.fromkeys(ids)
+        return ids
+
+    def _restore(self, gap: Gap) -> None:
+        """Use up the ids that were lost in a gap. A trial is put back if its study is known."""
+        self._lose(Op.STUDY, gap.lost[Op.STUDY])
+        only = next(iter(self._live)) if len(self._live) == 1 else None
+        study = gap.hints.get("study_id", only)
+        for created in self._lose(Op.TRIAL, gap.lost[Op.TRIAL]):
+            if study is not None and study in self._live:
+                event = Event(gap.line, Op.TRIAL, None, study, None, None, created)
+                self._reading.events.append(event)
+            else:
+                self.unplaced.add(gap)
+
+
+def _consequence(gap: Gap, count: _Count) -> str:
+    if gap.lost[Op.STUDY]:
+        return ". It created a study, which is left out, and later ids may have shifted"
+    if gap in count.unplaced:
+        return ". It created a trial of an unknown study, so later trial numbers may have shifted"
+    if lost := gap.lost[Op.TRIAL]:
+        return f". Later lines show that it created {lost} trial(s), which are put back"
+    for op, noun in reversed(_NOUNS.items()):
+        if gap.may_be(op) and count.last_creation[op] >= gap.line:
+            return f". It may have created a {noun}, so later ids and numbers may have shifted"
+    if "trial_id" in gap.hints:
+        return f". It was about the trial with id {gap.hints['trial_id']}"
+    return ""

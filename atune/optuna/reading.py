@@ -1,0 +1,90 @@
+"""Read an Optuna or Rustuna file of either kind, without Optuna."""
+
+import io
+import os
+import re
+import shutil
+import tempfile
+from datetime import tzinfo
+from hashlib import sha256
+from typing import Any
+
+from atune.audit.source import SQLITE_MAGIC
+from atune.model.errors import NotAJournal
+from atune.optuna.database import read_database
+from atune.optuna.events import Reading
+from atune.optuna.lines import entries_of
+from atune.optuna.numbering import number_entries
+from atune.storage.cursor import CHUNK_BYTES
+from atune.storage.protocol import Readable
+
+_RUSTUNA_WORKER = re.compile(r"-ThreadId\(\d+\)$")
+
+_LIMITS = [
+    "it has no checksums, so an edited value, or a removed, repeated or moved line, reads as sound",
+    "it names no host, process or job, gives no reason for a failure, and records no seed, "
+    "sampler or pruner, so no decision can be derived again",
+    "a trial that it shows as running may have died with its worker",
+]
+_JOURNAL_LIMITS = [
+    *_LIMITS,
+    "only starts and ends of trials have times: every other event is shown at the last one before",
+    "a worker is a storage object and a thread, which forked processes share",
+]
+_DATABASE_LIMITS = [
+    "it has no checksums, so an edited or removed row reads as sound",
+    *_LIMITS[1:],
+    "it holds final rows only: no order of events, no workers and no deleted studies",
+]
+
+
+def read_optuna(
+    source: Readable, name: str, zone: tzinfo | None, guess_zone: bool = False
+) -> tuple[Reading, str]:
+    """What the file says, and the SHA-256 of its unpacked bytes."""
+    raw = _Digesting(source)
+    stream = io.BufferedReader(raw, CHUNK_BYTES)
+    if stream.peek(len(SQLITE_MAGIC)).startswith(SQLITE_MAGIC):
+        reading = Reading("Optuna database", zone, limits=list(_DATABASE_LIMITS))
+        with tempfile.NamedTemporaryFile() as copy:
+            shutil.copyfileobj(stream, copy)
+            copy.flush()
+            # A database in use must be read in place, under its own locks and with its log.
+            read_database(name if _is_database(name) else copy.name, name, reading, guess_zone)
+        return reading, raw.digest.hexdigest()
+    reading = Reading("Optuna journal", zone, limits=list(_JOURNAL_LIMITS))
+    number_entries(list(entries_of(stream, reading)), reading)
+    if not reading.events and reading.skipped:
+        line, why = reading.skipped[0]
+        raise NotAJournal(
+            f"{name} looks like an Optuna journal, but no line of it can be used. It must have "
+            f"one whole JSON object a line, and no formatter's layout. Line {line}: {why}"
+        )
+    if reading.events and _RUSTUNA_WORKER.search(reading.events[0].worker or ""):
+        reading.kind = "Rustuna journal"
+    return reading, raw.digest.hexdigest()
+
+
+def _is_database(name: str) -> bool:
+    """Whether the name is that of the database itself, and not of a pipe or a packed copy."""
+    if not (os.path.isabs(name) and os.path.isfile(name)):
+        return False
+    with open(name, "rb") as file:
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC
+
+
+class _Digesting(io.RawIOBase):
+    def __init__(self, source: Readable) -> None:
+        self._source, self._offset, self._ended = source, 0, False
+        self.digest = sha256()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # Once the end was seen it stays the end, or a line that is being written would split.
+        data = b"" if self._ended else self._source.read(self._offset, len(buffer), False).data
+        buffer[: len(data)] = data
+        self._offset, self._ended = self._offset + len(data), len(data) < len(buffer)
+        self.digest.update(data)
+        return len(data)

@@ -1,0 +1,336 @@
+"""An Optuna storage that keeps its studies in an atune journal."""
+
+import copy
+import uuid
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
+from atune.journal.state import JournalState, StudyState
+from atune.journal.values import encode_floats
+from atune.model.config import StudyConfig
+from atune.model.errors import UsageError
+from atune.model.extras import import_extra
+from atune.model.plain import real, text, whole
+from atune.model.states import RUNNING, WAITING
+from atune.optuna import writes
+from atune.storage.live import LiveJournal
+from atune.study.binding import Options
+from atune.study.failover import Failover, Requeue
+from atune.study.opening import StorageLike, as_storage
+
+import_extra("optuna", "optuna")
+
+# ruff: noqa: E402
+from optuna.distributions import (
+    BaseDistribution,
+    check_distribution_compatibility,
+    json_to_distribution,
+)
+from optuna.exceptions import DuplicatedStudyError, UpdateFinishedTrialError
+from optuna.storages import BaseStorage
+from optuna.study import StudyDirection
+from optuna.study._frozen import FrozenStudy
+from optuna.trial import FrozenTrial, TrialState
+
+from atune.optuna.frozen import Trials, param_from, stored, template_from, thaw
+from atune.optuna.seat import Seat, is_optimizing
+
+_REQUEUE = Requeue()
+_DIRECTIONS = {name: StudyDirection(code) for code, name in writes.DIRECTIONS.items()}
+
+_Write = Callable[[Draft, StudyState, TrialEntry], object]
+
+
+class Storage(BaseStorage):
+    """Pass it as `storage=` to Optuna. The journal at `path` is created if need be.
+
+    `failover` says what becomes of a dead worker's trials, as in `atune.create_study`.
+    """
+
+    def __init__(self, path: StorageLike, failover: Failover | None = _REQUEUE) -> None:
+        if failover is not None and not isinstance(failover, Failover):
+            raise UsageError(f"failover must be Requeue(), Replace() or None, not {failover!r}")
+        self._options = Options(failover=failover)
+        place = as_storage(path)
+        place.create()
+        self._journal = LiveJournal(place, self._options.clock)
+        self._seats: dict[int, Seat] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._journal.storage, self._options.failover)
+
+    def __repr__(self) -> str:
+        return f"atune.optuna.Storage({self._journal.storage.name!r})"
+
+    def create_new_study(
+        self, directions: Sequence[StudyDirection], study_name: str | None = None
+    ) -> int:
+        name = f"no-name-{uuid.uuid4()}" if study_name is None else study_name
+        config = StudyConfig(name, directions=tuple(each.name.lower() for each in directions))
+
+        def build(draft: Draft) -> int:
+            if name in draft.state.named:
+                raise DuplicatedStudyError(f"a study named {name!r} exists already")
+            draft.sync = True
+            return draft.create_study(config)
+
+        with self._journal.mutex:
+            seat = Seat(self._journal, config, None, self._options)
+            seat.study_id = seat.worker.commit(build)
+            self._seats[seat.study_id] = seat
+            return seat.study_id
+
+    def delete_study(self, study_id: int) -> None:
+        self._write_study(study_id, lambda draft, study: draft.add("delete_study", study=study.id))
+
+    def set_study_user_attr(self, study_id: int, key: str, value: Any) -> None:
+        attr = _attr(key, value, system=False)
+        self._write_study(study_id, lambda draft, study: writes.set_attr(draft, study, None, *attr))
+
+    def set_study_system_attr(self, study_id: int, key: str, value: Any) -> None:
+        attr = _attr(key, value, system=True)
+        self._write_study(study_id, lambda draft, study: writes.set_attr(draft, study, None, *attr))
+
+    def get_study_id_from_name(self, study_name: str) -> int:
+        with self._latest() as state:
+            if study_name not in state.named:
+                raise KeyError(f"there is no study {study_name!r} in {self._journal.storage.name}")
+            return state.named[study_name].id
+
+    def get_study_name_from_id(self, study_id: int) -> str:
+        with self._latest() as state:
+            return _study(state, study_id).config.name
+
+    def get_study_directions(self, study_id: int) -> list[StudyDirection]:
+        with self._latest() as state:
+            return _directions(_study(state, study_id))
+
+    def get_study_user_attrs(self, study_id: int) -> dict[str, Any]:
+        with self._latest() as state:
+            return dict(thaw(_study(state, study_id).user_attrs))
+
+    def get_study_system_attrs(self, study_id: int) -> dict[str, Any]:
+        with self._latest() as state:
+            return _system_attrs(_study(state, study_id))
+
+    def get_all_studies(self) -> list[FrozenStudy]:
+        with self._latest() as state:
+            return [
+                FrozenStudy(
+                    name,
+                    direction=None,
+                    directions=_directions(study),
+                    user_attrs=thaw(study.user_attrs),
+                    system_attrs=_system_attrs(study),
+                    study_id=study.id,
+                )
+                for name, study in state.named.items()
+            ]
+
+    def create_new_trial(self, study_id: int, template_trial: FrozenTrial | None = None) -> int:
+        template = None if template_trial is None else template_from(template_trial)
+
+        def start(draft: Draft, study: StudyState, why: str) -> int:
+            return writes.start_trial(draft, study, draft.state.next_trial_id, why)
+
+        def add(draft: Draft, study: StudyState) -> None:
+            assert template is not None
+            number = writes.add_trial(draft, study, draft.state.next_trial_id, template)
+            if template.state is RUNNING:  # It runs elsewhere, so our death says nothing of it.
+                draft.add("detach", study=study.id, trial=number, epoch=1)
+
+        with self._latest() as state:
+            if template is None:
+                self._seat(_study(state, study_id)).claim(start)
+            else:
+                self._write_study(study_id, add)
+            return self._journal.state.studies[study_id].trials[-1].id
+
+    def set_trial_param(
+        self,
+        trial_id: int,
+        param_name: str,
+        param_value_internal: float,
+        distribution: BaseDistribution,
+    ) -> None:
+        name, param = text(param_name, "a name"), param_from(param_value_internal, distribution)
+        # Choices that are tuples come back as lists, so like is compared with like.
+        original = param.range.original
+        given = json_to_distribution(original) if original else distribution
+
+        def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
+            if (first := Trials.of(study).first_distribution(name)) is not None:
+                check_distribution_compatibility(first, given)
+            writes.set_param(draft, study, trial, name, param)
+
+        self._write_trial(trial_id, write)
+
+    def set_trial_state_values(
+        self, trial_id: int, state: TrialState, values: Sequence[float] | None = None
+    ) -> bool:
+        target = writes.STATES[state]
+        given = None if values is None else [real(value, "a value") for value in values]
+
+        def claim(draft: Draft, study: StudyState, why: str) -> int | None:
+            trial = _unfinished(study.trials[number])
+            if trial.state is not WAITING:
+                return None
+            writes.set_state(draft, study, trial, RUNNING, given, why)
+            return number
+
+        def move(draft: Draft, study: StudyState) -> bool:
+            trial, draft.sync = study.trials[number], True
+            if (epoch := seat.lost_epoch(trial)) is None:
+                writes.set_state(draft, study, _unfinished(trial), target, given, "told")
+            elif target.is_finished():
+                late = {"to": target.value, "values": given and encode_floats(given)}
+                draft.add("late", study=study.id, trial=number, epoch=epoch, **late)
+            return epoch is None
+
+        with self._journal.mutex:
+            study, found = self._find(trial_id)
+            seat, number = self._seat(study), found.number
+            if target is RUNNING:
+                return seat.claim(claim) is not None
+            if not seat.commit(move):
+                raise _lost(number)
+            seat.release(number)
+            return True
+
+    def set_trial_intermediate_value(
+        self, trial_id: int, step: int, intermediate_value: float
+    ) -> None:
+        report = whole(step, "a step"), real(intermediate_value, "a reported value")
+        self._write_trial(trial_id, lambda d, study, t: writes.set_report(d, study, t, *report))
+
+    def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
+        attr = _attr(key, value, system=False)
+        self._write_trial(trial_id, lambda d, study, t: writes.set_attr(d, study, t, *attr))
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        attr = _attr(key, value, system=True)
+        self._write_trial(trial_id, lambda d, study, t: writes.set_attr(d, study, t, *attr))
+
+    def get_trial_id_from_study_id_trial_number(self, study_id: int, trial_number: int) -> int:
+        with self._latest() as state:
+            trials = _study(state, study_id).trials
+            if not 0 <= trial_number < len(trials):
+                raise KeyError(f"study {study_id} has no trial {trial_number}")
+            return trials[trial_number].id
+
+    def get_trial(self, trial_id: int) -> FrozenTrial:
+        with self._latest():
+            study, trial = self._find(trial_id)
+            return Trials.of(study).one(trial)
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        with self._latest() as state:
+            if states == (TrialState.WAITING,) and is_optimizing():
+                # A worker is looking for its next trial, which may be a dead worker's.
+                self._seat(_study(state, study_id)).patrol()
+            trials = Trials.of(_study(self._journal.state, study_id)).select(states)
+        return copy.deepcopy(trials) if deepcopy else trials
+
+    def get_n_trials(
+        self, study_id: int, state: tuple[TrialState, ...] | TrialState | None = None
+    ) -> int:
+        if state is not None:
+            return super().get_n_trials(study_id, state)
+        with self._latest() as latest:
+            return len(_study(latest, study_id).trials)
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        with self._latest() as state:
+            study = _study(state, study_id)
+            if len(study.config.directions) > 1:
+                raise RuntimeError("a study with several objectives has no single best trial")
+            if (best := Trials.of(study).best()) is None:
+                raise ValueError("No trials are completed yet.")
+            return best
+
+    def remove_session(self) -> None:
+        with self._journal.mutex:
+            for seat in self._seats.values():
+                seat.watch.stop_if_idle()
+
+    @contextmanager
+    def _latest(self) -> Iterator[JournalState]:
+        with self._journal.mutex:
+            yield self._journal.refresh()
+
+    def _seat(self, study: StudyState) -> Seat:
+        if study.id not in self._seats:
+            self._seats[study.id] = Seat(self._journal, study.config, study.id, self._options)
+        return self._seats[study.id]
+
+    def _find(self, trial_id: int) -> tuple[StudyState, TrialEntry]:
+        state = self._journal.state
+        if trial_id >= state.next_trial_id:
+            state = self._journal.refresh()
+        for study in reversed(list(state.named.values())):
+            trials = study.trials
+            if trials and trial_id <= trials[-1].id:
+                # Ids rise by one or more, so a recent trial is found among the last few.
+                lowest = max(0, len(trials) - 1 - (trials[-1].id - trial_id))
+                trial = trials[bisect_left(trials, trial_id, lowest, key=attrgetter("id"))]
+                if trial.id == trial_id:
+                    return study, trial
+        raise KeyError(f"there is no trial with id {trial_id}")
+
+    def _write_study(self, study_id: int, write: Callable[[Draft, StudyState], object]) -> None:
+        def build(draft: Draft, study: StudyState) -> None:
+            write(draft, study)
+            draft.sync = True
+
+        with self._latest() as state:
+            self._seat(_study(state, study_id)).commit(build)
+
+    def _write_trial(self, trial_id: int, write: _Write) -> None:
+        def build(draft: Draft, study: StudyState) -> None:
+            trial = _unfinished(study.trials[found.number])
+            if seat.lost_epoch(trial) is not None:
+                raise _lost(trial.number)
+            write(draft, study, trial)
+
+        with self._journal.mutex:
+            study, found = self._find(trial_id)
+            seat = self._seat(study)
+            seat.commit(build)
+
+
+def _study(state: JournalState, study_id: int) -> StudyState:
+    if not 0 <= study_id < len(state.studies) or state.studies[study_id].deleted:
+        raise KeyError(f"there is no study with id {study_id}")
+    return state.studies[study_id]
+
+
+def _directions(study: StudyState) -> list[StudyDirection]:
+    return [_DIRECTIONS[direction] for direction in study.config.directions]
+
+
+def _system_attrs(study: StudyState) -> dict[str, Any]:
+    names = study.config.metric_names
+    return {**({writes.METRIC_NAMES: list(names)} if names else {}), **thaw(study.system_attrs)}
+
+
+def _attr(key: str, value: Any, system: bool) -> tuple[str, Any, bool]:
+    return text(key, "a key"), stored(value, f"attribute {key!r}"), system
+
+
+def _unfinished(trial: TrialEntry) -> TrialEntry:
+    if trial.state.is_finished():
+        raise UpdateFinishedTrialError(f"trial {trial.number} has finished, and cannot change")
+    return trial
+
+
+def _lost(number: int) -> UpdateFinishedTrialError:
+    return UpdateFinishedTrialError(
+        f"trial {number} is no longer this worker's: another ended its attempt, or took it for dead"
+    )

@@ -1,0 +1,213 @@
+"""Optuna's events as the lines of an atune journal: one commit an event, in the file's order.
+
+The same events always give the same bytes. Each commit passes through the fold as it is made.
+"""
+
+from collections.abc import Callable, Mapping
+from datetime import UTC
+from hashlib import sha256
+from typing import Any
+
+import orjson
+
+from atune.audit.source import Foreign, Source
+from atune.journal.draft import Draft
+from atune.journal.entry import TrialEntry
+from atune.journal.fold import fold_all
+from atune.journal.header import header_line, read_header
+from atune.journal.lines import encode_commit, hash_of
+from atune.journal.state import JournalState, StudyState
+from atune.model.config import StudyConfig
+from atune.model.errors import AtuneError, StorageError, UsageError
+from atune.model.states import RUNNING
+from atune.optuna import writes
+from atune.optuna.events import Event, Op, Reading
+from atune.optuna.ranges import Param
+from atune.optuna.reading import read_optuna
+from atune.storage.cursor import collector_paused
+from atune.storage.memory import MemoryStorage
+from atune.storage.protocol import Readable
+
+# The user attributes to give a new study or trial.
+Provenance = Callable[[Event], Mapping[str, Any]]
+
+_WHY = "optuna"
+
+
+class _Refused(Exception):
+    """Optuna's own reader passes over this line."""
+
+
+def translated(readable: Readable, name: str) -> Source:
+    with collector_paused():
+        reading, _ = read_optuna(readable, name, UTC)
+        # From the start alone, so that the translation of a file grows as the file does.
+        first = [(event.worker, event.content) for event in reading.events[:1]]
+        journal_id = sha256(ascii(first).encode()).hexdigest()[:32]
+        translation = Translation(reading, name, header_line(journal_id, "kernel"))
+        translation.run()
+    limits = (
+        reading.limits + ["its times name no zone, and are shown as UTC"] * reading.assumed_zone
+    )
+    foreign = Foreign(
+        reading.kind, translation.lines, reading.skipped, reading.refused, limits, changes(reading)
+    )
+    return Source(MemoryStorage(bytes(translation.content)).connect(), name, foreign)
+
+
+def changes(reading: Reading) -> list[str]:
+    return [f"line {line}: {what}" if line else what for what, line in reading.changed.items()]
+
+
+class Translation:
+    def __init__(self, reading: Reading, name: str, header: bytes) -> None:
+        self._reading, self._name = reading, name
+        self.content = bytearray(header + b"\n")
+        self.state, self._hash = JournalState(read_header(header)[0]), hash_of(header)
+        self.lines: dict[int, int] = {}
+        self._workers: dict[str | None, int] = {}
+        # By Optuna's ids. Those whose creation is lost are missing.
+        self._studies: dict[int, StudyState] = {}
+        self._trials: dict[int, tuple[StudyState, TrialEntry]] = {}
+        # What the first distribution of each study's parameters binds later ones to.
+        self._families: dict[tuple[int, str], tuple[Any, ...]] = {}
+        self._time = next((event.time for event in reading.events if event.time), 0)
+        self._metric_names = {
+            event.target: event.content[writes.METRIC_NAMES]
+            for event in reading.events
+            if event.op is Op.STUDY_SYSTEM_ATTR and writes.METRIC_NAMES in event.content
+        }
+
+    def commit(self, draft: Draft) -> None:
+        lines = encode_commit(draft.records, self.state.seq, self._hash)
+        fold_all(self.state, map(orjson.loads, lines))
+        for line in lines:
+            self.content += line + b"\n"
+            self._hash = hash_of(line)
+
+    def run(self, provenance: Provenance = lambda event: {}) -> None:
+        reading = self._reading
+        reading.events.reverse()
+        while reading.events:
+            event = reading.events.pop()  # So that its memory is free once it is translated.
+            try:
+                self._translate(event, provenance)
+            except _Refused as refusal:
+                reading.refused.append((event.line or 0, str(refusal)))
+            except AtuneError as error:
+                place = f"line {event.line} of " if event.line else ""
+                raise StorageError(f"cannot read {place}{self._name}: {error}") from None
+        reading.refused.sort()
+
+    def _translate(self, event: Event, provenance: Provenance) -> None:
+        if event.op is not Op.STUDY and event.target not in (
+            self._studies if event.op <= Op.TRIAL else self._trials
+        ):
+            why = "lines about a study or trial whose creation is lost are left out"
+            self._reading.changed.setdefault(why, event.line)
+            return
+        if event.time is not None:
+            # A trial that is added whole may have run years before.
+            whole = isinstance(event.content, writes.Template)
+            self._time = max(self._time, event.time) if whole else event.time
+        draft, first = Draft(self.state, self._time), self.state.seq + 1
+        if event.worker in self._workers:
+            draft.worker = self._workers[event.worker]
+        else:
+            draft.introduce({"name": event.worker} if event.worker else {})
+        if event.op is Op.STUDY:
+            self._add_study(draft, event, provenance(event))
+        elif event.op is Op.TRIAL:
+            self._add_trial(draft, event, provenance(event))
+        elif event.op is Op.DELETE:
+            draft.add("delete_study", study=self._studies[event.target].id)
+        elif event.op < Op.TRIAL:
+            self._set_attrs(draft, self._studies[event.target], None, event)
+        else:
+            self._change_trial(draft, *self._trials[event.target], event)
+        self.commit(draft)
+        self._workers[event.worker] = draft.worker
+        if event.line:
+            self.lines |= dict.fromkeys(range(first, self.state.seq + 1), event.line)
+        if event.op is Op.STUDY:
+            self._studies[event.created] = self.state.studies[-1]
+        elif event.op is Op.TRIAL:
+            study = self._studies[event.target]
+            self._trials[event.created] = study, study.trials[-1]
+            self._note_aside(study.trials[-1].extras.system_attrs, event)
+        elif event.op in (Op.PARAM, Op.STATE, Op.REPORT):
+            self._note_aside({r["key"]: r["value"] for r in draft.records if "key" in r}, event)
+
+    def _add_study(self, draft: Draft, event: Event, attrs: Mapping[str, Any]) -> None:
+        name, directions = event.content
+        names = self._metric_names.get(event.created)
+        try:
+            config = StudyConfig(name, directions=directions, metric_names=names)
+        except UsageError as error:
+            self._reading.changed.setdefault(f"metric names are not used: {error}", event.line)
+            config = StudyConfig(name, directions=directions)
+        study = draft.create_study(config)
+        for key, value in attrs.items():
+            draft.add("study_attr", study=study, key=key, value=value)
+
+    def _add_trial(self, draft: Draft, event: Event, attrs: Mapping[str, Any]) -> None:
+        study, template = self._studies[event.target], event.content
+        if template is None:
+            why = _WHY if event.worker else "its line is lost"
+            number = writes.start_trial(draft, study, event.created, why)
+            for key, value in attrs.items():
+                draft.add("trial_attr", study=study.id, trial=number, epoch=1, key=key, value=value)
+            return
+        for name, param in template.params.items():
+            self._families.setdefault((study.id, name), param.range.family)
+        template = template._replace(user_attrs={**template.user_attrs, **attrs})
+        writes.add_trial(draft, study, event.created, template)
+
+    def _change_trial(
+        self, draft: Draft, study: StudyState, trial: TrialEntry, event: Event
+    ) -> None:
+        if study.deleted:
+            raise _Refused(f"the study of the trial with id {trial.id} was deleted")
+        if trial.state.is_finished():
+            raise _Refused(f"trial {trial.number} of {study.config.name!r} had finished")
+        if event.op is Op.PARAM:
+            self._check_family(study, *event.content)
+            writes.set_param(draft, study, trial, *event.content)
+        elif event.op is Op.REPORT:
+            writes.set_report(draft, study, trial, *event.content)
+        elif event.op is Op.STATE:
+            state, values = event.content
+            if state is trial.state is RUNNING:
+                raise _Refused(f"trial {trial.number} of {study.config.name!r} was running already")
+            writes.set_state(draft, study, trial, state, values, _WHY)
+        else:
+            self._set_attrs(draft, study, trial, event)
+
+    def _check_family(self, study: StudyState, name: str, param: Param) -> None:
+        if self._families.setdefault((study.id, name), param.range.family) != param.range.family:
+            raise _Refused(f"parameter {name!r} has another kind, scale or choices than before")
+
+    def _set_attrs(
+        self, draft: Draft, study: StudyState, trial: TrialEntry | None, event: Event
+    ) -> None:
+        system = event.op in (Op.STUDY_SYSTEM_ATTR, Op.TRIAL_SYSTEM_ATTR)
+        for key, value in event.content.items():
+            writes.set_attr(draft, study, trial, key, value, system)
+        if system and trial and writes.fixed_in(event.content):
+            why = "values that were fixed after a trial's creation do not bind atune's workers"
+            self._reading.changed.setdefault(why, event.line)
+
+    def _note_aside(self, system_attrs: Mapping[str, Any], event: Event) -> None:
+        for key, value in system_attrs.items():
+            if value is None or not key.startswith(writes.ASIDE):
+                continue
+            if key.startswith(writes.ASIDE_RANGE):
+                what = (
+                    f"parameter {key.removeprefix(writes.ASIDE_RANGE)!r} has choices that are "
+                    "lists or objects, shown as JSON text, or bounds past 64 bits, shown narrowed"
+                )
+            else:
+                what = (
+                    "values or reports that do not fit their trial's state or study are not shown"
+                )
+            self._reading.changed.setdefault(what, event.line)
