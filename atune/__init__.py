@@ -3,4 +3,6 @@
 from atune.lazy import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(__name__)
-__all__.remove("open")  # Or `from atune import *` would hide the built-in.
+# Or `from atune import *` would hide the built-in, and the user's own import.
+__all__.remove("open")
+__all__.remove("optuna")

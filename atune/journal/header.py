@@ -23,9 +23,11 @@ LOCK_MODES = ("kernel", "soft")
 MAX_HEADER_BYTES = 4096
 
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b'{\0"\0', b'\0{\0"')
+_IMPORT = "atune import FILE -o NEW.jsonl"
 _OTHER_FILES: dict[bytes | tuple[bytes, ...], str] = {
     b"\x1f\x8b": "it is compressed with gzip, which can be read but not written; unpack it first",
     (b"PK\3\4", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "it is compressed; unpack it first",
+    b"SQLite format 3\0": f"it is another program's SQLite database. If Optuna's, run: {_IMPORT}",
     _UTF16: "it is saved as UTF-16, and a journal is UTF-8",
 }
 _RESERIALISED = (
@@ -84,6 +86,8 @@ def _why_not(content: bytes, line: bytes, record: Record, number: int, offset: i
     if complete_header(content.rstrip(b"\0\r\n"), "0" * 32, LOCK_MODES[0]):
         return NotAJournal("it ends inside its first line, so it holds no record")
     opening = content[:400]
+    if b'"op_code"' in opening and b'"seq":' not in opening:
+        return NotAJournal(f"it is an Optuna or Rustuna journal. To carry it on, run: {_IMPORT}")
     if FORMAT.encode() in opening or opening.startswith(b'{"seq":'):
         reordered = "seq" in list(record)[1:]
         if reordered or b'"seq": ' in opening or opening.startswith(b"["):
