@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from atune.host.exits import is_crashing
 from atune.host.forks import tell_of_forks
 from atune.host.identity import describe_software
 from atune.journal.draft import Draft
@@ -15,7 +16,6 @@ from atune.model.config import StudyConfig
 from atune.model.errors import AtuneError, NotFound
 from atune.model.states import RUNNING
 from atune.storage.live import LiveJournal
-from atune.study.asking import is_crashing
 from atune.study.binding import Binding, Options
 from atune.study.failover import watched_trials
 from atune.study.watch import Watch

@@ -14,6 +14,8 @@ from atune.storage import files, kernel_lock, marker
 from atune.storage.protocol import Chunk, LockLost
 
 READ_PATIENCE_SECONDS = 2.0
+# Between looks at a marker. A crowd that looks too often leaves its holder no time to work.
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.3
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
 
 
@@ -32,6 +34,8 @@ class LockedFile:
         self._fd: int | None = None
         self._locked = False
         self._marker: bytes | None = None
+        # Kept from one commit to the next, or the last holder would outrun those who wait.
+        self._pause = _SHORTEST_PAUSE_SECONDS
         tell_of_forks(self)
 
     def after_fork(self) -> None:
@@ -125,19 +129,21 @@ class LockedFile:
 
     def _place_marker(self) -> None:
         """A marker is never broken for its age: a slow holder would overwrite later lines."""
-        path, pause = self._target.path, 0.001
+        path, earlier = self._target.path, None
+        self._pause = max(0.8 * self._pause, _SHORTEST_PAUSE_SECONDS)
         # Noted first, so that `unlock` finds the marker however this call is cut short.
         mine = self._marker = self._marker or marker.new_content(self._target.holder.pid)
         while (seen := marker.look(path)) != mine:
             if seen is None:
                 if marker.place(path, mine):
                     return
-            elif life_of(marker.holder_in(seen)) is Life.GONE:
+            elif seen == earlier and life_of(marker.holder_in(seen)) is Life.GONE:
                 self._break_marker(seen)
             else:
                 # Each waiter has its own rhythm, or one of them would always be first.
-                time.sleep(pause * (0.5 + os.urandom(1)[0] / 256))
-                pause = min(1.5 * pause, 0.05)
+                time.sleep(self._pause * (0.5 + os.urandom(1)[0] / 256))
+                self._pause = min(1.5 * self._pause, _LONGEST_PAUSE_SECONDS)
+                earlier = seen
 
     def _break_marker(self, seen: bytes) -> None:
         """Only this machine can know that the holder is dead, and a lock picks one of us.

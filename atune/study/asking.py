@@ -1,10 +1,10 @@
 """Trials that the caller runs itself, between `ask` and `tell`."""
 
 import logging
-import sys
 from functools import partial
 from typing import Any
 
+from atune.host.exits import is_crashing
 from atune.host.forks import tell_of_forks
 from atune.journal.draft import Draft
 from atune.journal.entry import TrialEntry
@@ -127,9 +127,3 @@ def told_outcome(
         return outcome.raised(error, why="told", own_frames=0)
     message = "told that it failed" if error is None else storable(str(error), MAX_ERROR_CHARACTERS)
     return Outcome(FAILED, "told", error=message)
-
-
-def is_crashing() -> bool:
-    unhandled = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    error = sys.exception() or unhandled
-    return error is not None and not isinstance(error, SystemExit)

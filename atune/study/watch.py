@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from atune.host import exits
 from atune.host.forks import tell_of_forks
 from atune.host.threads import Housekeeper
 from atune.journal.entry import TrialEntry
@@ -61,10 +62,7 @@ class Watch:
         if not self._journal.storage.path:
             return
         if at_exit and not self._finalizer:
-            # Unlike atexit, this also runs in a multiprocessing child, and never in a fork.
-            from multiprocessing.util import Finalize
-
-            self._finalizer = Finalize(None, at_exit, exitpriority=100)
+            self._finalizer = exits.at_exit(at_exit)
         if self._stopping is None:
             self.beat()
             stopping = self._stopping = threading.Event()

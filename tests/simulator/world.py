@@ -134,7 +134,7 @@ class World:
             "atune.storage.pulse.forget": lambda path: self._pulses.pop(path, None),
             # A program calls the watch's `tick` itself, and no simulated process really exits.
             "atune.study.watch.Housekeeper": lambda *_: SimpleNamespace(start=lambda: None),
-            "multiprocessing.util.Finalize": lambda *_, **__: None,
+            "atune.host.exits.at_exit": lambda action: None,
         }
         with ExitStack() as stack:
             for name, fake in fakes.items():
