@@ -140,6 +140,8 @@ class FileConnection:
                 hosts = {kernel_lock.host_digest(name): name for name in names}
                 who = f"process {holder.pid} on {hosts.get(holder.host_digest, 'another host')}"
                 advice += "; if its host is lost on NFSv3, the server must revoke the lock"
+            else:
+                who = "a process that cannot be named, or not yet granted by the file server"
         return printable(f"the lock on {path}, held by {who}. {advice}")
 
     def _kernel_holder(self) -> kernel_lock.Holder | None:

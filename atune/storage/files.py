@@ -84,16 +84,20 @@ def share(fd: int, path: str, like: str | None) -> None:
     append to it too. A umask that keeps the group from reading is respected.
     """
     with suppress(OSError):  # Not every file system has owners and modes.
-        model, mode = os.stat(like or os.path.dirname(path)), os.fstat(fd).st_mode
+        model, mine = os.stat(like or os.path.dirname(path)), os.fstat(fd)
         team = model.st_mode & (stat.S_IWGRP | stat.S_IWOTH) == stat.S_IWGRP
-        if like or (team and mode & stat.S_IRGRP):
+        if not (like or (team and mine.st_mode & stat.S_IRGRP)):
+            return
+        # On NFS each change is a round trip, so only those that are needed are made.
+        if mine.st_gid != model.st_gid:
             with suppress(PermissionError):
                 os.fchown(fd, -1, model.st_gid)
-            in_group = os.fstat(fd).st_gid == model.st_gid
-            wanted = model.st_mode if like else mode | stat.S_IWGRP
-            os.fchmod(
-                fd, wanted & (0o666 if in_group else 0o606) | (0 if in_group else mode & 0o40)
-            )
+            mine = os.fstat(fd)
+        wanted = (model.st_mode if like else mine.st_mode | stat.S_IWGRP) & 0o666
+        if mine.st_gid != model.st_gid:
+            wanted = wanted & ~stat.S_IRWXG | mine.st_mode & stat.S_IRGRP
+        if wanted != stat.S_IMODE(mine.st_mode):
+            os.fchmod(fd, wanted)
 
 
 def _write_new(path: str, content: bytes, like: str | None) -> None:

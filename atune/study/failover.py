@@ -69,7 +69,7 @@ def fail_over(
             "requeue": None,
             "replace": f"its worker {name} died ({why}); "
             f"trial {draft.trial_count(study)} replaces it",
-            "give_up": f"its worker died {retries + 1} times, last {name} ({why}): "
+            "give_up": f"its worker died {retries + 1} time{'s' * bool(retries)}, last {name} ({why}): "
             "these parameters may be what kills it",
         }[policy]
         draft.move(

@@ -30,7 +30,7 @@ class Story:
         self.attempts = []
 
     def play(self):
-        logging.disable(logging.WARNING)
+        logging.disable(logging.ERROR)
         try:
             for _ in range(self.workers):
                 self.world.spawn(self._job, delay=self.world.random.random())
@@ -79,7 +79,9 @@ class Story:
                 world.spawn(self._job, delay=random.uniform(0, 10))
 
     def _optimize(self, study):
-        study.optimize(lambda trial: self._objective(study, trial), show_progress_bar=False)
+        # With few retries every trial may fail. The checks see whether each had to.
+        with suppress(atune.TooManyFailures):
+            study.optimize(lambda trial: self._objective(study, trial), show_progress_bar=False)
 
     def _ask_and_tell(self, study):
         with suppress(atune.BudgetExhausted):
