@@ -2,6 +2,8 @@
 
 NFS calls are counted from /proc/self/mountstats. NFSv3 takes its locks through another protocol,
 NLM, which that file leaves out. Those calls, and the order of all, come from a kernel trace.
+
+Only one worker creates trials here, so a trial is one commit. Among several it is two.
 """
 
 import argparse
