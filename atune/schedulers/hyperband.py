@@ -12,7 +12,8 @@ from atune.model.states import COMPLETE
 from atune.schedulers.protocol import Decision
 from atune.schedulers.rungs import Rungs, check_rungs
 from atune.schedulers.tracking import Tracking
-from atune.seeding.streams import SCHEDULER, Stream, trial_seed
+from atune.seeding.streams import SCHEDULER, first_words, trial_seed
+from atune.seeding.values import below
 
 
 @dataclass(slots=True)
@@ -78,5 +79,5 @@ class Hyperband(Tracking[Rungs]):
         ends = list(
             accumulate(-(-count * self.reduction_factor**s // (s + 1)) for s in range(count))
         )
-        drawn = Stream(trial_seed(seed, number, SCHEDULER), "atune:bracket").below(ends[-1])
-        return steps[bisect_right(ends, drawn)]
+        [word] = first_words(trial_seed(seed, number, SCHEDULER), ["atune:bracket"])
+        return steps[bisect_right(ends, below(word, ends[-1]))]

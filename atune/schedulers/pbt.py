@@ -109,7 +109,7 @@ class Pbt(Tracking[Population]):
         if not donors:
             reason += ", and there is no checkpoint to fork"
             return Assignment("start", reason, plan={"slot": slot})
-        return self._fork(view, ranking, donors, gone, slot, reason, {})
+        return self._fork(view, population, ranking, donors, gone, slot, reason, {})
 
     def _review(
         self, view: StudyView, population: Population, number: int, vacancy: Vacancy
@@ -134,12 +134,15 @@ class Pbt(Tracking[Population]):
             return Assignment("resume", reason, more, number)
         if not vacancy.may_create:
             return Assignment("resume", f"{reason}, but no trial is left for a fork", more, number)
-        fork = self._fork(view, ranking, donors, number, population.members[number], reason, more)
+        fork = self._fork(
+            view, population, ranking, donors, number, population.members[number], reason, more
+        )
         return replace(fork, prunes=number)
 
     def _fork(
         self,
         view: StudyView,
+        population: Population,
         ranking: Sequence[Score],
         donors: Sequence[Score],
         displaced: int,
@@ -154,6 +157,10 @@ class Pbt(Tracking[Population]):
             self._check_mutable(
                 {k: d for s in ranking for k, d in view.params(s.number)[1].items()}
             )
+        if any(getattr(space[name], "growth", None) for name in names):
+            from atune.samplers.open_space import live_range  # It needs numpy.
+
+            space = {k: live_range(view, population.trial_count, k, space[k]) for k in names}
         altered = {
             name: mutated(
                 params[name], space[name], Stream(seed, f"{step}:{name}"), self.resample_probability
