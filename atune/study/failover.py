@@ -65,11 +65,12 @@ def fail_over(
         elif limit is not None and draft.trial_count(study) >= limit:
             policy = "requeue"
         draft.add_to(study, trial, "retry", dead=dead, policy=policy, why=why)
+        deaths = f"{retries + 1} times" if retries else "once"
         error = {
             "requeue": None,
             "replace": f"its worker {name} died ({why}); "
             f"trial {draft.trial_count(study)} replaces it",
-            "give_up": f"its worker died {retries + 1} time{'s' * bool(retries)}, last {name} ({why}): "
+            "give_up": f"its worker died {deaths}, last {name} ({why}): "
             "these parameters may be what kills it",
         }[policy]
         draft.move(

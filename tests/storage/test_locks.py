@@ -65,7 +65,8 @@ def test_a_dead_holders_marker_is_broken_where_there_are_no_kernel_locks_at_all(
 
 
 @in_both_lock_modes
-def test_a_stopped_holder_keeps_the_lock_but_not_readers_waiting(cluster, lock):
+def test_a_stopped_holder_keeps_the_lock_but_not_readers_waiting(cluster, lock, monkeypatch):
+    monkeypatch.setattr("atune.storage.locked_file.READ_PATIENCE_SECONDS", 0.1)
     holder = holding(cluster, lock, host="far").send(signal.SIGSTOP)
     waiter = cluster.start(IMPATIENT).says(f"held by process {holder.pid} on far")
     assert cluster.trials == [] and waiter.is_running
@@ -77,7 +78,7 @@ def test_a_stopped_holder_keeps_the_lock_but_not_readers_waiting(cluster, lock):
 def test_another_hosts_marker_stays_until_the_user_unlocks_it(cluster):
     holder = holding(cluster, "soft", host="far").kill()
     os.utime(marker.marker_path(cluster.journal), (0, 0))
-    waiter = cluster.start("open_study().optimize(objective, 2)")
+    waiter = cluster.start(IMPATIENT)
     waiter.says(f"on far. If that process is dead, run: atune unlock {cluster.journal}")
     command = unlock(cluster)
     assert command.communicate()[0] == f"removed the lock of process {holder.pid} on far\n"
