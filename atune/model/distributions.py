@@ -2,14 +2,16 @@
 
 import math
 import struct
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias
 
 from atune.model.errors import UsageError
 from atune.model.plain import Scalar, real, scalar, whole
+
+MAX_FACTOR, MAX_EXPANSIONS = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,17 @@ class Growth:
     limit_high: float | None = None
     factor: float = 2.0
     max_expansions: int = 3
+
+    def __post_init__(self) -> None:
+        factor = real(self.factor, "factor")
+        if not 1 < factor <= MAX_FACTOR:
+            raise UsageError(f"factor must be above 1 and at most {MAX_FACTOR}, not {factor}")
+        count = whole(self.max_expansions, "max_expansions", least=0)
+        if count > MAX_EXPANSIONS:
+            raise UsageError(f"max_expansions must be at most {MAX_EXPANSIONS}, not {count}")
+        if not (isinstance(self.grow_low, bool) and isinstance(self.grow_high, bool)):
+            raise UsageError("grow_low and grow_high must be True or False")
+        _assign(self, factor=factor, max_expansions=count)
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,7 @@ class FloatDistribution:
                 raise UsageError("a log range cannot have a step")
             _assign(self, step=step)
             _assign(self, high=self.at(self.size - 1))
+        _check_growth(self, _finite)
 
     @cached_property
     def _grid(self) -> tuple[Fraction, Fraction]:
@@ -103,6 +117,7 @@ class IntDistribution:
         if self.log and step != 1:
             raise UsageError("a log range cannot have a step")
         _assign(self, low=low, high=high - (high - low) % step, log=bool(self.log), step=step)
+        _check_growth(self, _integer)
 
     @property
     def size(self) -> int:
@@ -198,6 +213,32 @@ def _check_range(low: float, high: float, log: bool) -> None:
         raise UsageError(f"low ({low}) is greater than high ({high})")
     if log and low <= 0:
         raise UsageError(f"a log range must lie above 0, but low is {low}")
+
+
+def _finite(value: Any, what: str) -> float:
+    if not math.isfinite(number := real(value, what)):
+        raise UsageError(f"{what} must be finite, not {number}")
+    return number + 0.0
+
+
+def _check_growth(
+    live: FloatDistribution | IntDistribution, number: Callable[[Any, str], float]
+) -> None:
+    """Give the growth's bounds the range's own type, and refuse those that do not fit it."""
+    if (growth := live.growth) is None:
+        return
+    if not isinstance(growth, Growth):
+        raise UsageError(f"growth comes from atune.open or atune.around, and is not {growth!r}")
+    low, high = number(growth.low, "low"), number(growth.high, "high")
+    least = None if growth.limit_low is None else number(growth.limit_low, "a limit")
+    most = None if growth.limit_high is None else number(growth.limit_high, "a limit")
+    if not (low < high and live.contains(low) and live.contains(high)):
+        raise UsageError(f"an open range must start from two values or more, not {low} to {high}")
+    if (least is not None and least > live.low) or (most is not None and most < live.high):
+        raise UsageError(f"the limits ({least}, {most}) cut into {live.low} to {live.high}")
+    if live.log and least is not None and least <= 0:
+        raise UsageError(f"a log range must lie above 0, but its lower limit is {least}")
+    _assign(live, growth=replace(growth, low=low, high=high, limit_low=least, limit_high=most))
 
 
 def _assign(frozen: object, **values: Any) -> None:

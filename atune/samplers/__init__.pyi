@@ -1,3 +1,4 @@
+from .carbs import Carbs as Carbs
 from .cmaes import Cmaes as Cmaes
 from .dehb import Dehb as Dehb
 from .gp_ei import GpEi as GpEi

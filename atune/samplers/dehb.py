@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+from atune.journal.cache import Cache
 from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import UsageError
 from atune.model.states import COMPLETE
 from atune.samplers.cube import cube_of, value_at
-from atune.samplers.folding import Cache, Valued, valued_since
+from atune.samplers.folding import Valued, valued_since
 from atune.samplers.protocol import Proposal, Request
 from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.settings import check_count, check_one_objective, check_share
@@ -73,9 +74,8 @@ class Dehb:
         check_one_objective(self, config)
 
     def sample(self, request: Request) -> Proposal:
-        if not request.first or request.params:
-            recipe = request.note.content if request.note else {}
-            return Proposal(self._follow(request, recipe)[0])
+        if request.note:
+            return Proposal(self._follow(request, request.note.content)[0])
         view = request.view
         with self._cache.borrow(view, lambda: _Evolution(self)) as evolution:
             evolution.catch_up(view)
@@ -117,12 +117,18 @@ class Dehb:
                 crossed = unit(word) < self.crossover_prob or name == recipe["crossed"]
                 if crossed or name not in genes:
                     genes.pop(name, None)
-                    a, b, c = (each[name].place if name in each else math.nan for each in parents)
-                    # What falls outside the range, or a parent lacks, is drawn at random below.
-                    if 0 <= (place := a + self.mutation_factor * (b - c)) <= 1:
+                    if 0 <= (place := self._mutant([each.get(name) for each in parents])) <= 1:
                         genes[name] = _Gene(place, value_at(place, space[name]))
         params = completed_at_random(request, {name: gene.value for name, gene in genes.items()})
         return params, {k: genes[k].place for k in sorted(genes) if _is_discrete(space[k])}
+
+    def _mutant(self, parents: list["_Gene | None"]) -> float:
+        """A coordinate. One that is NaN or outside the range is then drawn at random."""
+        a, b, c = parents
+        # Members that crowd an old bound differ too little to reach far beyond it.
+        if not (a and b and c) or a.outgrown:
+            return math.nan
+        return a.place + self.mutation_factor * (b.place - c.place)
 
 
 class _Gene(NamedTuple):
@@ -130,6 +136,8 @@ class _Gene(NamedTuple):
 
     place: float
     value: Any
+    # Whether an open range has grown since the value was drawn.
+    outgrown: bool = False
 
 
 def _genes(view: StudyView, number: int, request: Request) -> dict[str, _Gene]:
@@ -139,7 +147,9 @@ def _genes(view: StudyView, number: int, request: Request) -> dict[str, _Gene]:
     vector = note.content.get("vector", {}) if note else {}
     point = cube.point(params, drawn_from)
     return {
-        name: _Gene(vector.get(name, place) if drawn_from[name] == each else place, params[name])
+        name: _Gene(vector.get(name, place), params[name])
+        if drawn_from[name] == each
+        else _Gene(place, params[name], outgrown=bool(getattr(each, "growth", None)))
         for (name, each), place in zip(cube.space.items(), point.tolist(), strict=True)
         if math.isfinite(place) and each.contains(params[name])
     }
@@ -267,7 +277,12 @@ class _Evolution:
         note = view.note(number, Dehb.__name__)
         if note is None or note.content.get("ladder") != self._settings.ladder:
             return
-        self._jobs[number] = job = _Job(*(note.content[key] for key in _Job._fields))
+        counts = [note.content.get(key, -1) for key in (*_Job._fields, "slot")]
+        if any(type(count) is not int or count < 0 for count in counts):
+            return
+        if self.level(job := _Job(*counts[:3])) >= self._count:
+            return
+        self._jobs[number] = job
         self._running.setdefault(job[:2], set()).add(number)
         self._tried.add((self.level(job), note.content.get("repeats", number)))
         if job in self._taken:  # It replaces a trial whose worker died.
