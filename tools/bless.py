@@ -1,6 +1,7 @@
 """Bless a deliberate change of the format: python -m tools.bless, then read `git diff`.
 
-It writes golden/, the schema, the seed vectors and the examples in journal_spec/records.md.
+It writes golden/, with the block of each script in tools/parity/manifest.toml, and in journal_spec/
+the schema, the seed vectors and the examples in records.md.
 To add a golden, add a function to tools/goldens/studies.py or an entry to recovery.py there.
 """
 
@@ -8,11 +9,12 @@ import gzip
 from pathlib import Path
 
 from tools.goldens.files import ROOT, expected_files, golden_files, read
+from tools.parity.pins import PINS, pin_files
 
 
 def main() -> None:
-    wanted = expected_files()
-    for path in set(golden_files()) - wanted.keys():
+    wanted = expected_files() | pin_files()
+    for path in {*golden_files(), *PINS.glob("*")} - wanted.keys():
         print("removed", path.relative_to(ROOT))
         path.unlink()
     for path, content in wanted.items():

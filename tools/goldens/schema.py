@@ -7,7 +7,7 @@ from atune.journal.records import FORMAT, SHAPES
 from atune.journal.trial_rules import MAX_STEP, RETRY_POLICIES
 from atune.model.clock import MICROS_RANGE
 from atune.model.config import AGGREGATES, SIGNS
-from atune.model.distributions import KINDS
+from atune.model.distributions import KINDS, MAX_EXPANSIONS, MAX_FACTOR
 from atune.model.states import TrialState
 
 Schema = dict[str, Any]
@@ -31,12 +31,20 @@ _TEXT = {"type": "string"}
 _COUNT = {"type": "integer", "minimum": 0}
 _POSITIVE = {"type": "integer", "minimum": 1}
 _HEX = {"pattern": "^[0-9a-f]{32}$"}
+_NOT_FINITE = "^(-?Infinity|NaN(:[7f]ff(?!0{13})[0-9a-f]{13})?)$"
 _TIME = {"minimum": MICROS_RANGE.start, "exclusiveMaximum": MICROS_RANGE.stop}
 _STEP = _COUNT | {"maximum": MAX_STEP}
 _COMPONENT = {"required": ["name"], "properties": {"name": _TEXT, "settings": {"type": "object"}}}
+_GROWTH = {
+    **{side: {"type": "number"} for side in ("low", "high")},
+    **{f"grow_{side}": {"type": "boolean"} for side in ("low", "high")},
+    **{f"limit_{side}": {"type": ["number", "null"]} for side in ("low", "high")},
+    "factor": {"type": "number", "exclusiveMinimum": 1, "maximum": MAX_FACTOR},
+    "max_expansions": _COUNT | {"maximum": MAX_EXPANSIONS},
+}
 
 _VALUES = {
-    "float": {"type": ["number", "string"], "pattern": "^(-?Infinity|NaN(:[7f]ff[0-9a-f]{13})?)$"},
+    "float": {"type": ["number", "string"], "pattern": _NOT_FINITE},
     "floats": {"type": "array", "items": _ref("float")},
     "scalar": {
         "anyOf": [
@@ -66,7 +74,7 @@ _REFINED: dict[str, Schema] = {
     "seed index replicate offset bytes": _COUNT,
     "from to state": {"enum": list(map(str, TrialState))},
     "values constraints": _ref("floats"),
-    "details plan note evidence": _ref("members"),
+    "details plan note evidence budget": _ref("members"),
     "user_attrs system_attrs": _ref("members"),
     "fixed params": {"additionalProperties": _ref("scalar")},
     "used metric_names": {"items": _TEXT},
@@ -77,7 +85,7 @@ _REFINED: dict[str, Schema] = {
     "value": _ref("value"),
     "distribution.kind": {"enum": list(KINDS)},
     "choices": {"items": _ref("scalar"), "minItems": 1},
-    "growth": {"required": ["low", "high"]},
+    "growth": {"required": ["low", "high"], "properties": _GROWTH},
     "distributions": {"additionalProperties": _COUNT},
     "directions": {"items": {"enum": list(SIGNS)}, "minItems": 1},
     "space": {"items": _tuple(_TEXT, _COUNT)},

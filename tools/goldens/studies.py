@@ -85,6 +85,44 @@ def values(stage):
 
 
 @story
+def names(stage):
+    """Names and values that a language or a line of text would bend, with each kind of draw."""
+    study = stage.study('two\nlines: "quoted"', seed=2**63 + 1)
+    trial = study.ask()
+    # By code point, U+FB01 comes before U+1F600, and "10" before "9".
+    for name in ("9", "10", "😀", "ﬁ", "a b", "__proto__", "true"):
+        trial.suggest_int(name, -(2**62), 2**62, step=3)
+        trial.set_user_attr(name, {"9": 1, "10": 1.0, "1": True})
+    for index, choice in enumerate(["null", None, "1", "", "x: y\n\x1b[0m\x7f", -math.inf, 2**70]):
+        trial.suggest_categorical(f"choice.{index}", [choice])
+    trial.suggest_float("grid", 0.1, 0.75, step=0.1)
+    study.tell(trial, 2.0**53)
+
+
+@story
+def open_range(stage):
+    """Two open ranges. The best trials crowd the upper bound of one, which grows to its limit."""
+    space = {"x": atune.open(0.0, 1.0, limit=(0.0, 1.5)), "n": atune.around(4, 0.5, integer=True)}
+    study = stage.study(space=space)
+    for number in range(11):
+        study.enqueue_trial({"x": 0.875, "n": 4} if number < 10 else {"n": 4})
+        trial = study.ask()
+        study.tell(trial, -trial.params["x"])
+
+
+@story
+def no_result(stage):
+    """Studies with no best trial: an empty one, an infeasible one, and one with no front."""
+    stage.study("empty")
+    study = stage.study("infeasible")
+    trial = study.ask()
+    trial.record_constraints([math.nan])
+    study.tell(trial, 1.0)
+    study = stage.study("failed", directions=["minimize", "minimize"])
+    study.tell(study.ask(), state="failed")
+
+
+@story
 def front(stage):
     """A declared space, two objectives and constraints."""
     study = stage.study(
@@ -267,7 +305,7 @@ def fan_released(stage):
         move(0, "waiting", "running", "optimize", epoch=1),
         about(0, "report", epoch=1, step=3, values=[1.0], replicate=0),
         about(0, "report", epoch=1, step=3, values=[1.0]),
-        about(0, "replicate", epoch=1, index=0, seed=11, values=[1.0]),
+        about(0, "replicate", epoch=1, index=0, seed=1737936806, values=[1.0]),
         about(0, "report", epoch=1, step=2, values=[4.0], replicate=1),
         move(0, "running", "waiting", "SIGTERM", epoch=1, used=[]),
     )
@@ -275,7 +313,7 @@ def fan_released(stage):
         worker,
         move(0, "waiting", "running", "optimize", epoch=2),
         about(0, "report", epoch=2, step=3, values=[2.0], replicate=1),
-        about(0, "replicate", epoch=2, index=1, seed=12, values=[2.0]),
+        about(0, "replicate", epoch=2, index=1, seed=3930696197, values=[2.0]),
         move(0, "running", "complete", "returned", epoch=2, values=[2.0], used=[]),
     )
 

@@ -49,6 +49,7 @@ export function* vectorDraws(path = new URL("seed_vectors.json", SPEC)) {
 export function tally(draws) {
   const all = [...draws];
   const wrong = all.filter(([, recorded, derived]) => !Object.is(recorded, derived));
-  const describe = ([what, recorded, derived]) => `${what}: ${print(recorded)}, not ${print(derived)}`;
+  const describe = ([what, recorded, derived]) =>
+    `${what}: ${print(recorded)}, not ${print(derived)}`;
   return { checked: BigInt(all.length), wrong: wrong.map(describe) };
 }

@@ -33,6 +33,14 @@ export class Fold {
     return new Map([...ids].map(([name, id]) => [name, find(this.distributions, id)]));
   }
 
+  propose(trial, record, { sampler, mayChangeKind }) {
+    needShape(!record.params === !record.distributions, "params and distributions come together");
+    const distributions = this.named(record.distributions);
+    noteKinds(trial.study, distributions, mayChangeKind);
+    trial.propose(members(record.params), distributions, sampler);
+    trial.use(record.used);
+  }
+
   addTrial(study, record, worker) {
     needRule(record.id > this.lastTrialId, "trial ids rise");
     this.lastTrialId = record.id;
@@ -51,10 +59,10 @@ function add(list, number, item) {
   return item;
 }
 
-function noteKinds(study, distributions, { mayDiffer = false } = {}) {
+function noteKinds(study, distributions, mayChange = false) {
   for (const [name, { kind }] of distributions) {
     if (!study.kinds.has(name)) study.kinds.set(name, kind);
-    needRule(mayDiffer || study.kinds.get(name) === kind, "a parameter changed its kind");
+    needRule(mayChange || study.kinds.get(name) === kind, "a parameter changed its kind");
   }
 }
 
@@ -87,15 +95,26 @@ const JOURNAL_RULES = {
     needRule(!fold.live.has(name), "a live study has that name");
     needShape(seed < 2n ** 64n, "the seed is too large");
     const counts = metrics ? [metrics.length, new Set(metrics).size] : [];
-    needShape(counts.every((count) => count === directions.length), "not one name an objective");
+    needShape(
+      counts.every((count) => count === directions.length),
+      "not one name an objective",
+    );
     needShape(!space?.some(([key]) => key.startsWith("atune:")), "a name is reserved");
     const study = add(fold.studies, record.study, {
-      id: record.study, name, seed, directions, metrics,
+      id: record.study,
+      name,
+      seed,
+      directions,
+      metrics,
       space: space && fold.named(space),
       unit: record.resource_unit ?? "steps",
       protocol: protocolOf(record.seed_protocol),
       driver: worker,
-      kinds: new Map(), userAttrs: new Map(), systemAttrs: new Map(), fidelity: 0n, trials: [],
+      kinds: new Map(),
+      userAttrs: new Map(),
+      systemAttrs: new Map(),
+      fidelity: 0n,
+      trials: [],
     });
     noteKinds(study, study.space ?? []);
     fold.live.set(name, study);
@@ -116,10 +135,7 @@ const STUDY_RULES = {
   },
   import(study, record, worker, fold) {
     const trial = fold.addTrial(study, record, worker);
-    const distributions = fold.named(record.distributions);
-    noteKinds(study, distributions, { mayDiffer: true });
-    trial.propose(members(record.params), distributions);
-    trial.use(record.used);
+    fold.propose(trial, record, { mayChangeKind: true });
     for (const [step, values] of record.reports ?? []) trial.report({ step, values });
     Object.assign(trial, record.state === "running" && { epoch: 1n, owner: worker }, {
       state: record.state,
@@ -134,10 +150,12 @@ const STUDY_RULES = {
   },
 };
 
-const admitted = (rule) => (trial, record, ...rest) => {
-  trial.admit(record);
-  rule(trial, record, ...rest);
-};
+const admitted =
+  (rule) =>
+  (trial, record, ...rest) => {
+    trial.admit(record);
+    rule(trial, record, ...rest);
+  };
 
 const TRIAL_RULES = {
   transition: (trial, record, worker) => trial.move(record, worker),
@@ -149,10 +167,7 @@ const TRIAL_RULES = {
   params: admitted((trial, record, worker, fold) => {
     trial.view ??= record.view;
     needRule(trial.view === (record.view ?? trial.view), "a trial has one view");
-    const distributions = fold.named(record.distributions);
-    noteKinds(trial.study, distributions);
-    trial.propose(members(record.params), distributions, worker.sampler);
-    trial.use(record.used);
+    fold.propose(trial, record, { sampler: worker.sampler });
   }),
   replicate: admitted((trial, { index, seed, values, cost }) => {
     needRule(index < trial.study.protocol.width && !trial.replicates.has(index), "a wrong index");
@@ -164,7 +179,10 @@ const TRIAL_RULES = {
     if (policy === "requeue") trial.retries++;
   }),
   late(trial, { epoch }) {
-    needRule(epoch <= trial.epoch - BigInt(trial.state === "running"), "that attempt has not ended");
+    needRule(
+      epoch <= trial.epoch - BigInt(trial.state === "running"),
+      "that attempt has not ended",
+    );
   },
   set_aside(trial, { why }) {
     needRule(trial.final && trial.setAside === undefined, "it cannot be set aside");

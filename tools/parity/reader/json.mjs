@@ -3,7 +3,11 @@
 
 const SPACE = /[ \t\r\n]*/y;
 const NUMBER = /-?(?:0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?/y;
-const WORDS = new Map([["true", true], ["false", false], ["null", null]]);
+const WORDS = new Map([
+  ["true", true],
+  ["false", false],
+  ["null", null],
+]);
 const MAX_DEPTH = 1024; // Spares the stack. The format's own limit is far lower.
 const UTF8 = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 

@@ -9,17 +9,22 @@ const SUFFIX = /,"hash":"([0-9a-f]{32})"\}/;
 const SUFFIX_BYTES = 43;
 const CUT_SUFFIX = /^(?:[0-9a-f]{0,32}|[0-9a-f]{32}")$/;
 
-/** Each line that is not blank: its number, its text, and the byte at which it ends. */
+/** Each line that is not blank: its number, its text, and the bytes at which it starts and ends. */
 export function* linesOf(content) {
   let start = content.toString("latin1", 0, 3) === "\xef\xbb\xbf" ? 3 : 0;
   for (let number = 1; start < content.length; number++) {
     const newline = content.indexOf("\n", start);
     const end = newline < 0 ? content.length : newline;
-    let last = end;
-    while (last > start && " \t\r".includes(String.fromCharCode(content[last - 1]))) last--;
-    if (last > start) yield { number, text: content.toString("latin1", start, last), start, end };
+    const text = trimmed(content.toString("latin1", start, end), " \t\r");
+    if (text) yield { number, text, start, end };
     start = end + 1;
   }
+}
+
+export function trimmed(text, characters) {
+  let end = text.length;
+  while (end && characters.includes(text[end - 1])) end--;
+  return text.slice(0, end);
 }
 
 export const digest = (text) =>

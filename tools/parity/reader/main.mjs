@@ -29,7 +29,8 @@ function read(path) {
 const COMMANDS = {
   block([path]) {
     const { status, refusal, blocks } = read(path);
-    if (refusal) console.error(`${path}, line ${refusal.line}: ${refusal.case}: ${print(refusal.why)}`);
+    if (refusal)
+      console.error(`${path}, line ${refusal.line}: ${refusal.case}: ${print(refusal.why)}`);
     else console.log(blocks.join("\n\n"));
     return Number(status);
   },

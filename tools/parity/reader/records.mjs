@@ -7,6 +7,7 @@ export const SPEC = new URL("../../../journal_spec/", import.meta.url);
 const SCHEMA = JSON.parse(readFileSync(new URL("schema.json", SPEC), "utf8"));
 const MAX_NESTING = 64;
 const MAX_INTEGER_BITS = 4096;
+const FLOAT_FIELDS = ["cost", "timeout"];
 const FLOAT_STRING = new RegExp(SCHEMA.$defs.float.pattern);
 
 export const isKnown = (op) => Object.hasOwn(SCHEMA.$defs, `op.${op}`);
@@ -16,6 +17,14 @@ export function checkShape(record) {
   const own = typeof op === "string" && isKnown(op) ? SCHEMA.$defs[`op.${op}`] : {};
   const { required, properties } = SCHEMA;
   needShape(fits(record, { required, properties }) && fits(record, own), "a field is wrong");
+  // What a schema cannot say: that 1 is no float, and the limits on values.
+  for (const [name, value] of record) {
+    const described = Object.hasOwn(own.properties ?? {}, name) && own.properties[name];
+    if (!described) untagged(value);
+    else if (FLOAT_FIELDS.includes(name)) floatOf(value);
+    else if (described.$ref === "#/$defs/floats") floats(value);
+    else if (described.$ref === "#/$defs/members") members(value);
+  }
 }
 
 function typeOf(value) {
@@ -24,22 +33,28 @@ function typeOf(value) {
   return typeof value === "bigint" ? "integer" : typeof value;
 }
 
+const BOUNDS = {
+  minimum: (value, bound) => value >= bound,
+  maximum: (value, bound) => value <= bound,
+  exclusiveMinimum: (value, bound) => value > bound,
+  exclusiveMaximum: (value, bound) => value < bound,
+};
+
 // Just the keywords that the schema uses. Each binds values of one type only, or all.
 const KEYWORDS = {
   any: {
     $ref: (value, path) => fits(value, SCHEMA.$defs[path.replace("#/$defs/", "")]),
     type: (value, names) =>
-      [names].flat().some((name) => name === typeOf(value) || (name === "number" && isNumber(value))),
+      [names]
+        .flat()
+        .some((name) => name === typeOf(value) || (name === "number" && isNumber(value))),
     const: (value, wanted) => value === wanted,
     enum: (value, wanted) => wanted.includes(value),
     anyOf: (value, schemas) => schemas.some((schema) => fits(value, schema)),
     not: (value, schema) => !fits(value, schema),
   },
-  integer: {
-    minimum: (value, bound) => value >= bound,
-    maximum: (value, bound) => value <= bound,
-    exclusiveMaximum: (value, bound) => value < bound,
-  },
+  integer: BOUNDS,
+  number: BOUNDS,
   string: { pattern: (value, pattern) => new RegExp(pattern).test(value) },
   array: {
     minItems: (list, count) => list.length >= count,
@@ -57,10 +72,13 @@ const KEYWORDS = {
 };
 
 function fits(value, schema) {
-  return schema && Object.entries(schema).every(([keyword, argument]) => {
-    const check = KEYWORDS.any[keyword] ?? KEYWORDS[typeOf(value)]?.[keyword];
-    return !check || check(value, argument, schema);
-  });
+  return (
+    schema &&
+    Object.entries(schema).every(([keyword, argument]) => {
+      const check = KEYWORDS.any[keyword] ?? KEYWORDS[typeOf(value)]?.[keyword];
+      return !check || check(value, argument, schema);
+    })
+  );
 }
 
 export const isNumber = (value) => typeof value === "number" || typeof value === "bigint";
@@ -81,13 +99,16 @@ export function untagged(value, depth = 0) {
   if (value.size === 1 && value.has("$int")) return integerOf(value.get("$int"));
   needShape(depth < MAX_NESTING, "a value is nested too deeply");
   if (Array.isArray(value)) return value.map((item) => untagged(item, depth + 1));
-  return members(value.size === 1 && value.has("$object") ? value.get("$object") : value, depth + 1);
+  const object = value.size === 1 && value.has("$object") ? value.get("$object") : value;
+  needShape(object instanceof Map, "$object holds no object");
+  return members(object, depth + 1);
 }
 
 export const members = (object = [], depth = 0) =>
   new Map([...object].map(([key, value]) => [key, untagged(value, depth)]));
 
 function integerOf(text) {
+  needShape(typeof text === "string" && /^-?[1-9]\d*$/.test(text), "$int holds no decimal");
   const bits = BigInt(text.replace("-", "")).toString(2).length;
   needShape(bits <= MAX_INTEGER_BITS, "an integer is too large");
   return BigInt(text);

@@ -1,16 +1,22 @@
 // From bytes to whole commits, by the steps under "Reading" in recovery.md.
 
+import { readHeader } from "./header.mjs";
 import {
-  NO_HASH, digest, hashOf, isRecordShaped, linesOf, objectOf, partBeforeMore, verifies,
+  digest,
+  hashOf,
+  isRecordShaped,
+  linesOf,
+  objectOf,
+  partBeforeMore,
+  trimmed,
+  verifies,
 } from "./lines.mjs";
 import { checkShape } from "./records.mjs";
-import { Refusal, needShape, needVersion, onLine } from "./refusals.mjs";
+import { Refusal, needShape, onLine } from "./refusals.mjs";
 
-const MAX_HEADER_BYTES = 4096;
 const MAX_TEXT_BYTES = 2 ** 24;
 const MAX_LINE_BYTES = 2 ** 27;
 const MAX_COMMIT_BYTES = 2 ** 26;
-const HEADER_START = '{"seq":1,"op":"journal","format":"atune-journal",';
 
 /** Yields each commit after the header, as lines with their records. Throws a Refusal. */
 export class Commits {
@@ -39,34 +45,15 @@ export class Commits {
   }
 
   #header(line) {
-    const { text } = line;
-    const part = partBeforeMore(text);
-    if (line.end <= MAX_HEADER_BYTES && text.startsWith(HEADER_START)) {
-      if (verifies(part ?? text, NO_HASH)) {
-        const record = objectOf(part ?? text);
-        needShape(record, "the header is not a JSON object");
-        needVersion(!(record.get("reader") > 1n), `it needs reader ${record.get("reader")}`);
-        checkShape(record);
-        this.head = { seq: 1n, hash: hashOf(part ?? text) };
-        return part && this.#rest(line, part);
-      }
-      if (isRecordShaped(text, NO_HASH)) throw new Refusal("wrong-hash", "the header was changed");
-    }
-    const cut = text.replace(/\0+$/, "");
-    if (HEADER_START.startsWith(cut) || cut.startsWith(HEADER_START)) {
-      throw new Refusal("cut-header", "it ends inside its header");
-    }
-    const opening = this.content.toString("latin1", 0, MAX_HEADER_BYTES);
-    if (/"format"\s*:\s*"atune-journal"/.test(opening)) {
-      throw new Refusal("reserialised", "a JSON formatter rewrote it");
-    }
-    throw new Refusal("not-a-journal", "its first line is no header");
+    const { head, text } = readHeader(this.content, line.start);
+    this.head = head;
+    this.#addRest(line, line.text.indexOf(text) + text.length);
   }
 
   #line(line) {
     const { text } = line;
     const last = this.#pending.at(-1) ?? this.head;
-    const beforeNul = text.split("\0", 1)[0].replace(/~+$/, "");
+    const beforeNul = trimmed(text.split("\0", 1)[0], "~ \t\r");
     if (beforeNul.length > MAX_TEXT_BYTES || line.end - line.start > MAX_LINE_BYTES) {
       throw new Refusal("past-limit", "the line is too long");
     }
@@ -75,7 +62,7 @@ export class Commits {
     if (part && (verifies(part, last.hash) || verifies(part, this.head.hash))) {
       if (text[part.length] !== "\0") throw new Refusal("run-on", "a newline was lost");
       const commit = this.#line({ ...line, text: part });
-      this.#rest(line, part);
+      this.#addRest(line, part.length);
       return commit;
     }
     const seal = verifies(text, this.head.hash) && objectOf(text);
@@ -84,14 +71,15 @@ export class Commits {
     if (this.#fragment) {
       throw new Refusal("junk-inside", "no seal follows this fragment", this.#fragment.number);
     }
-    const seq = /^\{"seq":(\d+),/.exec(text)?.[1];
+    const seq = /^\{"seq":(\d{1,18}),/.exec(text)?.[1];
     if (seq && BigInt(seq) !== last.seq + 1n) throw new Refusal("wrong-seq", `it has seq ${seq}`);
     throw new Refusal("wrong-hash", "it does not verify");
   }
 
   #record(line, seq) {
     const record = objectOf(line.text);
-    needShape(record, "it is not a JSON object");
+    needShape(typeof record?.get("seq") === "bigint", "it is no JSON object with a seq");
+    needShape(typeof record.get("op") === "string", "it has no op");
     if (record.get("seq") !== seq) throw new Refusal("wrong-seq", `seq ${seq} was due`);
     if (record.get("op") === "seal") throw new Refusal("wrong-seal", "nothing is torn before it");
     this.#pending.push({ ...line, record, seq, hash: hashOf(line.text) });
@@ -107,21 +95,21 @@ export class Commits {
   #seal(line, seal) {
     const lines = [...this.#void, ...this.#takePending()];
     const texts = lines.map(({ text }) => `${text}\n`).join("");
+    if (seal.get("seq") !== this.head.seq + 1n) throw new Refusal("wrong-seq", "the seal's seq");
     const matches =
+      !seal.has("more") &&
       seal.get("lines") === BigInt(lines.length) &&
       seal.get("bytes") === BigInt(texts.length - lines.length) &&
       seal.get("digest") === digest(texts);
     if (!matches) throw new Refusal("wrong-seal", "other lines were sealed", lines[0]?.number);
-    if (seal.get("seq") !== this.head.seq + 1n) throw new Refusal("wrong-seq", "the seal's seq");
     checkShape(seal);
     this.#void = [];
     this.#fragment = undefined;
     this.head = { seq: this.head.seq + 1n, hash: hashOf(line.text) };
   }
 
-  #rest(line, part) {
-    if (line.text[part.length] !== "\0") throw new Refusal("run-on", "a newline was lost");
-    this.#addFragment({ ...line, text: line.text.slice(part.length) });
+  #addRest(line, from) {
+    if (from < line.text.length) this.#addFragment({ ...line, text: line.text.slice(from) });
   }
 
   #addFragment(line) {

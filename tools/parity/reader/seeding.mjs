@@ -4,8 +4,14 @@ import { createHash } from "node:crypto";
 import { gridOf } from "./distributions.mjs";
 
 const QUARTERS = [
-  [0, 4, 8, 12], [1, 5, 9, 13], [2, 6, 10, 14], [3, 7, 11, 15],
-  [0, 5, 10, 15], [1, 6, 11, 12], [2, 7, 8, 13], [3, 4, 9, 14],
+  [0, 4, 8, 12],
+  [1, 5, 9, 13],
+  [2, 6, 10, 14],
+  [3, 7, 11, 15],
+  [0, 5, 10, 15],
+  [1, 6, 11, 12],
+  [2, 7, 8, 13],
+  [3, 4, 9, 14],
 ];
 const DOUBLE_ROUNDS = 4;
 
@@ -15,13 +21,15 @@ function u64(n) {
   return bytes;
 }
 
-const sha256 = (...parts) => parts.reduce((h, part) => h.update(part), createHash("sha256")).digest();
+const sha256 = (...parts) =>
+  parts.reduce((h, part) => h.update(part), createHash("sha256")).digest();
 
 export const trialSeed = (studySeed, number, tag) =>
   sha256(u64(studySeed), u64(number), tag).readBigUInt64LE();
 
 export const objectiveSeed = (studySeed, number, replicate) =>
-  trialSeed(studySeed, number, replicate === null ? "objective" : `replicate:${replicate}`) % 2n ** 32n;
+  trialSeed(studySeed, number, replicate === null ? "objective" : `replicate:${replicate}`) %
+  2n ** 32n;
 
 export const streamKey = (seed, name) => sha256(u64(seed), name);
 

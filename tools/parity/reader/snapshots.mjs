@@ -34,6 +34,7 @@ function trialSnapshot(trial) {
   const shown = sortedByName(
     [...trial.proposals].filter(([name]) => trial.unconfirmed || trial.used.has(name)),
   );
+  const unconfirmed = [...shown.keys()].filter((name) => !trial.used.has(name));
   const column = (field) => new Map([...shown].map(([name, proposal]) => [name, proposal[field]]));
   const unlessEmpty = (members) => (members.size ? sortedByName(members) : undefined);
   return {
@@ -55,6 +56,7 @@ function trialSnapshot(trial) {
     replicates: [...trial.replicates.values()].sort((a, b) => Number(a.index - b.index)),
     constraints: trial.constraints,
     user_attrs: sortedByName(trial.userAttrs),
+    unconfirmed: unconfirmed.length ? unconfirmed : undefined,
     fixed: unlessEmpty(trial.fixed),
     system_attrs: unlessEmpty(trial.systemAttrs),
     cost: trial.cost,
@@ -63,7 +65,8 @@ function trialSnapshot(trial) {
 }
 
 // Division of BigInts rounds towards zero, which is up for a time before 1970.
-const millis = (micros) => (micros === null ? null : (micros < 0n ? micros - 999n : micros) / 1000n);
+const millis = (micros) =>
+  micros === null ? null : (micros < 0n ? micros - 999n : micros) / 1000n;
 
 function intermediatesOf({ reports }) {
   const byStep = new Map();

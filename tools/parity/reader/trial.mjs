@@ -51,7 +51,10 @@ export class Trial {
 
   objectives(list) {
     const values = floats(list);
-    needRule(!values || values.length === this.study.directions.length, "not one value a direction");
+    needRule(
+      !values || values.length === this.study.directions.length,
+      "not one value a direction",
+    );
     return values ?? null;
   }
 
@@ -63,7 +66,10 @@ export class Trial {
 
   move(record, worker) {
     const { from, to } = record;
-    needRule(from === this.state && MOVES[from]?.includes(to), `it cannot go from ${from} to ${to}`);
+    needRule(
+      from === this.state && MOVES[from]?.includes(to),
+      `it cannot go from ${from} to ${to}`,
+    );
     if (to === "running") {
       needRule(record.epoch === this.epoch + 1n, "a claim has the next epoch");
       this.epoch = record.epoch;

@@ -1,0 +1,1 @@
+"""Parity between atune and a second reader: python -m tools.parity.check."""
