@@ -73,7 +73,7 @@ def publish(path: str, content: bytes, *, like: str | None = None) -> bool:
         with suppress(OSError):
             os.unlink(draft)
     if not like:
-        _sync_folder(os.path.dirname(path))
+        sync_folder(os.path.dirname(path))
     return True
 
 
@@ -115,7 +115,7 @@ def _write_new(path: str, content: bytes, like: str | None) -> None:
         os.close(fd)
 
 
-def _sync_folder(folder: str) -> None:
+def sync_folder(folder: str) -> None:
     with suppress(OSError):  # Some file systems refuse, and keep names safe by other means.
         fd = os.open(folder, os.O_RDONLY)
         try:
