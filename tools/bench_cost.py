@@ -182,7 +182,7 @@ def compare(title, measure, problems, arms, seeds, sign):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--only", choices=["cost", "fidelity"])
     options = parser.parse_args()
     if options.seeds < 2:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
+from scipy.special import logsumexp, ndtr, ndtri
 
 from atune.journal.cache import Cache
 from atune.journal.columns import Floats
@@ -41,9 +41,9 @@ from atune.seeding.streams import Stream
 
 log = logging.getLogger("atune")
 
-# What a score must gain on the front, and the power of the density about the front. The paper
-# has 1 for both, which leaves the front's ends short on the problems of tools/bench_cost.py.
-_MARGIN, _LOCALITY = 0.3, 0.3
+# The power of the density about the front, by which a candidate's promise is multiplied.
+_LOCALITY = 0.3
+_STRETCHES = 32
 _RIDGE = 0.1
 _CANDIDATES_EACH, _MAX_CANDIDATES = 100, 1000
 _MAX_FITTED, _MAX_MODELLED = 100, 400
@@ -91,7 +91,7 @@ class Carbs:
         with self._cache.borrow(view, _Memory) as memory:
             history = memory.history(view)
             fresh = request.first and not request.params
-            if fresh and (origin := self._due(view, history)) is not None:
+            if fresh and (origin := self._due(request, history)) is not None:
                 return Proposal(_repeated(request, origin), {"repeat_of": origin}, scarce=True)
             cube = shared_cube(request)
             asked = any(name in request.space for name in cube.names)
@@ -108,8 +108,9 @@ class Carbs:
                 params[name] = value_at(place.item(), each)
         return completed_at_random(request, params)
 
-    def _due(self, view: StudyView, history: "_History") -> int | None:
+    def _due(self, request: Request, history: "_History") -> int | None:
         """The least evaluated trial of the front, if it is time to repeat one."""
+        view = request.view
         numbers, origins = history.results.numbers.tolist(), history.origins.tolist()
         losses = dict(zip(numbers, history.results.losses[:, 0].tolist(), strict=True))
         same = [losses[n] == losses.get(o) for n, o in zip(numbers, origins, strict=True) if n != o]
@@ -120,8 +121,9 @@ class Carbs:
         if repeats.total() >= (len(numbers) - len(same)) // self.repeat_every:
             return None
         front = self._front(history, np.arange(len(numbers)))
-        least: int = min((origins[row] for row in front.rows), key=repeats.__getitem__)
-        return least
+        # One with a value out of range, enqueued or left behind by a bound, cannot be repeated.
+        able = [origins[row] for row in front.rows if not _refused(request, origins[row])]
+        return min(able, key=repeats.__getitem__, default=None)
 
     def _front(self, history: "_History", rows: Rows) -> Front:
         if self.max_cost and (within := history.log_costs[rows] <= math.log(self.max_cost)).any():
@@ -148,9 +150,8 @@ class Carbs:
             value.imagine(pending, normals(stream, len(pending)))
 
         candidates, log_densities = self._candidates(cube, points[front.rows], stream)
-        log_costs, (mean, deviation) = cost.predict(candidates)[0], value.predict(candidates)
-        to_beat = _to_beat(front, log_costs, history.scores.max(), stream.unit())
-        gains = log_improvement((to_beat - mean) / deviation)[0] + np.log(deviation)
+        log_costs = cost.predict(candidates)[0]
+        gains = _log_gains(front, history.scores.max(), log_costs, *value.predict(candidates))
         excess = np.maximum(log_costs - math.log(self.max_cost or math.inf), 0)
         tried = coincide(candidates, np.concatenate([points[rows], pending]))
         ranked = np.lexsort((-gains - _LOCALITY * log_densities, excess, tried))
@@ -249,17 +250,22 @@ class _Model:
         self._process = Posterior(old.kernel, np.concatenate([old.points, points]), targets)
 
 
-def _to_beat(front: Front, log_costs: Floats, worst: float, share: float) -> Floats:
-    """The score to improve on at each cost: the front's there, or at a floor if that is higher.
+def _log_gains(
+    front: Front, worst: float, log_costs: Floats, means: Floats, deviations: Floats
+) -> Floats:
+    """The log of the area that each candidate is expected to add below the front.
 
-    The floor lies `share` of the way along the costs, so that trials take turns on each stretch.
-    Below the cheapest point the front soon passes the worst score, which lets it grow that way.
+    That is its expected improvement on the front, summed over all costs from its own upwards.
     """
-    cheapest = min(log_costs.min(), front.log_costs[0])
-    floor = cheapest + share * (front.log_costs[-1] - cheapest)
+    # Below its cheapest point the front soon passes the worst score, so it can grow at both ends.
     costs, scores = np.r_[front.log_costs[0] - 1, front.log_costs], np.r_[worst + 1, front.scores]
-    levels: Floats = np.interp(np.maximum(log_costs, floor), costs, scores)
-    return levels - _MARGIN
+    every = np.r_[log_costs, front.log_costs]
+    edges, stretch = np.linspace(every.min(), every.max() + 1, _STRETCHES + 1, retstep=True)
+    widths = np.clip(edges[1:] - log_costs[:, None], 0, stretch)
+    levels = np.interp(np.maximum(edges[:-1], log_costs[:, None]), costs, scores)
+    improvements = log_improvement((levels - means[:, None]) / deviations[:, None])[0]
+    gains: Floats = logsumexp(improvements, axis=1, b=widths) + np.log(deviations)
+    return gains
 
 
 def _trend(points: Floats, values: Floats, categorical: Mask) -> Callable[[Floats], Floats]:
@@ -293,11 +299,17 @@ def _origin(view: StudyView, number: int) -> int:
     return origin if isinstance(origin, int) and 0 <= origin < number else number
 
 
-def _repeated(request: Request, origin: int) -> dict[str, Any]:
-    params, drawn_from = request.view.params(origin)
-    allowed = {
-        name: params[name]
+def _refused(request: Request, number: int) -> set[str]:
+    """The names whose values in a finished trial are not in the ranges that are asked for now."""
+    params, drawn_from = request.view.params(number)
+    return {
+        name
         for name, each in request.space.items()
-        if name in params and drawn_from[name].kind == each.kind and each.contains(params[name])
+        if name in params
+        and not (drawn_from[name].kind == each.kind and each.contains(params[name]))
     }
-    return completed_at_random(request, allowed)
+
+
+def _repeated(request: Request, origin: int) -> dict[str, Any]:
+    params, refused = request.view.params(origin)[0], _refused(request, origin)
+    return completed_at_random(request, {k: v for k, v in params.items() if k not in refused})

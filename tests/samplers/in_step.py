@@ -4,6 +4,13 @@ import multiprocessing
 
 import atune
 
+FAR = atune.open(0, 1, limit=(None, 6))
+
+
+def far_off(trial):
+    """Here, and not in a test module, so that the workers have little to import."""
+    return (trial.suggest("x", FAR) - 2.5) ** 2
+
 
 def run_in_step(path, objective, trials):
     context = multiprocessing.get_context("spawn")

@@ -102,6 +102,13 @@ def test_a_running_or_failed_repeat_is_not_handed_out_again():
     assert list(repeats(study)) == [5]
 
 
+def test_a_trial_out_of_range_is_not_repeated():
+    study = atune.create_study(sampler=Carbs())
+    study.enqueue_trial({"steps": 1, "x": 1.5})
+    study.optimize(priced, n_trials=6)
+    assert study.trials[5].params == study.trials[repeats(study)[5]].params
+
+
 def test_a_single_result_must_beat_the_best_of_the_cheaper_point():
     def front(*results):
         origins, costs, scores = map(np.array, zip(*results, strict=True))

@@ -9,7 +9,7 @@ import atune
 from atune.samplers import Dehb
 from atune.study.failover import Replace, fail_over
 from tests.samplers.cases import derive_again, requeue, view_of
-from tests.samplers.in_step import run_in_step
+from tests.samplers.in_step import far_off, run_in_step
 
 
 def loss(trial):
@@ -184,7 +184,7 @@ def test_another_ladder_starts_its_brackets_afresh(journal):
 
 def test_four_processes_never_take_the_same_job(journal):
     study = atune.create_study(storage=journal, sampler=Dehb(9))
-    run_in_step(journal, at_once, trials=32)
+    run_in_step(journal, far_off, trials=32)
     assert len(set(jobs(study))) == 32 <= derive_again(journal)
 
 

@@ -16,7 +16,7 @@ from atune.model.growth import sides_of
 from atune.samplers import Carbs, Cmaes, Dehb, GpEi, Nsga2, Random, Tpe
 from atune.samplers.open_space import in_outer_fifth, live_range, replayed_ranges
 from tests.samplers.cases import derive_again, set_aside, view_of
-from tests.samplers.in_step import run_in_step
+from tests.samplers.in_step import FAR, far_off, run_in_step
 from tests.support import outcomes
 
 # Each sampler, and the trials that it gets to take a bound up two levels.
@@ -30,7 +30,7 @@ SAMPLERS = {
     "Carbs": (Carbs, 60),
 }
 every_sampler = pytest.mark.parametrize("name", SAMPLERS)
-UNIT, FAR = atune.open(0, 1), atune.open(0, 1, limit=(None, 6))
+UNIT = atune.open(0, 1)
 
 
 def ends(distribution):
@@ -57,10 +57,6 @@ def crowd(count, x=0.9, value=0.0):
 
 def middle(count, value=1.0):
     return [(0.5, value)] * count
-
-
-def far_off(trial):
-    return (trial.suggest("x", FAR) - 2.5) ** 2
 
 
 @every_sampler
