@@ -8,13 +8,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from cmaes import CMA
 
+from atune.journal.cache import Cache
 from atune.journal.columns import Floats
 from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.model.distributions import CategoricalDistribution, Distribution, Space
 from atune.model.errors import UsageError
 from atune.samplers.cube import Cube, cube_of, has_one_value, value_at
-from atune.samplers.folding import Cache, Valued, not_set_aside, results_of, valued_since
+from atune.samplers.folding import Valued, not_set_aside, results_of, valued_since
 from atune.samplers.protocol import Proposal, Request
 from atune.samplers.random import joint_stream
 from atune.samplers.ranking import order
@@ -23,7 +24,7 @@ from atune.samplers.tpe import completed_by_tpe
 from atune.seeding.arrays import normal_quantiles, normals, uniforms
 from atune.seeding.streams import SAMPLER, Stream, trial_seed
 
-K = dict(mirror=1, ortho=1, redraws=100)
+_MAX_REDRAWS = 100
 _MAX_DOUBLINGS = 5
 # A run ends once the better half of so many generations in a row has tied.
 _MAX_FLAT_GENERATIONS = 4
@@ -62,35 +63,39 @@ class Cmaes:
             generation = runs.at(request.view)
         if generation is None:
             return Proposal(completed_by_tpe(request, {}))
-        vector, point = _draw(request, generation)
+        vector = _draw(request, generation).tolist()
         params = {
             name: _value_at(coordinate, request.space[name])
-            for name, coordinate in zip(generation.cube.names, point.tolist(), strict=True)
+            for name, coordinate in zip(generation.cube.names, vector, strict=True)
             if name in request.space and request.space[name].kind != "categorical"
         }
-        note = {"run": generation.run, "generation": generation.index, "vector": vector.tolist()}
+        note = {"run": generation.run, "generation": generation.number, "vector": vector}
         return Proposal(completed_by_tpe(request, params), note)
 
 
 class _Generation(NamedTuple):
-    """All that a draw needs: a vector is `mean + axes @ normals`."""
+    """All that a draw needs: a vector is `mean + stretch * (axes @ normals)`."""
 
     run: int
-    index: int
+    number: int
     size: int
     cube: Cube
     mean: Floats
     axes: Floats
+    stretch: Floats
 
 
 class _Runs:
     """Each generation so far, and the seq from which it holds. None while nothing is modelled."""
 
+    _cma: CMA
+
     def __init__(self, settings: Cmaes, config: StudyConfig) -> None:
         self._settings, self._config, self._seen = settings, config, 0
         self._seqs = [0]
         self._generations: list[_Generation | None] = [None]
-        self._run, self._doublings = -1, 0
+        self._run, self._doublings, self._flat = -1, 0, 0
+        self._members: list[Valued] = []
         self._space: Space | None = None
         if config.space:
             self._start(0, _numeric(config.space))
@@ -114,10 +119,11 @@ class _Runs:
     def _close(self, view: StudyView, seq: int, generation: _Generation) -> None:
         members = [self._members[row] for row in order(results_of(self._members))]
         best, median = members[0], members[len(members) // 2]
+        mean, stretch = generation.mean, generation.stretch
+        moves = np.array([_vector(view, member, generation) for member in members]) - mean
         # Ranks stand in for values, which may be infinite or infeasible.
-        self._cma.tell(
-            [(np.array(_vector(view, one, generation)), rank) for rank, one in enumerate(members)]
-        )
+        self._cma.tell([(mean + move / stretch, rank) for rank, move in enumerate(moves)])
+        self._cma.mean[:] += (stretch - 1) * (self._cma.mean - mean)
         tied = best.violation == median.violation and (
             best.violation > 0 or math.isclose(best.losses[0], median.losses[0], rel_tol=1e-12)
         )
@@ -144,39 +150,43 @@ class _Runs:
         self._open(seq, cube_of(space))
 
     def _open(self, seq: int, cube: Cube) -> None:
-        cma = self._cma
+        cma, size = self._cma, self._cma.population_size
         # The package has no public way to its distribution, so its version is bounded.
         basis, lengths = cma._eigen_decomposition()
         axes = cma._sigma * basis * lengths
-        self._members: list[Valued] = []
+        # A grid would freeze once the width fell below its step, so moves along it are stretched
+        # until they leave a cell about once in a generation (after Hamano et al., 2022).
+        reach = normal_quantiles(np.array(1 - 0.5 / (len(cube) * size)))
+        least = cube.cells(cma.mean) / 2 / reach
+        stretch = np.maximum(1.0, least / np.sqrt((axes**2).sum(axis=1)))
+        self._members = []
         self._seqs.append(seq)
         self._generations.append(
-            _Generation(self._run, cma.generation, cma.population_size, cube, cma.mean.copy(), axes)
+            _Generation(self._run, cma.generation, size, cube, cma.mean.copy(), axes, stretch)
         )
 
 
-def _draw(request: Request, generation: _Generation) -> tuple[Floats, Floats]:
-    """The vector to tell, and the point to evaluate: the same but for short grids."""
-    cube, mean, axes = generation.cube, generation.mean, generation.axes
-    low, high = np.array([_bounds(request, name) for name in cube.names]).T
-    # A grid would freeze once the width fell below its step, so a move along it is stretched
-    # until it leaves its cell about once in a generation (after Hamano et al., 2022).
-    reach = normal_quantiles(np.array(1 - 0.5 / (len(cube) * generation.size)))
-    least = cube.cells(mean.clip(low, high)) / 2 / reach
-    stretch = np.maximum(1.0, least / np.sqrt((axes**2).sum(axis=1)))
+def _draw(request: Request, generation: _Generation) -> Floats:
+    """A point in the live ranges. One that falls outside is drawn again, and in the end clipped."""
+    names, axes = generation.cube.names, generation.stretch[:, None] * generation.axes
+    low, high = np.array([_bounds(request, name) for name in names]).T
     stream = joint_stream(request, "cmaes")
-    step = axes @ _first_normals(request, len(cube), generation.size)
-    for _ in range(K["redraws"]):
-        if ((low <= mean + step) & (mean + step <= high)).all():
+    point = generation.mean + axes @ _first_normals(request, len(names), generation.size)
+    for _ in range(_MAX_REDRAWS):
+        if ((low <= point) & (point <= high)).all():
             break
-        step = axes @ normals(stream, len(cube))
-    return (mean + step).clip(low, high), mean + stretch * step
+        point = generation.mean + axes @ normals(stream, len(names))
+    clipped: Floats = point.clip(low, high)
+    return clipped
 
 
 def _first_normals(request: Request, count: int, size: int) -> Floats:
-    """Standard normals. Those of neighbouring trials are opposite, or at right angles."""
-    pair, side = divmod(request.number, 2) if K["mirror"] else (request.number, 0)
-    block, place = divmod(pair, min(count, size) if K["ortho"] else 1)
+    """Standard normals. Those of neighbouring trials are opposite, or at right angles.
+
+    Such a generation covers more directions than one of independent draws does.
+    """
+    pair, side = divmod(request.number, 2)
+    block, place = divmod(pair, min(count, size))
     stream = Stream(trial_seed(request.view.config.seed, block, SAMPLER), "atune:cmaes:block")
     vectors = normals(stream, place + 1, count)
     basis, triangle = np.linalg.qr(vectors.T)

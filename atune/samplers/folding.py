@@ -1,8 +1,7 @@
-"""For samplers whose state is a fold over finished trials, and is kept only as a cache."""
+"""For samplers whose state is a fold over finished trials."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,29 +9,6 @@ from atune.journal.view import StudyView
 from atune.model.distributions import Space
 from atune.model.pareto import violation
 from atune.samplers.ranking import Results
-
-T = TypeVar("T")
-
-_STUDIES_KEPT = 4
-
-
-class Cache(Generic[T]):
-    """A sampler's state for each of the last few studies. A pickle or a copy of it is empty."""
-
-    def __init__(self) -> None:
-        self._states: dict[object, T] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, ()
-
-    @contextmanager
-    def borrow(self, view: StudyView, make: Callable[[], T]) -> Iterator[T]:
-        """The state for this view's study. One that an error or Ctrl-C left half-done is lost."""
-        state = self._states.pop(view.key, None)
-        if state is None:
-            state = make()
-        yield state
-        self._states = dict([*list(self._states.items()), (view.key, state)][-_STUDIES_KEPT:])
 
 
 class Valued(NamedTuple):

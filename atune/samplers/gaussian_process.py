@@ -1,20 +1,47 @@
 """Gaussian process regression in the unit cube, with a Matérn 5/2 kernel."""
 
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import minimize
+from threadpoolctl import ThreadpoolController
 
+from atune.host.forks import tell_of_forks
 from atune.journal.columns import Floats
 
 Mask = NDArray[np.bool_]
 
 MIN_NOISE = 1e-6
 _JITTERS = (0.0, *(10.0**power for power in range(-8, 1)))
-K = dict(a=0.1, b=0.1, ftol=1e-5)
+
+
+class _Blas:
+    def __init__(self) -> None:
+        self.after_fork()
+        tell_of_forks(self)
+
+    def after_fork(self) -> None:
+        self._turn = threading.RLock()
+
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """The matrices are small, and BLAS threads that wait on busy cores cost many times more.
+
+        The limit is the whole process's, so callers take turns or they would restore each other's.
+        """
+        with self._turn, _libraries().limit(limits=1, user_api="blas"):
+            yield
+
+
+_libraries = cache(ThreadpoolController)
+on_one_thread = _Blas().on_one_thread
 
 
 class Kernel(NamedTuple):
@@ -82,7 +109,7 @@ def fit(points: Floats, targets: Floats, categorical: Mask) -> tuple[Kernel, flo
     gaps = squared_gaps(points, categorical)
     start = np.array([*[0.0] * len(gaps), 0.0, -4.0])
     bounds = [(-10.0, 10.0)] * (len(gaps) + 1) + [(-20.0, 2.0)]
-    options = {"maxiter": 60, "ftol": K["ftol"], "gtol": 1e-2}
+    options = {"maxiter": 60, "ftol": 1e-5, "gtol": 1e-2}
     found = minimize(
         misfit, start, (gaps, targets), "L-BFGS-B", jac=True, bounds=bounds, options=options
     )
@@ -111,13 +138,11 @@ def misfit(logs: Floats, gaps: Floats, targets: Floats) -> tuple[float, Floats]:
     inverse = whitener.T @ whitener
     weights = inverse @ targets
     evidence = np.log(whitener.diagonal()).sum() - targets @ weights / 2
-    prior = -(K["a"] / relevances + K["b"] * relevances).sum()
+    prior = -(0.1 / relevances + 0.1 * relevances).sum()
     prior += math.log(scale) - scale + 0.1 * math.log(noise) - 30 * noise
     pull = (np.outer(weights, weights) - inverse) / 2
     gradient = np.empty(len(logs))
-    gradient[:-2] = (
-        relevances * (gaps @ (pull * derivatives).ravel() - K["b"]) + K["a"] / relevances
-    )
+    gradient[:-2] = relevances * (gaps @ (pull * derivatives).ravel() - 0.1) + 0.1 / relevances
     gradient[-2] = (pull * covariances).sum() + 1 - scale
     gradient[-1] = noise * (pull.trace() - 30) + 0.1
     return -(evidence + prior), -gradient

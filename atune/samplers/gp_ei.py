@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from atune.journal.cache import Cache
 from atune.journal.columns import Floats
+from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.samplers.acquisition import Acquisition, Search
 from atune.samplers.cube import Cube, inside
-from atune.samplers.folding import Cache
-from atune.samplers.gaussian_process import Kernel, Posterior, fit, standardised
+from atune.samplers.gaussian_process import Kernel, Posterior, fit, on_one_thread, standardised
 from atune.samplers.protocol import Request
 from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.ranking import Results, Rows, order, scaled
@@ -20,15 +21,17 @@ from atune.samplers.spaces import shared_cube
 from atune.samplers.tpe import completed_by_tpe
 from atune.seeding.arrays import evenly_spread, normals, uniforms
 
-K = dict(warps=(None, 0.3, 0.03, 0.003), mean=0.0)
 _FAR_CANDIDATES, _NEAR_CANDIDATES = 1024, 64
 # Past this many trials the kernel is fitted anew only at every tenth, and to at most so many.
 _ALWAYS_FITTED, _MAX_FITTED = 100, 200
-_MAX_MODELLED = 1000
-_MAX_FORESEEN = 8
+_MAX_MODELLED, _MAX_BELIEVED, _MAX_FORESEEN = 1000, 256, 8
+# Far from all trials, the model expects a loss this many deviations worse than their mean. That
+# keeps it from spending a small budget on the corners of the cube.
+_PESSIMISM = 1.0
 
-# A kernel, and the offset of the logarithm that its targets were taken in, if any.
-Fitted = tuple[Kernel, float | None]
+# A kernel, and whether its targets are logarithms.
+_Fitted = tuple[Kernel, bool]
+_Fit = Callable[[Cube, Floats, Floats], _Fitted]
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,7 @@ class GpEi:
     """
 
     n_startup_trials: int = 10
-    _cache: Cache[dict[int, tuple[bytes, Fitted]]] = field(
-        default_factory=Cache, init=False, repr=False, compare=False
-    )
+    _cache: Cache["_Fits"] = field(default_factory=Cache, init=False, repr=False, compare=False)
 
     version: ClassVar[int] = 1
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "scipy")
@@ -56,8 +57,11 @@ class GpEi:
         if len(request.view.columns) < self.n_startup_trials:
             return completed_at_random(request, {})
         cube = shared_cube(request)
-        asked = any(name in request.space for name in cube.names)
-        return completed_by_tpe(request, self._propose(request, cube) if asked else {})
+        if not any(name in request.space for name in cube.names):
+            return completed_by_tpe(request, {})
+        with on_one_thread():
+            params = self._propose(request, cube)
+        return completed_by_tpe(request, params)
 
     def _propose(self, request: Request, cube: Cube) -> dict[str, Any]:
         columns = request.view.columns
@@ -67,10 +71,11 @@ class GpEi:
         if len(rows) < 2 or not inside(points).any():
             return {}
         points, results = points[rows], results.take(rows)
-        acquisition = self._acquisition(request, cube, points, results)
+        with self._cache.borrow(request.view, _Fits) as fits:
+            acquisition = _acquisition(request.view, cube, points, results, fits)
         pending = cube.pending(request)
         if len(known := pending[inside(pending, margin=1.0)]):
-            acquisition = acquisition.believing(known)
+            acquisition = acquisition.believing(known[-_MAX_BELIEVED:])
         leaders = points[order(results)]
         held = _held(request, cube)
         free = np.isnan(held)
@@ -84,59 +89,65 @@ class GpEi:
             acquisition = acquisition.believing(foreseen[None])
         return cube.params(Search(acquisition, cube, free).best_of(candidates, refine))
 
-    def _acquisition(
-        self, request: Request, cube: Cube, points: Floats, results: Results
-    ) -> Acquisition:
-        rows = _modelled_rows(results)
-        recorded = [request.view.constraints(number) for number in results.numbers.tolist()]
-        with self._cache.borrow(request.view, dict) as fits:
 
-            def fitted(slot: int, points: Floats, values: Floats, how: _Fit) -> Fitted:
-                rows = _fitted_rows(len(points))
-                key = points[rows].tobytes() + values[rows].tobytes() + cube.categorical.tobytes()
-                if slot not in fits or fits[slot][0] != key:
-                    fits[slot] = key, how(cube, points[rows], values[rows])
-                return fits[slot][1]
+class _Fits:
+    """The latest fit of the objective and of each constraint, and the data that it was made to."""
 
-            kernel, offset = fitted(-1, points, results.losses[:, 0], _fit_objective)
-            targets = _warped(scaled(results.losses[rows, 0]), offset)[0]
-            constraints = []
-            for index in range(max(map(len, recorded))):
-                has = np.array([index < len(each) for each in recorded])
-                values = np.array([each[index] if index < len(each) else 0.0 for each in recorded])
-                if len(seen := rows[has[rows]]):
-                    own_kernel = fitted(index, points[has], values[has], _fit_constraint)[0]
-                    levels, limit = _levels(values[seen])
-                    constraints.append((Posterior(own_kernel, points[seen], levels), limit))
-        reached = targets[(results.violations[rows] == 0) & inside(points[rows])]
-        best = reached.min() if len(reached) else None if constraints else targets.max()
-        return Acquisition(Posterior(kernel, points[rows], targets), best, tuple(constraints))
+    def __init__(self) -> None:
+        self._latest: dict[object, tuple[bytes, _Fitted]] = {}
+
+    def of(self, what: object, how: _Fit, cube: Cube, points: Floats, values: Floats) -> _Fitted:
+        count = len(points) if len(points) <= _ALWAYS_FITTED else len(points) // 10 * 10
+        rows = _thinned(np.arange(count), _MAX_FITTED)
+        data = points[rows].tobytes() + values[rows].tobytes() + cube.categorical.tobytes()
+        if what not in self._latest or self._latest[what][0] != data:
+            self._latest[what] = data, how(cube, points[rows], values[rows])
+        return self._latest[what][1]
 
 
-_Fit = Callable[[Cube, Floats, Floats], Fitted]
+def _acquisition(
+    view: StudyView, cube: Cube, points: Floats, results: Results, fits: _Fits
+) -> Acquisition:
+    rows, losses = _modelled_rows(results), results.losses[:, 0]
+    kernel, in_logs = fits.of("objective", _fit_objective, cube, points, losses)
+    targets = _targets(losses[rows], in_logs)[0]
+    recorded = [view.constraints(number) for number in results.numbers.tolist()]
+    constraints = []
+    for index in range(max(map(len, recorded))):
+        has = np.array([index < len(each) for each in recorded])
+        values = np.array([each[index] if index < len(each) else 0.0 for each in recorded])
+        if len(seen := rows[has[rows]]):
+            own_kernel = fits.of(index, _fit_constraint, cube, points[has], values[has])[0]
+            levels, limit = _levels(values[seen])
+            constraints.append((Posterior(own_kernel, points[seen], levels), limit))
+    reached = targets[(results.violations[rows] == 0) & inside(points[rows])]
+    # While no trial is feasible, the constraints alone decide.
+    best = reached.min() if len(reached) else None if constraints else targets.max()
+    return Acquisition(Posterior(kernel, points[rows], targets), best, tuple(constraints))
 
 
-def _fit_objective(cube: Cube, points: Floats, losses: Floats) -> Fitted:
-    """A few huge losses would flatten the rest, so their logarithm is taken if it fits better."""
+def _fit_objective(cube: Cube, points: Floats, losses: Floats) -> _Fitted:
+    """A few huge losses would flatten the rest, so logarithms are taken if they fit better."""
     fits = []
-    for offset in K["warps"]:
-        targets, log_stretch = _warped(scaled(losses), offset)
+    for in_logs in (False, True):
+        targets, log_jacobian = _targets(losses, in_logs)
         kernel, log_posterior = fit(points, targets, cube.categorical)
-        fits.append((log_posterior + log_stretch, kernel, offset))
+        fits.append((log_posterior + log_jacobian, kernel, in_logs))
     return max(fits, key=lambda each: each[0])[1:]
 
 
-def _fit_constraint(cube: Cube, points: Floats, values: Floats) -> Fitted:
-    return fit(points, _levels(values)[0], cube.categorical)[0], None
+def _fit_constraint(cube: Cube, points: Floats, values: Floats) -> _Fitted:
+    return fit(points, _levels(values)[0], cube.categorical)[0], False
 
 
-def _warped(shares: Floats, offset: float | None) -> tuple[Floats, float]:
-    """Standardised targets, and the log of the Jacobian that makes their likelihoods comparable."""
-    values = shares if offset is None else np.log(shares + offset)
-    log_stretch = (0.0 if offset is None else -values.sum()) - len(values) * np.log(
-        values.std() or 1
-    )
-    return standardised(values) - K["mean"], float(log_stretch)
+def _targets(losses: Floats, in_logs: bool) -> tuple[Floats, float]:
+    """What the model sees of `losses`, and the term that makes the two likelihoods comparable."""
+    values, log_jacobian = scaled(losses), 0.0
+    if in_logs and values.any():
+        values = np.log(values + np.clip(np.median(values[values > 0]), 1e-100, 0.05))
+        log_jacobian -= values.sum()
+    log_jacobian -= len(values) * np.log(values.std() or 1.0)
+    return standardised(values) - _PESSIMISM, log_jacobian
 
 
 def _levels(values: Floats) -> tuple[Floats, float]:
@@ -145,12 +156,6 @@ def _levels(values: Floats) -> tuple[Floats, float]:
     size = np.abs(values[finite]).max(initial=0.0) or 1.0
     shares = np.where(finite, values / size, np.where(values < 0, -1.0, 1.0))
     return standardised(shares), float(-shares.mean() / max(shares.std() or 1.0, 1e-9))
-
-
-def _fitted_rows(count: int) -> Rows:
-    if count > _ALWAYS_FITTED:
-        count -= count % 10
-    return _thinned(np.arange(count), _MAX_FITTED)
 
 
 def _modelled_rows(results: Results) -> Rows:
@@ -180,5 +185,6 @@ def _held(request: Request, cube: Cube) -> Floats:
     known = request.view.known_space
     if request.first or all(known.get(name, each) == each for name, each in request.space.items()):
         return np.full(len(cube), np.nan)
-    space = {name: known[name] for name in request.params if name in known}
-    return cube.point(request.params, {k: v for k, v in space.items() if k not in request.space})
+    settled = request.params.keys() - request.space.keys()
+    point = cube.point(request.params, {k: v for k, v in known.items() if k in settled})
+    return np.where(inside(point[:, None]), point, np.nan)

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from atune.journal.cache import Cache
 from atune.journal.columns import Floats
 from atune.journal.view import StudyView
-from atune.samplers.cube import Cube, coincide
-from atune.samplers.folding import Cache, Valued, not_set_aside, results_of, valued_since
+from atune.samplers.cube import Cube
+from atune.samplers.folding import Valued, not_set_aside, results_of, valued_since
 from atune.samplers.protocol import Proposal, Request
 from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.ranking import crowding, fronts
@@ -18,7 +19,8 @@ from atune.samplers.spaces import cube_for
 from atune.seeding.arrays import uniforms
 from atune.seeding.streams import Stream
 
-K = dict(cross=15, mut=20, share=0.5, tour=2, swap=0.5, rate=1.0)
+# The distribution indexes of pymoo 0.6. A higher one keeps a child nearer to its parents.
+_CROSSOVER_INDEX, _MUTATION_INDEX = 15, 20
 _MAX_REDRAWS = 16
 
 
@@ -52,24 +54,18 @@ class Nsga2:
             generation, population = generations.at(view)
         if not (population := not_set_aside(view, population, view.seq)):
             return Proposal(completed_at_random(request, {}), {"generation": generation})
-        stream = joint_stream(request, "nsga2")
+        stream, size = joint_stream(request, "nsga2"), len(population)
         for _ in range(_MAX_REDRAWS):
             # The population is sorted, so a tournament is won by the lower index.
-            parents = [
-                population[min(stream.below(len(population)) for _ in range(K["tour"]))]
-                for _ in range(2)
-            ]
+            parents = [population[min(stream.below(size), stream.below(size))] for _ in range(2)]
             cube = cube_for(request, {*parents[0].params, *parents[1].params})
-            params, is_new = self._breed(request, cube, parents, stream) if cube else ({}, True)
-            if is_new:
+            params = self._breed(cube, parents, stream) if cube else {}
+            if not params or not _was_tried(request, cube, params):
                 break
         note = {"generation": generation, "parents": [parent.number for parent in parents]}
         return Proposal(completed_at_random(request, params), note)
 
-    def _breed(
-        self, request: Request, cube: Cube, parents: list[Valued], stream: Stream
-    ) -> tuple[dict[str, Any], bool]:
-        """A child, and whether it differs from every valued and running trial."""
+    def _breed(self, cube: Cube, parents: list[Valued], stream: Stream) -> dict[str, Any]:
         points = np.array([cube.point(parent.params, parent.space) for parent in parents])
         # A value that only one parent has in range comes from that parent.
         held = np.abs(points - 0.5) <= 0.5 + 1e-9
@@ -79,17 +75,30 @@ class Nsga2:
         )
         child = mother
         if stream.unit() < self.crossover_prob:
-            swapped = swaps < K["swap"]
-            near, far = np.where(swapped, father, mother), np.where(swapped, mother, father)
-            blended = (blends < K["share"]) & ~cube.categorical
+            swapped = swaps < 0.5
+            near, far = np.where(swapped, [father, mother], [mother, father])
+            blended = (blends < 0.5) & ~cube.categorical
             child = np.where(blended, crossed(near, far, spreads), near)
-        rate = K["rate"] / len(cube) if self.mutation_prob is None else self.mutation_prob
+        rate = 1 / len(cube) if self.mutation_prob is None else self.mutation_prob
         mutants = np.where(cube.categorical, shifts, mutated(child, shifts))
         child = cube.snap(np.where(mutations < rate, mutants, child).clip(0, 1))
-        tried = np.concatenate([cube.valued(request.view.columns), cube.pending(request)])
-        # A name that a trial did not use cannot set it apart.
-        tried = np.where(np.isnan(tried) & ~np.isnan(tried).all(axis=1)[:, None], child, tried)
-        return cube.params(child), not coincide(child[None], tried)[0]
+        params = cube.params(child)
+        for parent, point in zip(parents, points, strict=True):
+            # What is inherited keeps its bits, which the way through the cube might not.
+            for axis in np.flatnonzero((child == point) & ~cube.discrete):
+                if cube.space[name := cube.names[axis]].contains(parent.params[name]):
+                    params[name] = parent.params[name]
+        return params
+
+
+def _was_tried(request: Request, cube: Cube, params: dict[str, Any]) -> bool:
+    """Whether a valued or running trial has these values, in all the names that it used."""
+    point = cube.point(params, cube.space)
+    tried = np.concatenate([cube.valued(request.view.columns), cube.pending(request)])
+    absent = np.isnan(tried)
+    return bool(
+        (~absent.all(axis=1) & (absent | (np.abs(tried - point) < 1e-12)).all(axis=1)).any()
+    )
 
 
 class _Generations:
@@ -128,13 +137,13 @@ def survivors(pool: list[Valued], count: int) -> list[Valued]:
 
 def crossed(near: Floats, far: Floats, shares: Floats) -> Floats:
     """Simulated binary crossover (Deb and Agrawal, 1995): the child on the side of `near`."""
-    spread = np.where(shares <= 0.5, 2 * shares, 0.5 / (1 - shares)) ** (1 / (K["cross"] + 1))
+    spread = np.where(shares <= 0.5, 2 * shares, 0.5 / (1 - shares)) ** (1 / (_CROSSOVER_INDEX + 1))
     child: Floats = (near + far + spread * (near - far)) / 2
     return child.clip(0, 1)
 
 
 def mutated(point: Floats, shares: Floats) -> Floats:
     """Polynomial mutation (Deb and Goyal, 1996)."""
-    size = 1 - (2 * np.minimum(shares, 1 - shares)) ** (1 / (K["mut"] + 1))
+    size = 1 - (2 * np.minimum(shares, 1 - shares)) ** (1 / (_MUTATION_INDEX + 1))
     mutant: Floats = point + np.where(shares < 0.5, -size, size)
     return mutant

@@ -139,7 +139,7 @@ def _undominated(losses: Floats) -> NDArray[np.bool_]:
         for mine, theirs in zip(block.T, rest.T, strict=True):
             no_worse &= mine[:, None] <= theirs
             better = better | (mine[:, None] < theirs)
-        survives = ~(no_worse & better).any(axis=0)
+        survives = np.logical_not((no_worse & better).any(axis=0))
         kept[left[:64]] = survives[:64]
         left = left[64:][survives[64:]]
     return kept

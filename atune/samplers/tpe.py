@@ -1,4 +1,7 @@
-"""The tree-structured Parzen estimator (Bergstra et al., 2011), with joint kernels."""
+"""The tree-structured Parzen estimator (Bergstra et al., 2011), with joint kernels.
+
+Its widths and weights are ours, chosen on the tuning problems of tools/bench_quality.py.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,42 +10,40 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from atune.journal.columns import Floats
 from atune.samplers.cube import Cube, coincide, inside
 from atune.samplers.parzen import Mixture
 from atune.samplers.protocol import Request
-from atune.samplers.random import completed_at_random, joint_stream
-from atune.samplers.ranking import Results, best_rows
+from atune.samplers.random import completed_at_random
+from atune.samplers.ranking import Results, Rows, best_rows
 from atune.samplers.settings import check_count, check_share
 from atune.samplers.spaces import group_cubes
-from atune.seeding.arrays import uniforms
+from atune.seeding.arrays import evenly_spread
+from atune.seeding.streams import sampler_words
+from atune.seeding.values import unit
 
-K = dict(
-    spread=0.6,
-    floor=1.0,
-    fpow=1.0,
-    fmin=0.01,
-    bad=1.0,
-    prior=1.0,
-    wpow=1.0,
-    cell=0.4,
-    cat=1.0,
-    catbad=1.0,
-    badprior=1.0,
-    mo_wpow=0.0,
-    mo_spread=0.6,
-    cap=1.0,
-)
+# A good kernel's width is this share of the good trials' standard deviation,
+_SPREAD_SHARE = 0.6
+# but at least this over (2 + the good share of all trials), and at least a hundredth of the range.
+_FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.01
+# A kernel on a grid is at least this share of a step wide, so it reaches its neighbours.
+_STEP_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class Tpe:
-    """Proposes where good trials are dense and the others are not. It serves any study."""
+    """Proposes where good trials are dense and the others are not. It serves any study.
+
+    After `n_startup_trials` random ones, the best `good_share` of the trials are good, up to
+    `max_good`. A proposal is the best of `n_ei_candidates` draws from around them.
+    """
 
     n_startup_trials: int = 10
     n_ei_candidates: int = 24
     good_share: float = 0.15
     max_good: int = 25
 
+    # Raise it together with that of each sampler that calls `completed_by_tpe`.
     version: ClassVar[int] = 1
     libraries: ClassVar[tuple[str, ...]] = ("numpy",)
 
@@ -63,40 +64,24 @@ class Tpe:
         """O(candidates * trials * parameters), with nothing kept but the view's columns."""
         columns = request.view.columns
         points, results = cube.valued(columns), Results.of(columns)
+        # A trial outside today's ranges would draw proposals to an edge that it says nothing of.
         if not (held := inside(points)).all():
             points, results = points[held], results.take(held)
         if not len(points):
             return {}
-        count = min(math.ceil(self.good_share * len(points)), self.max_good)
-        good = best_rows(results, count)
+        share = self.good_share * len(points)
+        good = best_rows(results, min(math.ceil(share), self.max_good))
+        # Running trials count as bad, which keeps parallel workers apart.
         if len(pending := cube.pending(request)):
             points = np.concatenate([points, pending[inside(pending)]])
-        several = results.losses.shape[1] > 1
-        weights = np.arange(count, 0, -1.0) ** K["mo_wpow" if several else "wpow"]
-        weights *= count / weights.sum()
-        centres = points[good]
-        mean = weights @ centres / count
-        spread = np.sqrt(weights @ (centres - mean) ** 2 / count)
-        least = max(K["fmin"], K["floor"] / (len(points) * self.good_share + 2) ** K["fpow"])
-        widths = np.minimum(
-            np.maximum(K["mo_spread" if several else "spread"] * spread, least), K["cap"]
-        )
-        bad_widths = widths * K["bad"]
-        if cube.any_discrete:
-            cells = K["cell"] * cube.cells(mean)
-            stray = np.minimum(K["cat"] * cube.choices / (count + 1 + cube.choices), 1)
-            widths = np.where(cube.categorical, stray, np.maximum(widths, cells))
-            bad_widths = np.where(
-                cube.categorical, np.minimum(stray * K["catbad"], 1), np.maximum(bad_widths, cells)
-            )
-        others = np.ones(len(points))
-        others[good] = 0
-        below = Mixture(cube, centres, widths, weights, K["prior"])
-        above = Mixture(cube, points, bad_widths, others, K["badprior"])
-        stream = joint_stream(request, f"tpe:{cube.names[0]}")
-        candidates = below.draw(uniforms(stream, self.n_ei_candidates, len(cube) + 1))
+        least_width = max(_FIRST_WIDTH / (2 + share), _LEAST_WIDTH)
+        # The better of two good trials weighs more, but less so if both are on a front.
+        weights = np.arange(len(good), 0, -1.0) ** (2 if results.losses.shape[1] == 1 else 1)
+        below, above = _mixtures(cube, points, good, weights, least_width)
+        candidates = below.draw(_shares(request, cube, self.n_ei_candidates))
         scores = below.log_density(candidates) - above.log_density(candidates)
-        if cube.discrete.all() and len(columns.name_sets) == 1:
+        # Where this group is the whole of a trial, a point of a grid need not be tried twice.
+        if cube.any_discrete and cube.discrete.all() and len(columns.name_sets) == 1:
             scores -= 1e6 * coincide(candidates, points)
         return cube.params(candidates[scores.argmax()])
 
@@ -104,5 +89,33 @@ class Tpe:
 def completed_by_tpe(request: Request, params: Mapping[str, Any]) -> dict[str, Any]:
     """A value for each name that was asked for: the one in `params`, or else that of `Tpe()`."""
     rest = {name: each for name, each in request.space.items() if name not in params}
-    drawn = Tpe().sample(replace(request, space=rest)) if rest else {}
-    return {name: params[name] if name in params else drawn[name] for name in request.space}
+    return completed_at_random(request, {**params, **Tpe().sample(replace(request, space=rest))})
+
+
+def _mixtures(
+    cube: Cube, points: Floats, good: Rows, weights: Floats, least_width: float
+) -> tuple[Mixture, Mixture]:
+    """The densities of the good points, and of the rest."""
+    centres, shares = points[good], (weights / weights.sum())[:, None]
+    mean = (shares * centres).sum(axis=0)
+    spread = np.sqrt((shares * (centres - mean) ** 2).sum(axis=0))
+    widths = np.maximum(_SPREAD_SHARE * spread, least_width)
+    # A bad trial rules out less than a good one promises.
+    bad_widths = widths / 2
+    if cube.any_discrete:
+        steps, stray = _STEP_SHARE * cube.cells(mean), cube.choices / (len(good) + 1 + cube.choices)
+        widths, bad_widths = np.where(
+            cube.categorical, stray, np.maximum([widths, bad_widths], steps)
+        )
+    # An old trial may have been bad for the sake of another parameter, so it weighs less.
+    recency = np.arange(1, len(points) + 1) / len(points)
+    recency[good] = 0
+    below = Mixture(cube, centres, widths, len(good) * shares[:, 0])
+    return below, Mixture(cube, points, bad_widths, recency)
+
+
+def _shares(request: Request, cube: Cube, count: int) -> Floats:
+    """Uniforms for `count` candidates, evenly spread. A word of each name's stream shifts them."""
+    keys = (f"atune:tpe:{cube.names[0]}", *cube.names)
+    words = sampler_words(request.view.config.seed, request.number, keys)
+    return evenly_spread(np.array(list(map(unit, words))), count)

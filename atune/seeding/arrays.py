@@ -1,6 +1,7 @@
 """Arrays of random numbers from a stream, one word for each."""
 
 import math
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -34,9 +35,17 @@ def evenly_spread(offset: Floats, count: int) -> Floats:
 
     They are multiples of the square roots of primes, modulo 1 (Richtmyer's sequence).
     """
-    primes: list[int] = []
-    for number in range(2, 8 + len(offset) ** 2):
-        if len(primes) < len(offset) and all(number % prime for prime in primes):
-            primes.append(number)
-    points: Floats = offset + np.arange(count)[:, None] * np.sqrt(primes)
+    points: Floats = offset + _multiples(len(offset), count)
     return points - np.floor(points)
+
+
+@lru_cache(maxsize=32)
+def _multiples(dimensions: int, count: int) -> Floats:
+    primes: list[int] = []
+    number = 1
+    while len(primes) < dimensions:
+        number += 1
+        if all(number % prime for prime in primes):
+            primes.append(number)
+    multiples: Floats = np.arange(float(count))[:, None] * np.sqrt(primes)
+    return multiples

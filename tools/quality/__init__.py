@@ -1,0 +1,1 @@
+"""The parts of the quality benchmark: problems, contestants, scores and the plot."""
