@@ -67,7 +67,7 @@ def import_studies(
         lock = "soft" if mount and not mount.shares_locks else "kernel"
         translation = Translation(reading, name, header_line(os.urandom(16).hex(), lock))
         requeued = _translate(translation, reading, details)
-    _publish(path, translation.content)
+    _publish(path, translation.content, name)
     counts = {name: len(study.trials) for name, study in translation.state.named.items()}
     return Imported(
         path, reading.kind, counts, requeued, assumed, reading.skipped, changes(reading)
@@ -84,23 +84,24 @@ def _translate(
             return {SOURCE: {"kind": reading.kind, **details, "study_id": event.created}}
         return {SOURCE: {"trial_id": event.created} | ({"line": event.line} if event.line else {})}
 
-    def add(op: str, **fields: Any) -> None:
-        draft = ours()
-        draft.add(op, **fields)
-        translation.commit(draft)
-
     def ours() -> Draft:
         draft = Draft(state, now)
-        draft.worker = 0
+        draft.worker = len(state.workers) - 1
         return draft
 
+    translation.run(provenance)
+    # The importer writes last, so that the journal's times run forwards.
     draft = Draft(state, now)
     draft.introduce(describe_software() | describe_process())
     draft.add("origin", kind=reading.kind, details=details | {"limits": reading.limits})
     translation.commit(draft)
-    translation.run(provenance)
-    for why, line in [*((why, line) for line, why in reading.skipped), *reading.changed.items()]:
-        add("loss", why=storable(why, 4096), details={"line": line} if line else {})
+    skipped = [
+        (f"line {line} of the source is skipped: {why}", line) for line, why in reading.skipped
+    ]
+    for why, line in [*skipped, *reading.changed.items()]:
+        draft = ours()
+        draft.add("loss", why=storable(why, 4096), details={"line": line} if line else {})
+        translation.commit(draft)
     requeued = {name: list(s.open[RUNNING]) for name, s in state.named.items() if s.open[RUNNING]}
     for study in state.named.values():
         for number in sorted([*study.open[RUNNING], *study.open[WAITING]]):
@@ -147,26 +148,38 @@ def _exists(path: str) -> UsageError:
     return UsageError(f"{path} exists, and an import never overwrites: choose a new name")
 
 
-def _publish(path: str, content: bytes | bytearray) -> None:
-    try:
-        if not files.publish(path, bytes(content)):
-            raise _exists(path)
-        if not os.path.getsize(path):  # Where there are no hard links, it only claimed the name.
-            _fill(path, content)
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _fill(path: str, content: bytes | bytearray) -> None:
+def _publish(path: str, content: bytearray, source: str) -> None:
+    """The journal appears whole, and closed to those who may not read its source."""
     draft = files.beside(path, f"{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb", buffering=0) as file:
-            files.share(file.fileno(), draft, like=path)
-            files.write_all(file.fileno(), bytes(content), 0)
+        allowed = os.stat(source).st_mode if os.path.isfile(source) else 0o777
+        mode = 0o600 | sum(bits for bits in (0o060, 0o006) if allowed & bits & 0o044)
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            files.share(file.fileno(), draft, None)
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
-    except BaseException:
-        for leftover in (draft, path):
-            with suppress(OSError):
-                os.unlink(leftover)
-        raise
+        _name(draft, path)
+        files.sync_folder(os.path.dirname(path))
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
+
+
+def _name(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        if not os.path.samefile(draft, path):  # NFS says this too if it repeated a good link.
+            raise _exists(path) from None
+    except OSError:
+        # There are no hard links here, so an empty file claims the name for a moment.
+        if not files.publish(path, b""):
+            raise _exists(path) from None
+        try:
+            os.replace(draft, path)
+        except OSError:
+            os.unlink(path)
+            raise

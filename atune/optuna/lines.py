@@ -15,8 +15,12 @@ from atune.optuna.ranges import param_of
 from atune.optuna.writes import DIRECTIONS, STATES, Template
 
 # Both tuners begin a line like this, and within a string the quotes would be escaped.
-_SEAM = re.compile(rb'(?=\{"op_code")|(\0[^{]*)')
+_SEAM = re.compile(rb'(?=\{"op_code")')
+_DECODER = json.JSONDecoder()
 _HINT = re.compile(rb'"(op_code|study_id|trial_id)": ?(\d{1,18})[,}]')
+_TEMPLATE_FIELDS = {"state", "value", "values", "params", "intermediate_values"}
+_TEMPLATE_FIELDS |= {"user_attrs", "system_attrs", "datetime_complete"}
+_SHORTEST_CREATION = 80
 _ATTRS = {
     Op.STUDY_USER_ATTR: "user_attr",
     Op.STUDY_SYSTEM_ATTR: "system_attr",
@@ -35,6 +39,13 @@ class Gap:
     hints: dict[str, int]
     # How many studies and trials later lines show to have been created here.
     lost: Counter[Op] = field(default_factory=Counter)
+    # Whether others were created between here and the line that showed it.
+    doubtful: bool = False
+
+    @property
+    def room(self) -> int:
+        """The most creations that it can hide."""
+        return 1 + self.size // _SHORTEST_CREATION
 
     def may_be(self, op: Op) -> bool:
         return self.hints.get("op_code", op) == op
@@ -63,7 +74,7 @@ def _load(text: bytes) -> dict[str, Any] | None:
 
 def _salvage(text: bytes, line: int, reading: Reading) -> Iterator[Event | Gap]:
     """Optuna appends to a torn line without starting a new one."""
-    pieces = [(piece, _load(piece)) for piece in _SEAM.split(text) if piece and piece.strip()]
+    pieces = [piece for part in _SEAM.split(text) for piece in _whole_and_rest(part)]
     whole = sum(given is not None for _, given in pieces)
     if whole == len(pieces):
         reading.changed.setdefault("whole lines that were run together are read apart", line)
@@ -71,9 +82,21 @@ def _salvage(text: bytes, line: int, reading: Reading) -> Iterator[Event | Gap]:
         if given is not None:
             yield _entry(given, piece, line, reading)
             continue
-        why = "it holds NUL bytes" if piece.startswith(b"\0") else "it is torn, or not JSON"
+        why = "it holds NUL bytes" if b"\0" in piece else "it is torn, or not JSON"
         recovered = " (the whole line that was glued to it is recovered)" if whole else ""
         yield _gap(piece, line, why + recovered)
+
+
+def _whole_and_rest(part: bytes) -> list[tuple[bytes, dict[str, Any] | None]]:
+    """The object that `part` begins with, if any, and what is left."""
+    try:
+        # In Latin-1 a character is a byte, so this finds the end whatever follows it.
+        end = _DECODER.raw_decode(part.decode("latin-1"))[1]
+    except (ValueError, RecursionError):
+        end = 0
+    given = _load(part[:end])
+    pieces = [(part, None)] if given is None else [(part[:end], given), (part[end:], None)]
+    return [(piece, found) for piece, found in pieces if piece.strip()]
 
 
 def _entry(given: dict[str, Any], text: bytes, line: int, reading: Reading) -> Event | Gap:
@@ -87,7 +110,9 @@ def _entry(given: dict[str, Any], text: bytes, line: int, reading: Reading) -> E
 
 
 def _gap(text: bytes, line: int, why: str) -> Gap:
-    hints = {name.decode(): int(value) for name, value in reversed(_HINT.findall(text))}
+    # NUL bytes may stand for any number of lines, of which the ends say nothing.
+    seen = [] if b"\0" in text else _HINT.findall(text)
+    hints = {name.decode(): int(value) for name, value in reversed(seen)}
     return Gap(line, len(text), why, hints)
 
 
@@ -102,7 +127,7 @@ def _content(op: Op, given: dict[str, Any], line: int, reading: Reading) -> tupl
         case Op.STATE:
             stamp = given.get("datetime_complete", given.get("datetime_start"))
             return reading.micros(stamp), (_state(given["state"]), _values(given["values"]))
-        case Op.TRIAL if given.keys() <= {"op_code", "worker_id", "study_id", "datetime_start"}:
+        case Op.TRIAL if _TEMPLATE_FIELDS.isdisjoint(given):
             return reading.micros(given["datetime_start"]), None
         case Op.TRIAL:
             template = _template(given, line, reading)

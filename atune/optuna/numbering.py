@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from atune.optuna.events import Event, Op, Reading
 from atune.optuna.lines import Gap
 
-# No line that creates anything is shorter, which bounds how many a gap can hide.
-_SHORTEST_CREATION = 80
 _NOUNS = {Op.STUDY: "study", Op.TRIAL: "trial"}
 
 
@@ -32,15 +30,16 @@ class _Count:
         # The live studies. One whose creation is lost has no name.
         self._live: dict[int, str | None] = {}
         self._names: set[str | None] = set()
-        self._suspects: dict[Op, Gap] = {}
+        # Each gap so far, once for every creation that it may still hide.
+        self._suspects: dict[Op, list[Gap]] = {op: [] for op in _NOUNS}
         self.last_creation = dict.fromkeys(_NOUNS, 0)
         self.unplaced: set[Gap] = set()
 
     def run(self, entries: Sequence[Event | Gap], learning: bool) -> None:
         for entry in entries:
             if isinstance(entry, Gap):
-                if learning:
-                    self._suspects |= {op: entry for op in _NOUNS if entry.may_be(op)}
+                for op in filter(entry.may_be, _NOUNS if learning else ()):
+                    self._suspects[op] += [entry] * entry.room
                 self._restore(entry)
             elif entry.op is Op.STUDY:
                 self._create_study(entry)
@@ -82,10 +81,12 @@ class _Count:
         self._reading.events.append(event)
 
     def _exists(self, op: Op, event: Event) -> bool:
-        missing, gap = event.target + 1 - self._next[op], self._suspects.get(op)
-        if missing > 0 and gap and gap.lost[op] + missing <= 1 + gap.size // _SHORTEST_CREATION:
-            gap.lost[op] += missing
-            self._lose(op, missing)
+        missing, suspects = event.target + 1 - self._next[op], self._suspects[op]
+        if 0 < missing <= len(suspects):
+            for _ in self._lose(op, missing):
+                gap = suspects.pop()
+                gap.lost[op] += 1
+                gap.doubtful |= self.last_creation[op] > gap.line
         if 0 <= event.target < self._next[op]:
             return True
         self._reading.refused.append((event.line or 0, f"no {_NOUNS[op]} has id {event.target}"))
@@ -122,7 +123,8 @@ def _consequence(gap: Gap, count: _Count) -> str:
     if gap in count.unplaced:
         return ". It created a trial of an unknown study, so later trial numbers may have shifted"
     if lost := gap.lost[Op.TRIAL]:
-        return f". Later lines show that it created {lost} trial(s), which are put back"
+        doubt = ". If they were lost elsewhere, the ids in between have shifted" * gap.doubtful
+        return f". Later lines show that it created {lost} trial(s), which are put back{doubt}"
     for op, noun in reversed(_NOUNS.items()):
         if gap.may_be(op) and count.last_creation[op] >= gap.line:
             return f". It may have created a {noun}, so later ids and numbers may have shifted"

@@ -55,7 +55,7 @@ class Seat(Binding):
         if not self.watch.is_on:
             self.watch.patrol()
 
-    def claim(self, build: Callable[[Draft, StudyState, str], int | None]) -> TrialEntry | None:
+    def claim(self, build: Callable[[Draft, StudyState, str], int | None]) -> int | None:
         """`build` is told why, and starts a trial and returns its number, or else None."""
         asked = not is_optimizing()
 
@@ -67,10 +67,9 @@ class Seat(Binding):
         self.watch.start(at_exit=self._leave)
         if (number := self.commit(claiming)) is None:
             return None
-        trial = self.study().trials[number]
-        self._claims[number] = trial.epoch
+        self._claims[number] = self.study().trials[number].epoch
         (self._asked.add if asked else self._asked.discard)(number)
-        return trial
+        return number
 
     def lost_epoch(self, trial: TrialEntry) -> int | None:
         """The epoch of our claim on the trial, if that attempt was ended by someone else."""

@@ -138,18 +138,19 @@ class Storage(BaseStorage):
         def start(draft: Draft, study: StudyState, why: str) -> int:
             return writes.start_trial(draft, study, draft.state.next_trial_id, why)
 
-        def add(draft: Draft, study: StudyState) -> None:
+        def add(draft: Draft, study: StudyState) -> int:
             assert template is not None
             number = writes.add_trial(draft, study, draft.state.next_trial_id, template)
             if template.state is RUNNING:  # It runs elsewhere, so our death says nothing of it.
                 draft.add("detach", study=study.id, trial=number, epoch=1)
+            draft.sync = True
+            return number
 
         with self._latest() as state:
-            if template is None:
-                self._seat(_study(state, study_id)).claim(start)
-            else:
-                self._write_study(study_id, add)
-            return self._journal.state.studies[study_id].trials[-1].id
+            seat = self._seat(_study(state, study_id))
+            number = seat.claim(start) if template is None else seat.commit(add)
+            assert number is not None
+            return seat.study().trials[number].id
 
     def set_trial_param(
         self,

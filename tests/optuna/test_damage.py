@@ -88,6 +88,29 @@ def test_a_zeroed_stretch_loses_only_what_it_held(lines, save):
     assert found == [clean[0], *((n, n, "running", {}, None) for n in (1, 2)), *clean[3:]]
 
 
+def test_a_zeroed_block_anywhere_leaves_every_other_result_in_its_place(lines, save):
+    clean, data = results(save(lines)), b"".join(lines)
+    last = len(data) - sum(map(len, lines[-2:]))
+    for start in range(len(lines[0]), last - 1024, 149):
+        found = results(save([data[:start], bytes(1024), data[start + 1024 :]]))
+        assert [trial[:2] for trial in found] == [trial[:2] for trial in clean], f"{start=}"
+        for (*_, params, values), (*_, all_params, true_values) in zip(found, clean, strict=True):
+            assert params.items() <= all_params.items(), f"{start=}"
+            assert values in (None, true_values), f"{start=}"
+        assert found[-1] == clean[-1]
+
+
+def test_several_torn_creations_in_a_row_are_all_put_back(lines, save):
+    batch = places(lines, 4)[3:]
+    torn = [line[:30] + b"\n" if index in batch[:2] else line for index, line in enumerate(lines)]
+    assert results(save(torn)) == results(save(lines))
+    assert "in between have shifted" in atune.replay(save(torn)).foreign.skipped[0][1]
+
+
+def test_a_whole_line_before_a_short_fragment_is_recovered(lines, save):
+    assert results(save([*lines[:-1], lines[-1].rstrip(), b'{"op_'])) == results(save(lines))
+
+
 def test_a_loss_that_nothing_shows_is_named_as_a_possible_shift(tmp_path, save):
     study = optuna.create_study(storage=optuna_journal(path := tmp_path / "added.log"))
     study.add_trials([optuna.trial.create_trial(value=value) for value in (1.0, 2.0)])

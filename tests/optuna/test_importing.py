@@ -143,9 +143,23 @@ def test_the_journal_appears_whole_or_not_at_all(log, journal, monkeypatch, hard
     if not hard_links:
         monkeypatch.setattr(os, "link", failing(errno.EPERM))
     with monkeypatch.context() as full:
-        full.setattr(os, "pwrite" if hard_links else "replace", failing(errno.ENOSPC))
+        full.setattr(os, "fsync" if hard_links else "replace", failing(errno.ENOSPC))
         with pytest.raises(atune.StorageError, match="No space left"):
             import_studies(log, journal)
     assert list(log.parent.iterdir()) == [log]
     import_studies(log, journal)
     assert by_atune(journal) == by_atune(log)
+
+
+def test_a_private_source_gives_a_private_journal(log, journal):
+    log.chmod(0o400)
+    import_studies(log, journal)
+    assert journal.stat().st_mode & 0o777 == 0o600
+
+
+def test_optunas_copy_study_fills_a_journal_too(log, journal):
+    source = optuna_journal(log)
+    optuna.copy_study(
+        from_study_name="tuning", from_storage=source, to_storage=atune.optuna.Storage(journal)
+    )
+    assert by_atune(journal) == by_optuna(source)

@@ -19,6 +19,7 @@ from optuna.trial import TrialState
 
 import atune
 from atune.optuna import Storage
+from atune.storage.file import FileConnection
 from atune.study.failover import fail_over
 from tests.optuna.comparing import by_atune, by_optuna, objective, run_optuna
 from tests.support import bowl, records, run_atune
@@ -213,3 +214,16 @@ def test_the_dashboard_shows_a_live_study_and_can_write_to_it(journal):
             thread.join()
     assert [t["state"] for t in shown["trials"]] == [t.state.name.title() for t in study.trials]
     assert [t["number"] for t in shown["best_trials"]] == [7] == [study.best_trial.number]
+
+
+def test_a_trial_costs_one_sync_which_comes_with_its_result(journal, monkeypatch):
+    study = optuna.create_study(storage=Storage(journal))
+    synced, write = [], FileConnection.write
+
+    def watched(connection, offset, data, sync):
+        write(connection, offset, data, sync)
+        synced.extend([records(journal)[-1].get("to")] * sync)
+
+    monkeypatch.setattr(FileConnection, "write", watched)
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), n_trials=3)
+    assert synced == ["complete"] * 3
