@@ -1,15 +1,22 @@
 """`audit`: findings, each with its evidence."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from atune.audit.deriving.claims import Claims
 from atune.audit.evidence import Evidence
 from atune.audit.findings import Case, Finding
 from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import Replay, read
-from atune.audit.topics import best, changes, failures, integrity, running, work
+from atune.audit.topics import best, changes, derivation, failures, integrity, running, work
+from atune.journal.scanner import Line
+from atune.journal.state import JournalState
 from atune.model.clock import Clock, SystemClock
 from atune.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from atune.audit.deriving.verdicts import Rederivation
 
 _OF_A_STUDY: dict[str, Callable[[Case], Iterable[Finding]]] = {
     "running": running.running,
@@ -29,6 +36,8 @@ class Audit:
 
     replayed: Replay
     findings: list[Finding]
+    # One for each study, if asked for.
+    rederived: list["Rederivation"]
 
     @property
     def sound(self) -> bool:
@@ -41,23 +50,40 @@ def audit(
     study: str | None = None,
     *,
     topics: Iterable[str] = TOPICS,
+    rederive: bool = False,
     clock: Clock | None = None,
 ) -> Audit:
-    """Examine every study, or the one named. Damage is a finding, whatever the topics."""
+    """Examine every study, or the one named. Damage is a finding, whatever the topics.
+
+    With `rederive`, each built-in sampler's and scheduler's decision is computed again.
+    """
     wanted = [topics] if isinstance(topics, str) else list(topics)
     if unknown := [topic for topic in wanted if topic not in TOPICS]:
         raise UsageError(f"there is no topic {unknown[0]!r}; the topics are {', '.join(TOPICS)}")
-    noted = Evidence()
+    noted, claims = Evidence(), Claims()
+
+    def observe(state: JournalState, lines: Sequence[Line]) -> None:
+        noted(state, lines)
+        if rederive:
+            claims(state, lines)
+
     with opened(path) as source:
-        replayed = read(source, noted)
+        replayed = read(source, observe)
         findings = [
             finding
             for finding in integrity.integrity(source, replayed, noted)
             if "integrity" in wanted or finding.level == "broken"
         ]
+        noted.mark_imports(replayed.state)
         now = (clock or SystemClock()).now_micros()
         for each in replayed.chosen(study):
             for topic in (topic for topic in _OF_A_STUDY if topic in wanted):
                 case = Case(topic, replayed, each, noted.studies[each.id], source.name, now)
                 findings += _OF_A_STUDY[topic](case)
-    return Audit(replayed, findings)
+        rederived = []
+        if rederive:
+            from atune.audit.deriving import verdicts  # It loads every algorithm's machinery.
+
+            rederived = verdicts.rederive(source, replayed, claims, replayed.chosen(study))
+    findings += [finding for each in rederived for finding in derivation.derivation(each)]
+    return Audit(replayed, findings, rederived)

@@ -79,6 +79,8 @@ class Evidence:
         # For each seal's seq, the byte at which the last sound line before it ends.
         self.sealed_after: dict[int, int] = {}
         self._end = 0
+        # Trials that were created before this came from another tuner.
+        self.imported_seq = 0
         self._heard: dict[int, int] = {}
         self._last: Record | None = None
         self._layout: object = None
@@ -99,10 +101,19 @@ class Evidence:
             self._heard[record["worker"]], self._last = time, record
         self._end = lines[-1].offset + len(lines[-1].text)
 
+    def mark_imports(self, state: JournalState) -> None:
+        """An import's `origin` follows its trials, so they are known only at the end."""
+        for study in state.studies if self.imported_seq else ():
+            before = (trial.number for trial in study.trials if trial.moves[0] < self.imported_seq)
+            self.studies[study.id].imported.update(before)
+
     def _other(self, op: str, record: Record) -> bool:
         """Whether the record is one with a worker and a time."""
         if op in _KEPT_IN_JOURNAL:
             self.records[op].append(record)
+            if op == "origin" and record["kind"] != "repair":
+                self.imported_seq = record["seq"]
+                self.skews.clear()  # Another tuner does not date its lines under a lock.
             if op == "seal":  # It always comes alone.
                 self.sealed_after[record["seq"]] = self._end
         elif op in _KEPT_IN_STUDY:

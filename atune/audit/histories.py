@@ -10,19 +10,28 @@ from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import Replay, read
 from atune.audit.source import Source
 from atune.audit.words import Who
-from atune.journal.entry import TrialEntry
+from atune.journal.entry import Report, TrialEntry
 from atune.journal.records import Record
 from atune.journal.scanner import Line
 from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
+from atune.journal.values import decode_members
 from atune.journal.view import StudyView
 from atune.model.errors import Damage, NotFound
 from atune.model.plain import whole
-from atune.model.states import PAUSED, RUNNING
-from atune.model.trial import FrozenTrial
+from atune.model.states import PAUSED, PRUNED, RUNNING
+from atune.model.trial import FrozenTrial, Values
 from atune.seeding.streams import objective_seed
 
-_ORIGINS = {"sample": "sampled", "enqueue": "enqueued", "fork": "forked", "replace": "replacement"}
+_ORIGINS = {
+    "repair": "unknown",
+    "sample": "sampled",
+    "enqueue": "enqueued",
+    "fork": "forked",
+    "replace": "replacement",
+}
+# The key under which `origin` records are gathered, beside those of (study, trial).
+_IMPORTS = -1, -1
 
 
 @dataclass(frozen=True)
@@ -55,10 +64,22 @@ class Knowledge:
 
 
 @dataclass(frozen=True)
+class Pruning:
+    """The scheduler's decision that ended a trial. `rivals` had reported at that step by then."""
+
+    line: int | None
+    reason: str
+    evidence: Mapping[str, Any]
+    step: int | None
+    values: Values | None
+    rivals: list[int]
+
+
+@dataclass(frozen=True)
 class History:
     study: str
     trial: FrozenTrial
-    # "sampled", "enqueued", "forked", "replacement" or "imported".
+    # "sampled", "enqueued", "forked", "replacement", "imported", or what else its creation says.
     origin: str
     # What the objective got as `trial.seed`: one for each replicate of a fan that has ended.
     seeds: list[int]
@@ -66,6 +87,9 @@ class History:
     ancestors: list[int]
     attempts: list[Attempt]
     knowledge: Knowledge | None
+    pruning: Pruning | None
+    # Why it was set aside as invalid, if it was.
+    set_aside: str | None
     events: list[Event]
     # What the journal cannot say about this trial.
     unknown: list[str]
@@ -89,7 +113,10 @@ def history(
     if replayed.damage and not partial:
         raise replayed.damage
     found = _found(replayed, study, number).state.study_named(study)
-    return _history(replayed, found, found.trial(number), records[found.id, number])
+    trial = found.trial(number)
+    # An import's `origin` follows its trials.
+    imported = any(origin["seq"] > trial.moves[0] for origin in records[_IMPORTS])
+    return _history(replayed, found, trial, records[found.id, number], imported)
 
 
 def trial_events(path: JournalPath, study: str | None = None) -> dict[int, list[Event]]:
@@ -112,6 +139,8 @@ def _gather(source: Source, only: int | None) -> tuple[Replay, dict[tuple[int, i
                 for number in trials_concerned(record):
                     if only in (None, number):
                         records[record["study"], number].append(record)
+            if record["op"] == "origin" and record["kind"] != "repair":
+                records[_IMPORTS].append(record)
 
     return read(source, observe), records
 
@@ -126,11 +155,11 @@ def _found(replayed: Replay, study: str | None, number: int = 0) -> Replay:
 
 
 def _history(
-    replayed: Replay, study: StudyState, trial: TrialEntry, records: list[Record]
+    replayed: Replay, study: StudyState, trial: TrialEntry, records: list[Record], imported: bool
 ) -> History:
     own = [record for record in records if record["trial"] == trial.number]
     birth = next(record for record in own if record["op"] in ("create", "import"))
-    imported = birth["op"] == "import" or replayed.foreign is not None
+    imported |= birth["op"] == "import" or replayed.foreign is not None
     attempts, knowledge = _attempts(replayed, own), _knowledge(replayed, study, trial, own)
     if study.config.seed_protocol.width > 1:
         seeds = [replicate.seed for replicate in trial.extras.replicates]
@@ -149,6 +178,8 @@ def _history(
         unknown = ["its parameters were not drawn by atune, so it has no view and no seed"]
     else:
         unknown = []
+    if replayed.foreign:
+        unknown.append("a line that has no time of its own is shown with the last one before it")
     if trial.unconfirmed and trial.draws:
         unknown.append("its worker has not said which of the offered parameters it used")
     return History(
@@ -159,6 +190,8 @@ def _history(
         ancestors=_ancestors(study, trial),
         attempts=attempts,
         knowledge=knowledge,
+        pruning=_pruning(replayed, study, trial, records),
+        set_aside=trial.extras.set_aside,
         events=[event(replayed, record, trial.number) for record in records],
         unknown=unknown,
         damage=replayed.damage,
@@ -180,7 +213,7 @@ def _attempts(replayed: Replay, records: list[Record]) -> list[Attempt]:
 def _knowledge(
     replayed: Replay, study: StudyState, trial: TrialEntry, records: list[Record]
 ) -> Knowledge | None:
-    if trial.view is None:
+    if trial.view is None or replayed.foreign:
         return None
     draw = next(record for record in records if record["op"] == "params" and "view" in record)
     view = StudyView(replayed.state, study, trial.view)
@@ -195,6 +228,27 @@ def _knowledge(
         set_aside=sorted(view.set_aside),
         running=[pending.number for pending in others if pending.state is RUNNING],
         paused=[pending.number for pending in others if pending.state is PAUSED],
+    )
+
+
+def _pruning(
+    replayed: Replay, study: StudyState, trial: TrialEntry, records: list[Record]
+) -> Pruning | None:
+    decisions = [record for record in records if record["op"] == "decision"]
+    if trial.state is not PRUNED or not decisions:
+        return None
+    decision = decisions[-1]
+    if decision["action"] != "prune" and decision.get("prunes") != trial.number:
+        return None
+
+    def seen(each: TrialEntry) -> list[Report]:
+        return [r for r in each.reports if r.replicate is None and r.seq <= decision["view"]]
+
+    step, values = seen(trial)[-1][1:3] if seen(trial) else (None, None)
+    rivals = [t.number for t in study.trials if any(r.step == step for r in seen(t)) and t != trial]
+    evidence = decode_members(decision.get("evidence", {}))
+    return Pruning(
+        replayed.line(decision["seq"]), decision["reason"], evidence, step, values, rivals
     )
 
 

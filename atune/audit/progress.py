@@ -1,5 +1,6 @@
 """Opening a journal for a pass that may be long."""
 
+import logging
 import os
 import sys
 import time
@@ -8,7 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from atune.audit.source import Source, open_journal
+from atune.audit.source import Foreign, Source, open_journal
+from atune.model.printable import printable
 from atune.storage.cursor import collector_paused
 from atune.storage.file import FileConnection
 from atune.storage.protocol import Chunk
@@ -19,15 +21,31 @@ if TYPE_CHECKING:
 JournalPath = str | os.PathLike[str]
 
 _QUIET_SECONDS = 0.7
+_MOST_WARNINGS = 10
 
 
 @contextmanager
 def opened(path: JournalPath) -> Iterator[Source]:
-    """As `open_journal`. On a terminal, a read that takes a while shows a bar on stderr."""
+    """As `open_journal`, and says what a translation leaves out or changes.
+
+    On a terminal, a read that takes a while shows a bar on stderr.
+    """
     with open_journal(path) as source, collector_paused(), ExitStack() as stack:
+        if source.foreign:
+            _warn_of(source.foreign)
         if sys.stderr is not None and sys.stderr.isatty():
             source = replace(source, readable=_Shown(source, stack))
         yield source
+
+
+def _warn_of(foreign: Foreign) -> None:
+    skipped = [
+        f"line {line} cannot be read, and is skipped: {why}" for line, why in foreign.skipped
+    ]
+    if len(skipped) > _MOST_WARNINGS:
+        skipped[_MOST_WARNINGS:] = [f"and so are {len(skipped) - _MOST_WARNINGS} more lines"]
+    for warning in (*skipped, *foreign.changed):
+        logging.getLogger("atune").warning("%s", printable(warning))
 
 
 class _Shown:

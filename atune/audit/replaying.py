@@ -40,9 +40,12 @@ class LineIndex:
     def add(self, lines: Sequence[Line]) -> None:
         if lines[-1].number - lines[-1].record["seq"] != self._shifts[-1]:
             for record, number, *_ in lines:
-                if number - record["seq"] != self._shifts[-1]:
-                    self._seqs.append(record["seq"])
-                    self._shifts.append(number - record["seq"])
+                self.note(record["seq"], number)
+
+    def note(self, seq: int, line: int) -> None:
+        if line - seq != self._shifts[-1]:
+            self._seqs.append(seq)
+            self._shifts.append(line - seq)
 
     def __getitem__(self, seq: int) -> int:
         return seq + self._shifts[bisect_right(self._seqs, seq) - 1]

@@ -1,7 +1,8 @@
 """The `atune` command: parse, call, print."""
 
-import importlib
+import logging
 import os
+import pkgutil
 import sys
 from typing import Any
 
@@ -11,8 +12,28 @@ from atune.model import errors
 from atune.model.printable import printable
 from atune.version import __version__
 
-# Each is `command` in the module of that name, loaded only when it is called.
-COMMANDS = ["replay", "unlock"]
+# Each is `command` in the module of that name, or else listed below. It is loaded when called.
+COMMANDS = [
+    "replay",
+    "history",
+    "verify",
+    "audit",
+    "diff",
+    "repair",
+    "enqueue",
+    "cancel",
+    "requeue",
+    "set-aside",
+    "import",
+    "unlock",
+]
+_ELSEWHERE = {
+    "enqueue": "acting:enqueue_command",
+    "cancel": "acting:cancel_command",
+    "requeue": "acting:requeue_command",
+    "set-aside": "acting:set_aside_command",
+    "import": "import_:command",
+}
 
 SOUND, BROKEN, WRONG_CALL = 0, 1, 2
 _WRONG_CALLS = (
@@ -34,7 +55,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"atune.cli.{cmd_name}").command
+        place = _ELSEWHERE.get(cmd_name, f"{cmd_name}:command")
+        command: click.Command = pkgutil.resolve_name(f"atune.cli.{place}")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -62,5 +84,6 @@ def main() -> None:
 
     Exit status: 0 sound, 1 damage or a broken promise, 2 a wrong call or no such file.
     """
+    logging.basicConfig(format="atune: %(message)s")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")

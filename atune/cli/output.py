@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from atune.audit.words import show_numbers
+from atune.model.errors import Damage
 from atune.model.printable import printable
 
 _GAP = "  "
@@ -59,11 +61,14 @@ def show(value: Any, exact: bool = False) -> str:
     return str(value)
 
 
-def show_seconds(seconds: float) -> str:
-    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
-        if abs(seconds) >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.2f} s"
+def cited(lines: Sequence[int | None]) -> str:
+    """What to put after a statement, to say which lines of the journal it rests on."""
+    known = [line for line in lines if line is not None]
+    return f" [line{'s' * (len({*known}) > 1)} {show_numbers(known, 8)}]" if known else ""
+
+
+def damage_json(damage: Damage | None) -> dict[str, Any] | None:
+    return {"case": damage.case, "line": damage.line} if damage else None
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], keep: int = 1) -> None:

@@ -1,35 +1,127 @@
 """atune replay"""
 
+import shutil
+import sys
+from contextlib import suppress
+from datetime import datetime, time, timedelta
+from typing import TYPE_CHECKING, Any
+
 import click
 
-from atune.audit.replaying import Replay, replay
-from atune.cli.output import journal_argument, json_option, print_json, say, study_option, warn
-from atune.cli.study_json import study_json
-from atune.cli.study_text import print_summary, print_trials
-from atune.journal.state import StudyState
+from atune.audit.replaying import JournalHead, Replay, replay
+from atune.audit.selecting import Selection
+from atune.audit.words import show_time
+from atune.cli.output import (
+    cited,
+    damage_json,
+    journal_argument,
+    json_option,
+    print_json,
+    say,
+    study_option,
+    warn,
+)
+from atune.cli.study_json import study_json, trial_json
+from atune.cli.study_text import print_summary, print_trials, trial_line
+from atune.journal.state import JournalState, StudyState
+from atune.model.clock import SystemClock, to_datetime, to_micros
+from atune.model.states import TrialState
+
+if TYPE_CHECKING:
+    from atune.audit.following import Update
+
+
+def _position(text: str) -> int | datetime:
+    """A seq, or a time: local unless it names a zone, and the latest such if it has no date."""
+    if text.isdecimal():
+        return int(text)
+    with suppress(ValueError, OverflowError):
+        if ":" in text[:3]:
+            clock = time.fromisoformat("0" * (text[1] == ":") + text)
+            now = to_datetime(SystemClock().now_micros()).astimezone(clock.tzinfo)
+            moment = datetime.combine(now.date(), clock)
+            moment -= timedelta(days=moment.astimezone() > now)
+        else:
+            moment = datetime.fromisoformat(text)
+        # Times are shown to the millisecond, and one that is pasted back must include its line.
+        return moment.astimezone() + timedelta(microseconds=999)
+    raise ValueError(f"{text!r} is neither a seq nor a time such as 03:00 or '2026-01-31 03:00'")
 
 
 @click.command("replay")
 @journal_argument
 @study_option
-@click.option("--at", type=int, metavar="SEQ", help="As it was after this line.")
+@click.option(
+    "--at",
+    type=_position,
+    metavar="SEQ|TIME",
+    help="As it was after this seq, or at a time such as 03:00 or 2026-01-31T03:00+01:00.",
+)
+@click.option("--follow", is_flag=True, help="Keep showing it as it grows, until Ctrl-C.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice([state.value for state in TrialState]),
+    help="Only trials in this state.",
+)
+@click.option(
+    "--worker",
+    "workers",
+    multiple=True,
+    metavar="WHO",
+    help="Only trials last held by this worker id, worker name, host or Slurm job.",
+)
+@click.option(
+    "--sort",
+    metavar="KEY",
+    help="By value (best first), time (longest first), finished, number, a metric or a parameter.",
+)
+@click.option("--reverse", is_flag=True, help="In the opposite order.")
+@click.option("--top", type=click.IntRange(0), metavar="N", help="Only the best or first N.")
 @json_option
-def command(journal: str, name: str | None, at: int | None, as_json: bool) -> None:
+def command(
+    journal: str,
+    name: str | None,
+    at: int | datetime | None,
+    follow: bool,
+    as_json: bool,
+    **chosen: Any,
+) -> None:
     """Show each study's trials, their counts, and the best one or the front.
 
     JOURNAL may be in use, compressed with gzip, or - for standard input. Nothing is written.
     """
+    selection = Selection(**chosen)
+    if follow:
+        if at is not None or journal == "-":
+            raise click.UsageError("--follow needs a file, and cannot go with --at")
+        with suppress(KeyboardInterrupt):
+            _follow(journal, name, selection, as_json)
+        return
     result = replay(journal, at, partial=True)
-    if result.damage and name not in (None, *result.state.named):
-        raise result.damage
-    state = result.state
-    studies = list(state.named.values()) if name is None else [state.study_named(name)]
-    (_print_json if as_json else _print_text)(result, studies)
+    studies = result.chosen(name)
+    if as_json:
+        _print_json(result, studies, selection)
+    else:
+        _print_studies(result.state, studies, selection)
+        if isinstance(at, datetime):
+            say(f"as of {show_time(to_micros(at))}{cited([result.line(result.head.seq)])}")
+        say(f"{result.foreign.kind}, which has no chain" if result.foreign else _head(result.head))
+    _warn(result, at)
+
+
+def _warn(result: Replay, at: int | datetime | None) -> None:
     if result.damage:
         warn(f"shown is the sound part, up to seq {result.head.seq}")
         raise result.damage
-    if at is not None and at != result.head.seq:
+    if isinstance(at, int) and at != result.head.seq:
         warn(f"seq {at} is inside a commit, so shown is the state at seq {result.head.seq}")
+    if isinstance(at, datetime) and not result.state.studies:
+        warn(
+            "nothing was written by then. An import is dated when it was made: "
+            "`atune audit --only best` goes by its trials' own times"
+        )
     if torn := result.torn:
         warn(
             f"from line {torn.line} on, {torn.lines} line(s) are no whole commit and do not count. "
@@ -37,25 +129,62 @@ def command(journal: str, name: str | None, at: int | None, as_json: bool) -> No
         )
 
 
-def _print_json(result: Replay, studies: list[StudyState]) -> None:
-    torn, damage = result.torn, result.damage
+def _head(head: JournalHead) -> str:
+    return f"head: seq {head.seq}, hash {head.hash}"
+
+
+def _print_json(result: Replay, studies: list[StudyState], selection: Selection) -> None:
+    state, torn = result.state, result.torn
+    listings = [(study, selection.trials(state, study)) for study in studies]
     print_json(
         {
             "head": result.head._asdict(),
-            "studies": (study_json(result.state, study, study.trials) for study in studies),
+            "studies": (study_json(state, *listing) for listing in listings),
             "torn": torn and {"line": torn.line, "lines": torn.lines},
-            "damage": damage and {"case": damage.case, "line": damage.line},
+            "damage": damage_json(result.damage),
         }
     )
 
 
-def _print_text(result: Replay, studies: list[StudyState]) -> None:
+def _print_studies(state: JournalState, studies: list[StudyState], selection: Selection) -> None:
     for study in studies:
-        if study.trials:
-            print_trials(study, study.trials)
+        if trials := selection.trials(state, study):
+            print_trials(study, trials, selection.is_ranked)
             say()
-        print_summary(result.state, study)
+        elif study.trials and selection.top != 0:
+            say("no trial fits the selection")
+        print_summary(state, study)
         say()
     if not studies:
         say("the journal holds no study")
-    say(f"head: seq {result.head.seq}, hash {result.head.hash}")
+
+
+def _follow(journal: str, name: str | None, selection: Selection, as_json: bool) -> None:
+    from atune.audit.following import follow  # A plain replay needs none of the writer's code.
+
+    for update in follow(journal):
+        named = update.state.named
+        studies = [study for key, study in named.items() if name in (None, key)]
+        if sys.stdout.isatty() and not as_json:
+            _redraw(update, studies, selection)
+            continue
+        for study in studies:
+            changed = [study.trials[number] for number in update.changed[study.config.name]]
+            for trial in selection.kept(update.state, changed):
+                if as_json:
+                    where = {"head": update.head._asdict(), "study": study.config.name}
+                    print_json(where | {"trial": trial_json(update.state, study, trial)})
+                else:
+                    say(trial_line(study, trial))
+        sys.stdout.flush()
+
+
+def _redraw(update: "Update", studies: list[StudyState], selection: Selection) -> None:
+    click.clear()
+    rows = max(3, shutil.get_terminal_size().lines // max(1, len(studies)) - 14)
+    for study in studies:
+        if trials := selection.trials(update.state, study):
+            print_trials(study, trials[:rows] if selection.is_ranked else trials[-rows:])
+        print_summary(update.state, study)
+    say(f"{_head(update.head)}; Ctrl-C ends this")
+    sys.stdout.flush()

@@ -44,9 +44,7 @@ def study_json(state: JournalState, study: StudyState, trials: Iterable[TrialEnt
 def trial_json(state: JournalState, study: StudyState, trial: TrialEntry) -> dict[str, Any]:
     """The 18 fields of a FrozenTrial, and after them whatever else applies to this trial."""
     frozen, extras = freeze(state, study, trial), trial.extras
-    result = {name: getattr(frozen, name) for name in _FIELDS}
-    result["distributions"] = _space_json(frozen.distributions)
-    result["replicates"] = [replicate._asdict() for replicate in frozen.replicates]
+    result = frozen_json(frozen)
     more = {
         "unconfirmed": sorted(frozen.params.keys() - set(trial.used)),
         "fixed": by_key(extras.fixed),
@@ -55,6 +53,13 @@ def trial_json(state: JournalState, study: StudyState, trial: TrialEntry) -> dic
     }
     result |= {key: value for key, value in more.items() if value}
     return result if extras.set_aside is None else result | {"set_aside": extras.set_aside}
+
+
+def frozen_json(frozen: FrozenTrial) -> dict[str, Any]:
+    result = {name: getattr(frozen, name) for name in _FIELDS}
+    result["distributions"] = _space_json(frozen.distributions)
+    result["replicates"] = [replicate._asdict() for replicate in frozen.replicates]
+    return result
 
 
 def _space_json(space: Space) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from atune.cli.output import print_table, say, show, show_seconds
+from atune.audit.words import show_seconds, show_time
+from atune.cli.output import print_table, say, show
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import leaders
 from atune.journal.state import JournalState, StudyState
@@ -16,10 +17,12 @@ _PARAMETER_COLUMNS = 60
 _FRONT_ROWS = 20
 
 
-def print_trials(study: StudyState, trials: Sequence[TrialEntry]) -> None:
+def print_trials(study: StudyState, trials: Sequence[TrialEntry], ranked: bool = False) -> None:
+    """A terminal gets the latest of very many trials or, if they are `ranked`, the first."""
     if sys.stdout.isatty() and len(trials) > _TERMINAL_ROWS:
-        say(f"(the last {_TERMINAL_ROWS} of {len(trials)} trials; a pipe gets them all)")
-        trials = trials[-_TERMINAL_ROWS:]
+        end = "first" if ranked else "last"
+        say(f"(the {end} {_TERMINAL_ROWS} of {len(trials)} trials; a pipe gets them all)")
+        trials = trials[:_TERMINAL_ROWS] if ranked else trials[-_TERMINAL_ROWS:]
     labels = study.config.value_labels
     names = sorted(study.kinds) if len(study.kinds) <= _PARAMETER_COLUMNS else None
     noted = any(map(_note, trials))
@@ -47,7 +50,8 @@ def print_summary(state: JournalState, study: StudyState) -> None:
     goals = ", ".join(map(" ".join, zip(config.directions, config.value_labels, strict=True)))
     uses = [f"{role} {binder[role]['name']}" for role in ("sampler", "scheduler") if role in binder]
     uses = [use for use in uses if use != "scheduler Never"]
-    say(f"study {config.name}: {', '.join([goals, f'seed {config.seed}', *uses])}")
+    seed = [f"seed {config.seed}"] * ("sampler" in binder)  # An import has none.
+    say(f"study {config.name}: {', '.join([goals, *seed, *uses])}")
     say(f"{len(study.trials)} trials: {describe_counts(study)}" if study.trials else "no trials")
     if not standings or standings[0].violation:
         if study.trials:
@@ -70,6 +74,18 @@ def _print_winner(title: str, study: StudyState, trial: TrialEntry) -> None:
     say(f"{title}: {_result(study, trial)}")
     for name, value in sorted(trial.params()[0].items()):
         say(f"  {name} = {value!r}")
+    if trial.finished_micros is not None:
+        say(f"  finished {show_time(trial.finished_micros)}")
+
+
+def trial_line(study: StudyState, trial: TrialEntry) -> str:
+    """Where a trial stands now, in one line."""
+    last = trial.last_report()
+    values = trial.objective_value() or (last.values if last else ())
+    parts = [f"trial {trial.number}", trial.state.value, *map(show, values)]
+    parts += [f"at step {last.step}"] if last and not trial.values else []
+    parts += [f"{name}={show(value)}" for name, value in trial.params()[0].items()]
+    return "  ".join(filter(None, [f"{study.config.name}:", *parts, _note(trial)]))
 
 
 def _result(study: StudyState, trial: TrialEntry) -> str:

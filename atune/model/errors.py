@@ -84,7 +84,7 @@ class Damage(StorageError):
     def __str__(self) -> str:
         return (
             f"{self.source or 'the journal'} is damaged at line {self.line} "
-            f"(byte {self.offset}): {self.detail}"
+            f"(byte {self.offset}): {self.detail}. `atune repair` salvages it into a new journal"
         )
 
 

@@ -43,7 +43,7 @@ def failures(case: Case) -> Iterator[Finding]:
 
 def _cause(case: Case, group: list[Failure], sound: list[TrialEntry]) -> Finding:
     failed = [case.study.trials[failure.number] for failure in group]
-    numbers, error = [t.number for t in failed], failed[0].extras.error or "no error is recorded"
+    numbers, error = [t.number for t in failed], failed[0].extras.error or "no recorded error"
     text = f"{len(failed)} of {len(case.study.finished)} finished trials failed with {error:.300}"
     text += f" ({show_trials(numbers)})"
     if group[0].place:

@@ -68,8 +68,11 @@ def foreign_findings(foreign: Foreign) -> Iterator[Finding]:
     yield _found("unknown", text, kind=foreign.kind)
     for limit in foreign.limits:
         yield _found("unknown", limit)
-    for line, why in foreign.skipped:
-        yield _found("warning", f"skipped, because it cannot be read: {why}", [line])
+    for change in foreign.changed:
+        yield _found("warning", change)
+    if skipped := foreign.skipped:
+        text = f"skipped: {count_of(len(skipped), 'line')} that cannot be read"
+        yield _found("warning", text, [line for line, _ in skipped], skipped=len(skipped))
     if refused := foreign.refused:
         text = f"that tuner's own rules refuse {count_of(len(refused), 'line')}. "
         text += f"The first: {refused[0][1]}"

@@ -1,0 +1,211 @@
+"""`diff`: where two runs first part, and why."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from atune.audit.progress import JournalPath, opened
+from atune.audit.replaying import Replay, read
+from atune.audit.words import (
+    show_component,
+    show_distribution,
+    show_members,
+    show_numbers,
+    show_values,
+)
+from atune.journal.entry import TrialEntry
+from atune.journal.state import StudyState
+from atune.journal.view import StudyView
+from atune.model.distributions import exact_key
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first trial that differs. `a` and `b` show what does, and `why` explains `cause`.
+
+    The causes are seed, space, sampler, scheduler, enqueued, directions, view, platform,
+    objective, progress, length and unknown.
+    """
+
+    number: int
+    a: str
+    b: str
+    cause: str
+    why: str
+    line_a: int | None
+    line_b: int | None
+
+
+class _Side(NamedTuple):
+    replayed: Replay
+    study: StudyState
+    trial: TrialEntry
+
+    def about(self, key: str) -> Any:
+        return self.replayed.state.workers[self.trial.worker].about.get(key)
+
+
+# A cause, and what it is on each side.
+_Suspect = tuple[str, Any, Any]
+
+
+def diff(
+    a: JournalPath, b: JournalPath, study: str | None = None, study_b: str | None = None
+) -> Difference | None:
+    """None if the two studies have the same trials. `study_b` is `study` unless it is given."""
+    runs = [_run(a, study), _run(b, study if study_b is None else study_b)]
+    for trials in zip(*(each.trials for _, each in runs), strict=False):
+        one, other = (_Side(*run, trial) for run, trial in zip(runs, trials, strict=True))
+        if found := _parameters(one, other) or _outcome(one, other):
+            return found
+    counts = [len(each.trials) for _, each in runs]
+    if counts[0] == counts[1]:
+        return None
+    number = min(counts)
+    line_a, line_b = (
+        replayed.line(each.trials[number].moves[0]) if number < len(each.trials) else None
+        for replayed, each in runs
+    )
+    shown_a, shown_b = (f"{count} trials" for count in counts)
+    return Difference(number, shown_a, shown_b, "length", "one run goes on further", line_a, line_b)
+
+
+def _run(path: JournalPath, name: str | None) -> tuple[Replay, StudyState]:
+    with opened(path) as source:
+        replayed = read(source)
+    if replayed.damage:
+        raise replayed.damage
+    return replayed, replayed.state.study_named(name)
+
+
+def _exact(values: Mapping[str, Any]) -> dict[str, object]:
+    return {name: exact_key(value) for name, value in values.items()}
+
+
+def _parameters(one: _Side, other: _Side) -> Difference | None:
+    ours, theirs = (side.trial.params()[0] or side.trial.extras.fixed for side in (one, other))
+    keys_a, keys_b = _exact(ours), _exact(theirs)
+    # A trial that has not completed may only not have got as far as asking for the rest.
+    both_complete = one.trial.state == other.trial.state == "complete"
+    names = [name for name in ours if name in theirs and keys_a[name] != keys_b[name]]
+    if not names and both_complete:
+        names = sorted(ours.keys() ^ theirs.keys())
+    if not names:
+        return None
+    cause, why = _first_cause(
+        _draw_suspects(one, other, names),
+        "nothing that both journals record explains it: try `atune audit --rederive` on each",
+    )
+    a, b = (
+        show_members({n: p[n] for n in names if n in p}) or "not asked for" for p in (ours, theirs)
+    )
+    seqs = [
+        next((d.seq for d in side.trial.draws if names[0] in d.layout.space), side.trial.moves[0])
+        for side in (one, other)
+    ]
+    lines = one.replayed.line(seqs[0]), other.replayed.line(seqs[1])
+    return Difference(one.trial.number, a, b, cause, why, *lines)
+
+
+def _draw_suspects(one: _Side, other: _Side, names: list[str]) -> Iterator[_Suspect]:
+    """What a draw depends on, the most basic first."""
+    sides = one, other
+
+    def each(show: Any) -> tuple[Any, Any]:
+        return show(one), show(other)
+
+    def fixed(side: _Side) -> str:
+        values = side.trial.extras.fixed
+        return show_members({name: values[name] for name in names if name in values}) or "nothing"
+
+    forked = any(side.trial.extras.parent is not None for side in sides)
+    if not forked:
+        yield "enqueued", *each(fixed)
+    spaces = [side.trial.space() for side in sides]
+    for name in names:
+        a, b = (
+            f"{name}: {show_distribution(s[name])}" if name in s else f"no {name}" for s in spaces
+        )
+        yield "space", a, b
+    if any(side.trial.view is None for side in sides):
+        return  # An import records no seed, sampler or view.
+    yield "seed", *each(lambda side: side.study.config.seed)
+    yield "sampler", *each(lambda side: _component(side, "sampler"))
+    if forked:
+        yield "scheduler", *each(lambda side: _component(side, "scheduler"))
+    if forked or not _component(one, "sampler").startswith("Random("):
+        yield "directions", *each(lambda side: show_values(side.study.config.directions))
+        yield from _view_suspects(one, other)
+    for key in ("versions", "platform"):
+        yield "platform", show_members(one.about(key) or {}), show_members(other.about(key) or {})
+
+
+def _view_suspects(one: _Side, other: _Side) -> Iterator[_Suspect]:
+    views = [StudyView(side.replayed.state, side.study, side.trial.view) for side in (one, other)]
+    a, b = (
+        f"finished {show_numbers(view.finished(), 1000)}, "
+        f"set aside {show_numbers(view.set_aside)}, "
+        f"under way {show_numbers({p.number for p in view.pending} - {one.trial.number})}"
+        for view in views
+    )
+    yield "view", a, b
+    for pair in zip(*(view.finished() for view in views), strict=False):
+        yield "view", f"trial {pair[0]} finished first", f"trial {pair[1]} finished first"
+        a, b = (f"trial {pair[0]} gave {view.objective_value(pair[0])}" for view in views)
+        yield "view", a, b
+    a, b = (f"the parameters {sorted(view.known_space)}" for view in views)
+    yield "space", a, b
+
+
+def _outcome(one: _Side, other: _Side) -> Difference | None:
+    sides, number = (one, other), one.trial.number
+    curve_a, curve_b = one.trial.curve(), other.trial.curve()
+    for step in (step for step in curve_a if step in curve_b):
+        if repr(curve_a[step]) != repr(curve_b[step]):
+            a, b = (f"{show_values(curve[step])} at step {step}" for curve in (curve_a, curve_b))
+            line_a, line_b = (
+                side.replayed.line(max(r.seq for r in side.trial.reports if r.step == step))
+                for side in sides
+            )
+            return Difference(number, a, b, *_objective(one, other), line_a, line_b)
+    a, b = map(_ending, sides)
+    if a == b:
+        return None
+    states = {side.trial.state for side in sides}
+    if not all(state.is_finished() for state in states):
+        cause, why = "progress", "it has not finished in both"
+    elif "pruned" in states and "failed" not in states and curve_a.keys() != curve_b.keys():
+        cause, why = _first_cause(
+            iter([("scheduler", _component(one, "scheduler"), _component(other, "scheduler"))]),
+            "its reports agree, so it was judged against other trials",
+            "view",
+        )
+    else:
+        cause, why = _objective(one, other)
+    line_a, line_b = (side.replayed.line(side.trial.moves[-2]) for side in sides)
+    return Difference(number, a, b, cause, why, line_a, line_b)
+
+
+def _ending(side: _Side) -> str:
+    trial = side.trial
+    facts = [trial.state, show_values(trial.objective_value() or ())]
+    if trial.state == "pruned" and (last := trial.last_report()):
+        facts.append(f"at step {last.step}")
+    if trial.extras.constraints:
+        facts.append(f"with constraints {show_values(trial.extras.constraints)}")
+    return " ".join(filter(None, facts))
+
+
+def _objective(one: _Side, other: _Side) -> tuple[str, str]:
+    why = "the same parameters gave another result"
+    seeds = one.study.config.seed, other.study.config.seed
+    return "objective", why + f", under the seeds {seeds[0]} and {seeds[1]}" * (len({*seeds}) > 1)
+
+
+def _component(side: _Side, role: str) -> str:
+    return show_component(side.about(role)) if side.about(role) else "not recorded"
+
+
+def _first_cause(suspects: Iterator[_Suspect], why: str, cause: str = "unknown") -> tuple[str, str]:
+    """The first suspect that differs between the runs, or else `cause` and `why`."""
+    return next(((name, f"{a} in A, {b} in B") for name, a, b in suspects if a != b), (cause, why))

@@ -1,0 +1,1 @@
+"""Deriving every sampling and scheduling decision again, from the view that it records."""

@@ -1,0 +1,101 @@
+"""The first pass: each draw and decision that the journal claims, with the lines around it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from atune.journal.records import Record
+from atune.journal.scanner import Line
+from atune.journal.state import JournalState
+
+_VERDICTS = {"pruned": "prune", "paused": "pause"}
+ASSIGNMENTS = ("start", "resume", "fork")
+
+
+class Claim(NamedTuple):
+    """A `params` record with values or, with `decision`, a scheduler's record."""
+
+    seq: int
+    study: int
+    number: int
+    worker: int
+    view: int | None
+    # Where its commit began, and the trial's last claim and report before it.
+    commit_seq: int
+    claim_seq: int
+    report_seq: int
+    decision: Record | None
+
+
+class Claims:
+    """An observer of a replay."""
+
+    def __init__(self) -> None:
+        self.claims: list[Claim] = []
+        # What is said to be a scheduler's doing, and has no decision behind it.
+        self.baseless: list[tuple[Record, str]] = []
+        # The last `origin` of a repair. No view before it is whole.
+        self.repaired_seq = 0
+        self.born: dict[int, int] = {}
+        self.imported: set[tuple[int, int]] = set()
+        # Trials that were created as sampled, and yet with values.
+        self.planted: set[tuple[int, int]] = set()
+        self._commit: list[Record] = []
+        self._claimed: dict[tuple[int, int], int] = {}
+        self._reported: dict[tuple[int, int], int] = {}
+        self._verdicts: dict[tuple[int, int], str] = {}
+
+    def __call__(self, state: JournalState, lines: Sequence[Line]) -> None:
+        for record, *_ in lines:
+            self._commit.append(record)
+            if record.get("more") is not True:
+                self._take(self._commit)
+                self._commit = []
+
+    def _take(self, commit: list[Record]) -> None:
+        decisions = [record for record in commit if record["op"] == "decision"]
+        forks = {(d["study"], d["trial"]) for d in decisions if d["action"] == "fork"}
+        displaced = {(d["study"], d.get("prunes")) for d in decisions}
+        for record in commit:
+            op = record["op"]
+            if op == "origin" and record["kind"] == "repair":
+                self.repaired_seq = record["seq"]
+            if op == "study":
+                self.born[record["study"]] = record["seq"]
+            if op not in ("import", "create", "transition", "report", "params", "decision"):
+                continue
+            key = record["study"], record["trial"]
+            if op == "import":
+                self.imported.add(key)
+            elif op == "create":
+                if "parent" in record and "replaces" not in record and key not in forks:
+                    self.baseless.append((record, "it was forked with no decision to fork it"))
+                if record["why"] == "sample" and record.get("fixed"):
+                    self.planted.add(key)
+            elif op == "transition":
+                self._move(record, key, key in displaced)
+            elif op == "report":
+                self._reported[key] = record["seq"]
+            elif op == "decision" or "params" in record:
+                decision = record if op == "decision" else None
+                if decision:
+                    self._verdicts[key] = record["action"]
+                where = commit[0]["seq"], self._claimed.get(key, 0), self._reported.get(key, 0)
+                self.claims.append(
+                    Claim(
+                        record["seq"], *key, record["worker"], record.get("view"), *where, decision
+                    )
+                )
+
+    def _move(self, record: Record, key: tuple[int, int], displaced: bool) -> None:
+        verdict = self._verdicts.pop(key, None)
+        self._claimed.pop(key, None)
+        self._reported.pop(key, None)
+        if record["to"] == "running":
+            self._claimed[key] = record["seq"]
+        elif record["why"] == "scheduler" and record["to"] in _VERDICTS:
+            decided = (
+                displaced if record["from"] == "paused" else verdict == _VERDICTS[record["to"]]
+            )
+            if not decided:
+                what = f"it was {record['to']} in the scheduler's name, with no such decision"
+                self.baseless.append((record, what))

@@ -1,0 +1,84 @@
+"""Checks of one `decision` record. Each returns if it matches, and raises why if not."""
+
+from typing import Any
+
+import orjson
+
+from atune.audit.deriving.claims import ASSIGNMENTS, Claim
+from atune.audit.deriving.oracles import Forged, Oracle, is_exact
+from atune.journal.entry import TrialEntry
+from atune.journal.records import Record
+from atune.journal.state import StudyState
+from atune.journal.values import encode_members
+from atune.journal.view import StudyView
+from atune.model.plain import plain
+from atune.model.states import RUNNING
+from atune.schedulers.protocol import Assignment, Vacancy
+from atune.study.scheduling import assignment_fields, decision_fields, pausing
+
+
+def check_decision(
+    claim: Claim, record: Record, oracle: Oracle, view: StudyView, study: StudyState
+) -> bool:
+    """`view` is at the head of its fold, and `study` as it ends. Whether the answer is scarce."""
+    if record["action"] not in ASSIGNMENTS:
+        known = max(claim.claim_seq, claim.report_seq)
+        if view.seq < known or view.state(claim.number) is not RUNNING:
+            raise Forged(f"its view, seq {view.seq}, lacks its worker's own line at seq {known}")
+        decision = oracle.component.judge(view, claim.number)
+        _compare(record, decision_fields(decision, view.seq) if decision else None, oracle)
+        return False
+    vacancy = Vacancy(record.get("may_create", False), record.get("limit"))
+    scheduler = pausing(oracle.component)
+    assignment = scheduler.assign(view, vacancy) if scheduler else None
+    derived = assignment_fields(assignment, view.seq, vacancy) if assignment else None
+    _compare(record, derived, oracle)
+    assert assignment is not None
+    _check_subject(claim, assignment, oracle, view, study.trials[claim.number])
+    return assignment.action != "start" or bool(assignment.plan)
+
+
+def _compare(record: Record, derived: Record | None, oracle: Oracle) -> None:
+    if derived is None:
+        raise Forged(f"it says {record['action']}, where the scheduler has nothing to say")
+    # Another release may word the same reason otherwise.
+    for name in ("action", "evidence", "prunes", *["reason"] * oracle.same_release):
+        if _text(record.get(name)) != _text(derived.get(name)):
+            raise Forged(
+                f"its {name} is {record.get(name)!r}, where {derived.get(name)!r} is derived"
+            )
+
+
+def _check_subject(
+    claim: Claim, assignment: Assignment, oracle: Oracle, view: StudyView, trial: TrialEntry
+) -> None:
+    """The trial that was then run must be the one that the scheduler asked for."""
+    if assignment.action == "resume":
+        if assignment.number != trial.number:
+            raise Forged(f"the scheduler resumes trial {assignment.number}, not {trial.number}")
+        return
+    extras, parent = trial.extras, assignment.number if assignment.action == "fork" else None
+    if trial.moves[0] < claim.commit_seq or extras.parent != parent:
+        raise Forged(f"it is not the new trial, with the parent {parent}, that was asked for")
+    if _members(extras.plan) != _members(assignment.plan):
+        raise Forged(f"its plan is {extras.plan}, where {assignment.plan} is derived")
+    if parent is not None:
+        saved = {(r.step, r.checkpoint) for r in view.reports(parent)}
+        saved |= {
+            view.checkpoint(parent, index) or (0, None) for index in range(len(extras.inherited))
+        }
+        if not extras.inherited or not saved.issuperset(extras.inherited):
+            raise Forged(f"it starts from a checkpoint that trial {parent} did not have")
+        if not is_exact(view.params(parent)[1]):
+            oracle.need_platform()
+    if _members(extras.fixed) != _members(assignment.params):
+        raise Forged(f"it was given {extras.fixed}, where {assignment.params} is derived")
+
+
+def _members(mapping: Any) -> bytes:
+    return _text(encode_members(plain(mapping, "a scheduler's answer")))
+
+
+def _text(value: Any) -> bytes:
+    """Equal only for values of equal types and bits."""
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)

@@ -1,0 +1,93 @@
+"""Checks of one `params` record. Each returns if it matches, and raises why if not."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from atune.audit.deriving.claims import Claim
+from atune.audit.deriving.oracles import Forged, Oracle, check_size, is_exact
+from atune.journal.entry import Draw, TrialEntry
+from atune.journal.view import StudyView
+from atune.model.distributions import Space, exact_key
+from atune.study.sampling import Held, can_hold, decide, enqueued_value, live_space
+
+
+def draw_at(trial: TrialEntry, seq: int) -> Draw:
+    return next(draw for draw in trial.draws if draw.seq == seq)
+
+
+def check_fixed(trial: TrialEntry, draw: Draw) -> None:
+    """Whatever the sampler, an enqueued or forked value is used as it was given."""
+    fixed = trial.extras.fixed
+    for (name, distribution), value in zip(draw.layout.space.items(), draw.values, strict=True):
+        if name in fixed:
+            usable = can_hold(distribution, fixed[name])
+            given = enqueued_value(name, fixed[name], distribution) if usable else fixed[name]
+            if exact_key(given) != exact_key(value):
+                raise Forged(f"it has {name}={value!r}, but was created with {fixed[name]!r}")
+
+
+def check_copy(trial: TrialEntry, original: TrialEntry) -> None:
+    """The successor of a dead worker's trial begins with all that the original held."""
+    first, extras, earlier = trial.draws[0], trial.extras, original.extras
+    values, space = original.drawn()
+    if difference := _difference(trial.drawn(first.seq)[0], values):
+        raise Forged(f"it replaces trial {original.number}, and {difference} is that one's")
+    ours = first.layout.space, first.note, trial.view, extras.fixed, extras.parent, extras.plan
+    theirs = space, original.note(), original.view, earlier.fixed, earlier.parent, earlier.plan
+    if repr([dict(ours[0]), *ours[1:]]) != repr([*theirs]):
+        raise Forged(f"it replaces trial {original.number}, and is no copy of it")
+
+
+def check_view(claim: Claim, oracle: Oracle, trial: TrialEntry) -> None:
+    """A worker draws after it has claimed the trial, unless its sampler needs no history."""
+    ahead = claim.claim_seq >= claim.commit_seq and getattr(
+        oracle.component, "ignores_history", False
+    )
+    if claim.seq == trial.draws[0].seq and (claim.view or 0) < claim.claim_seq and not ahead:
+        raise Forged(
+            f"it claims the view at seq {claim.view}, which is older than its worker's own claim "
+            f"of the trial at seq {claim.claim_seq}"
+        )
+
+
+def check_draw(claim: Claim, oracle: Oracle, view: StudyView, trial: TrialEntry) -> bool:
+    """Ask the sampler as the worker did. Whether the answer was a scarce one."""
+    draw, fixed = draw_at(trial, claim.seq), trial.extras.fixed
+    recorded = dict(zip(draw.layout.names, draw.values, strict=True))
+    space: Space = draw.layout.space
+    first, history_free = (
+        draw is trial.draws[0],
+        getattr(oracle.component, "ignores_history", False),
+    )
+    due = view.known_space if first else space
+    if first:
+        due = {k: d for k, d in due.items() if k not in fixed or can_hold(d, fixed[k])}
+    if not history_free:
+        check_size({**view.known_space, **space})
+        oracle.need_platform()
+    if not oracle.elsewhere:
+        if any(getattr(each, "growth", None) for each in due.values()):
+            due = live_space(view, claim.number, due)
+        if list(due.items()) != list(space.items()):
+            name = next((k for k in (*due, *space) if due.get(k) != space.get(k)), None)
+            raise Forged(
+                f"its range of {name!r} is {space.get(name or '')}, not {due.get(name or '')}"
+            )
+    asked = {k: d for k, d in space.items() if not oracle.elsewhere or is_exact({k: d})}
+    held = Held(fixed, trial.drawn(draw.seq - 1)[0], trial.note(draw.seq - 1), first)
+    drawn = decide(oracle.component, view, claim.number, asked, held)
+    if difference := _difference({name: recorded[name] for name in asked}, drawn.params):
+        raise oracle.mismatch(f"{difference} is derived")
+    if repr(draw.note) != repr(drawn.note):
+        raise oracle.mismatch(f"it has the note {draw.note}, where {drawn.note} is derived")
+    if len(asked) < len(space):
+        oracle.need_platform()
+    return drawn.scarce
+
+
+def _difference(recorded: Mapping[str, Any], due: Mapping[str, Any]) -> str | None:
+    for name in (*recorded, *due):
+        both = name in recorded and name in due
+        if not both or exact_key(recorded[name]) != exact_key(due[name]):
+            return f"it has {name}={recorded.get(name)!r}, where {due.get(name)!r}"
+    return None

@@ -1,0 +1,1 @@
+"""Salvaging a damaged journal into a new one."""

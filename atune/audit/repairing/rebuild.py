@@ -1,0 +1,306 @@
+"""The new journal: each trusted record, and the moves without which the fold would refuse it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import orjson
+
+from atune.audit.repairing.salvage import Gap, Piece
+from atune.audit.repairing.survey import (
+    NUMBERED_BY,
+    Survey,
+    inferred_distribution,
+    is_well_formed,
+    key_of,
+    proven_study,
+)
+from atune.audit.replaying import LineIndex
+from atune.audit.words import show_distribution, show_values
+from atune.journal.entry import TrialEntry
+from atune.journal.fold import fold
+from atune.journal.header import read_header
+from atune.journal.lines import encode_commit, hash_of
+from atune.journal.records import SHAPES, Record, check_version
+from atune.journal.savepoint import Savepoint
+from atune.journal.state import JournalState, StudyState
+from atune.journal.values import encode_members
+from atune.model.distributions import distribution_to_plain
+from atune.model.errors import AtuneError, Conflict, NewerFormat, UsageError
+from atune.model.states import FAILED, PAUSED, RUNNING, WAITING, TrialState
+
+WHY = "repair"
+_FRAMING = ("seq", "hash", "more")
+_MOST_LOST_TRIALS = 100_000
+# Without one of these, a trial's result may rank as it should not.
+_VITAL = ("params", "constraints")
+
+
+class Loss(NamedTuple):
+    """`lines` are those of the damaged file; `study` and `trial` are ids in the new one."""
+
+    why: str
+    lines: Sequence[int] = ()
+    study: int | None = None
+    trial: int | None = None
+
+
+@dataclass(frozen=True)
+class Told:
+    """What the user knows, in case the line that said it is lost."""
+
+    directions: Sequence[str] = ()
+    seed: int | None = None
+    kinds: Mapping[str, str] = field(default_factory=dict)
+
+
+class NeedsTelling(UsageError):
+    """The repair cannot go on without a fact that only the user has."""
+
+
+class Rebuild:
+    def __init__(self, header: bytes, survey: Survey, told: Told) -> None:
+        self.content = bytearray(header + b"\n")
+        self.state, self.hash = JournalState(read_header(header)[0]), hash_of(header)
+        self.losses: list[Loss] = []
+        self.kept = 0
+        # Trials, as (study, number): those that were open at a gap, and so may lack a line; those
+        # known to lack one that a result depends on; and those whose creation is lost.
+        self.exposed: set[tuple[int, int]] = set()
+        self.maimed: set[tuple[int, int]] = set()
+        self.unborn: set[tuple[int, int]] = set()
+        self._survey, self._told = survey, told
+        self._ids: dict[tuple[str, int], int] = {}
+        # The old epoch of each running trial, and the new seq of each old one.
+        self._epochs: dict[tuple[int, int], int] = {}
+        self._seqs = LineIndex()
+        self._missing, self._suspects = 0, set[tuple[Any, Any]]()
+        # Who and when, for what is added on behalf of the record at hand.
+        self.stamp: Record = {}
+        self._line = 0
+
+    def append(self, op: str, /, **fields: Any) -> None:
+        """Add a commit of one record, or raise the fold's refusal and add nothing."""
+        given = {key: value for key, value in fields.items() if value is not None or key == "value"}
+        [line] = encode_commit([{"op": op, **given, **self.stamp}], self.state.seq, self.hash)
+        record = orjson.loads(line)
+        savepoint = Savepoint(self.state, [record])
+        try:
+            fold(self.state, record)
+        except AtuneError:
+            savepoint.restore()
+            raise
+        self.content += line + b"\n"
+        self.hash = hash_of(line)
+
+    def move(self, study: StudyState, trial: TrialEntry, target: TrialState, **fields: Any) -> None:
+        source = trial.state
+        epoch = trial.epoch + 1 if target is RUNNING else trial.epoch if source is RUNNING else None
+        ends = {"from": source.value, "to": target.value, "epoch": epoch}
+        self.append("transition", study=study.id, trial=trial.number, **ends, why=WHY, **fields)
+
+    def skip(self, gap: Gap) -> None:
+        first = gap.before.seq + 1 if gap.before else 1
+        count = max(0, gap.after.seq - first) if gap.after else len(gap.doubtful)
+        missing = count - len({piece.seq for piece in gap.doubtful if piece.seq >= first})
+        self._missing += count
+        lines = [piece.line for piece in gap.doubtful]
+        if missing > 0:
+            near = gap.unproven[0] if gap.unproven else gap.after
+            place = [near.line] if near else []
+            self.losses.append(Loss(f"{missing} record(s) from seq {first} on are missing", place))
+        for piece in gap.doubtful[:100]:
+            record = piece.record
+            what = f"{record.get('op')!r:.40}" + f" of trial {record.get('trial')!r:.20}" * (
+                "trial" in record
+            )
+            how = (
+                "follows a gap, and so cannot be checked"
+                if piece in gap.unproven
+                else "does not verify"
+            )
+            self.losses.append(Loss(f"seq {piece.seq}, which reads as {what}, {how}", [piece.line]))
+        if rest := lines[100:]:
+            self.losses.append(Loss(f"{len(rest)} more lines do not verify", [rest[0], rest[-1]]))
+        for record in (piece.record for piece in gap.doubtful):
+            if is_well_formed(record) and record["op"] in _VITAL:
+                self._suspects.add((record["study"], record["trial"]))
+        for study in self.state.studies:
+            self.exposed |= {(study.id, number) for number in study.open[RUNNING]}
+
+    def take(self, piece: Piece) -> None:
+        record, self._line = piece.record, piece.line
+        op = record.get("op")
+        if op in ("journal", "upgrade") and is_well_formed(record):
+            check_version(record["reader"], "reader")
+            check_version(record["writer"], "writer")
+        if op in ("journal", "seal"):
+            return
+        try:
+            if not is_well_formed(record):
+                if type(op) is str and op not in SHAPES and record.get("skippable") is not True:
+                    raise NewerFormat(f"line {piece.line} has the record {op!r:.60}. Upgrade atune")
+                raise ValueError("it is malformed, or of a later version")
+            self._carry({key: value for key, value in record.items() if key not in _FRAMING})
+            self.kept += 1
+            self._seqs.note(piece.seq, self.state.seq)
+        except (NewerFormat, NeedsTelling):
+            raise
+        except (AtuneError, ValueError, TypeError, LookupError, OverflowError) as error:
+            self._lose(f"seq {piece.seq} verifies, but cannot be carried over: {error!s:.300}")
+            if is_well_formed(record) and op in _VITAL:
+                self._suspects.add((record["study"], record["trial"]))
+
+    def _lose(self, why: str, study: int | None = None, trial: int | None = None) -> None:
+        self.losses.append(Loss(why, [self._line], study, trial))
+
+    def _carry(self, record: Record) -> None:
+        op, time = record["op"], record.pop("time")
+        if op == "worker":
+            self._describe(record, time)
+            return
+        self.stamp = {"worker": self._id("worker", record["worker"], time), "time": time}
+        if op in NUMBERED_BY:
+            self._describe(record, time)
+            return
+        del record["worker"]
+        old = record.get("study"), record.get("trial")
+        if "study" in SHAPES[op].required:
+            record["study"] = self._id("study", record["study"], time)
+        if "distributions" in record:
+            references = record["distributions"].items()
+            record["distributions"] = {k: self._id("distribution", r, time) for k, r in references}
+        if "dead" in record:
+            record["dead"] = self._id("worker", record["dead"], time)
+        if "view" in record:
+            record["view"] = max(1, min(self._seqs[max(1, record["view"])], self.state.seq))
+        if "trial" in SHAPES[op].required:
+            self._prepare(self.state.studies[record["study"]], record)
+            if old in self._suspects:
+                self.maimed.add((record["study"], record["trial"]))
+        self.append(record.pop("op"), **record)
+
+    def _describe(self, record: Record, time: int) -> None:
+        """Add a worker, a distribution or a study under the next id."""
+        op, state, key = record["op"], self.state, key_of(record)
+        if key in self._ids:
+            raise Conflict(f"{op} {key[1]} is described already")
+        fields = {k: v for k, v in record.items() if k not in (*_FRAMING, "op", "time", "worker")}
+        if op == "worker":
+            new_id = len(state.workers)
+            outer, self.stamp = self.stamp, {"worker": new_id, "time": time}
+            try:
+                self.append(op, **fields)
+            finally:
+                self.stamp = outer
+        elif op == "distribution":
+            self.append(op, **fields | {"id": (new_id := len(state.distributions))})
+        else:
+            if "space" in fields:
+                fields["space"] = [
+                    [k, self._id("distribution", r, time)] for k, r in fields["space"]
+                ]
+            if earlier := state.named.get(fields["name"]):
+                self.append("delete_study", study=earlier.id)
+                self._lose(
+                    f"the deletion of an earlier study {fields['name']!r} is lost", earlier.id
+                )
+            self.append(op, **fields | {"study": (new_id := len(state.studies))})
+        self._ids[key] = new_id
+
+    def _id(self, op: str, old_id: int, time: int) -> int:
+        """The new id of a worker, distribution or study. One that is lost is described anew."""
+        if (op, old_id) not in self._ids:
+            hint, may_be_right = self._survey.hints.get((op, old_id), ({}, False))
+            if may_be_right:
+                record, how = hint, "is taken from a line that cannot be checked"
+            elif op == "worker":
+                record, how = {}, "is lost, and with it its host, user, sampler and scheduler"
+            elif op == "distribution":
+                record, how = self._distribution(old_id, hint)
+            else:
+                record, how = self._study(old_id, hint)
+            self._describe({**record, "op": op, NUMBERED_BY[op]: old_id}, time)
+            self._lose(f"the description of {op} {old_id} {how}")
+        return self._ids[op, old_id]
+
+    def _distribution(self, old_id: int, hint: Record) -> tuple[Record, str]:
+        name = self._survey.names.get(old_id, "")
+        known = (study.kinds[name] for study in self.state.studies if name in study.kinds)
+        kind = self._told.kinds.get(name) or next(known, None) or hint.get("kind")
+        inferred = inferred_distribution(self._survey.values[old_id], kind)
+        how = f"is lost. By its values, {name} is now {show_distribution(inferred):.200}"
+        if kind is None:
+            how += f"; if it is of another kind, repair again with --kind {name}=KIND"
+        return encode_members(distribution_to_plain(inferred)), how
+
+    def _study(self, old_id: int, hint: Record) -> tuple[Record, str]:
+        survey, told = self._survey, self._told
+        name = survey.binds.get(survey.writers.get(old_id, -1)) or hint.get("name", "study")
+        if proven := proven_study(survey, old_id, name, told.seed):
+            return proven, "was lost, and is found again: the next line's hash proves it"
+        if len(told.directions) != survey.objectives.get(old_id, len(told.directions) or 1):
+            raise NeedsTelling(
+                f"the line that created study {name!r} is lost, and which trial is best depends "
+                f"on it. Give --direction {survey.objectives.get(old_id, 1)} time(s), and --seed"
+            )
+        record = {"name": name, "seed": told.seed or 0, "directions": list(told.directions)}
+        record["seed_protocol"] = {"width": survey.widths.get(old_id, 1)}
+        how = f"is lost. It is now {show_values(told.directions)} with seed {record['seed']}"
+        return record, f"{how}, and no declared space or metric names"
+
+    def _prepare(self, study: StudyState, record: Record) -> None:
+        """Bring the trial to where `record` expects it, and fit the record to the new journal."""
+        op, number = record["op"], record["trial"]
+        self._fill(study, number + (op not in ("create", "import")))
+        if op in ("create", "import"):
+            record["id"] = max(record["id"], self.state.next_trial_id)
+            return
+        trial, key = study.trial(number), (study.id, number)
+        if op == "set_aside" and not trial.state.is_finished():
+            self.move(study, trial, FAILED, error="its end is lost, and it was then set aside")
+        if op in ("late", "set_aside") or trial.state.is_finished():
+            return
+        claims = op == "transition" and record["to"] == "running"
+        if "epoch" in record and not claims:
+            if trial.state is not RUNNING or self._epochs.get(key, trial.epoch) != record["epoch"]:
+                self._settle(study, trial, WAITING)
+                self._claim(study, trial)
+            self._epochs[key], record["epoch"] = record["epoch"], trial.epoch
+        else:
+            resumes = record.get("from") == "paused" or record.get("action") == "resume"
+            self._settle(study, trial, PAUSED if resumes else WAITING)
+            if op == "transition":
+                record["from"] = trial.state.value
+            if claims:
+                self._epochs[key], record["epoch"] = record["epoch"], trial.epoch + 1
+        if "view" in record and op == "params" and trial.view is not None:
+            record["view"] = trial.view
+        if record.get("used"):
+            held = {*trial.drawn()[0], *record.get("params", ())}
+            if not held.issuperset(record["used"]):
+                record["used"] = [name for name in record["used"] if name in held]
+                self.maimed.add(key)
+
+    def _fill(self, study: StudyState, count: int) -> None:
+        """Create the trials whose own lines are lost, so that later ones keep their numbers."""
+        if count - len(study.trials) > min(self._missing, _MOST_LOST_TRIALS):
+            raise Conflict(f"too few lines are lost for there to be {count} trials")
+        for number in range(len(study.trials), count):
+            self.append(
+                "create", study=study.id, trial=number, id=self.state.next_trial_id, why=WHY
+            )
+            self._lose("its creation is lost, with any enqueued values or parent", study.id, number)
+            self.unborn.add((study.id, number))
+
+    def _claim(self, study: StudyState, trial: TrialEntry) -> None:
+        self.move(study, trial, RUNNING)
+        self.exposed.add((study.id, trial.number))
+        self._lose("the start of an attempt is lost", study.id, trial.number)
+
+    def _settle(self, study: StudyState, trial: TrialEntry, target: TrialState) -> None:
+        if trial.state is WAITING and target is PAUSED:
+            self._claim(study, trial)
+        if trial.state is RUNNING:
+            self.move(study, trial, target)
+            self._lose("the end of an attempt is lost", study.id, trial.number)

@@ -1,0 +1,142 @@
+"""`repair`: all that can be trusted, in a new journal that says where it came from."""
+
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from atune.audit.progress import JournalPath, opened
+from atune.audit.repairing.closing import close
+from atune.audit.repairing.rebuild import Loss, Rebuild, Told
+from atune.audit.repairing.salvage import Gap, salvage
+from atune.audit.repairing.survey import Survey
+from atune.audit.replaying import JournalHead, read
+from atune.audit.source import Source
+from atune.host.identity import describe_process, describe_software
+from atune.journal.header import header_line
+from atune.journal.lines import hash_of
+from atune.journal.values import encode_members
+from atune.model.clock import SystemClock
+from atune.model.config import StudyConfig
+from atune.model.distributions import KINDS
+from atune.model.errors import Damage, NotAJournal, StorageError, UsageError
+from atune.model.plain import storable
+from atune.storage import files
+from atune.storage.mounts import mount_of
+
+
+@dataclass(frozen=True)
+class Repair:
+    """`damage` is the first in the original, and `head` that of the new journal."""
+
+    path: str
+    head: JournalHead
+    damage: Damage | None
+    kept_records: int
+    # Trials with a result that ranks, and all trials, over all studies.
+    results: int
+    trials: int
+    losses: list[Loss]
+
+
+def repair(
+    path: JournalPath,
+    out: JournalPath,
+    *,
+    directions: Sequence[str] = (),
+    seed: int | None = None,
+    kinds: Mapping[str, str] | None = None,
+) -> Repair:
+    """Write a new journal at `out`, which must not exist. The original is only read.
+
+    `directions` and `seed` are used only if a study's own line is lost, and `kinds`, by
+    parameter name, only if a distribution's is.
+    """
+    told, target = Told(directions, seed, kinds or {}), os.path.abspath(os.path.expanduser(out))
+    StudyConfig(seed=seed or 0, directions=tuple(directions) or ("minimize",))
+    if not KINDS.keys() >= {*told.kinds.values()}:
+        raise UsageError(f"a parameter's kind is one of {', '.join(KINDS)}")
+    _check_free(target)
+    with opened(path) as source:
+        damage, survey = _examine(source)
+        mount, header = mount_of(target), survey.header or {}
+        soft = header.get("lock") == "soft" or (mount and not mount.shares_locks)
+        rebuild = Rebuild(
+            header_line(os.urandom(16).hex(), "soft" if soft else "kernel"), survey, told
+        )
+        last = None
+        for item in salvage(source.readable):
+            if isinstance(item, Gap):
+                rebuild.skip(item)
+            else:
+                rebuild.take(last := item)
+    origin = {
+        "file": storable(os.path.basename(source.name), 500),
+        "journal": header.get("id"),
+        "last_seq": last and last.seq,
+        "last_hash": last and hash_of(last.text).decode(),
+        "damage": damage and f"{damage.case} at line {damage.line}",
+    }
+    _sign(rebuild, {key: value for key, value in origin.items() if value})
+    _publish(target, rebuild.content, source.name)
+    state = rebuild.state
+    trials = [trial for study in state.named.values() for trial in study.trials]
+    results = sum(t.objective_value() is not None and t.extras.set_aside is None for t in trials)
+    head = JournalHead(state.seq, rebuild.hash.decode())
+    return Repair(target, head, damage, rebuild.kept, results, len(trials), rebuild.losses)
+
+
+def _check_free(target: str) -> None:
+    if os.path.lexists(target):
+        raise UsageError(f"{target} exists, and a repair overwrites nothing: choose a new name")
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise UsageError(f"cannot create {target}: no folder {folder}")
+
+
+def _examine(source: Source) -> tuple[Damage | None, Survey]:
+    if source.foreign:
+        raise UsageError(f"{source.name} is another tuner's file: `atune import` converts it")
+    survey, refusal = Survey(), None
+    try:
+        damage = read(source).damage
+    except Damage as error:
+        damage = error
+    except NotAJournal as error:  # Perhaps only its start is ruined.
+        damage, refusal = Damage("not-a-journal", 1, 0, "it has no header", source.name), error
+    survey.look(salvage(source.readable))
+    if not survey.trusted:
+        raise refusal or StorageError(
+            f"no line of {source.name} verifies, so nothing can be salvaged"
+            + (f": {damage.detail}" if damage else "")
+        )
+    return damage, survey
+
+
+def _sign(rebuild: Rebuild, origin: Mapping[str, object]) -> None:
+    """Settle what is left open in our own name, and record the origin and each loss."""
+    rebuild.stamp = {"worker": len(rebuild.state.workers), "time": SystemClock().now_micros()}
+    rebuild.append("worker", **encode_members(describe_software() | describe_process()))
+    for study in rebuild.state.named.values():
+        close(rebuild, study)
+    rebuild.append("origin", kind="repair", details=encode_members(origin))
+    for why, lines, study_id, number in rebuild.losses:
+        details = {"lines": list(lines)}
+        rebuild.append(
+            "loss", study=study_id, trial=number, why=storable(why, 2000), details=details
+        )
+
+
+def _publish(target: str, content: bytearray, original: str) -> None:
+    """It is no more open to others than the original is, and its owner can append to it."""
+    like = original if os.path.isfile(original) else None
+    try:
+        if not files.publish(target, bytes(content), like=like):
+            _check_free(target)
+        os.chmod(target, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IRUSR | stat.S_IWUSR)
+        with open(target, "ab") as file:
+            # Where there are no hard links, it may have appeared empty.
+            file.write(memoryview(content)[file.tell() :])
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise StorageError(f"cannot write {target}: {error.strerror}") from None

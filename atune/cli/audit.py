@@ -1,0 +1,82 @@
+"""atune audit"""
+
+from itertools import groupby
+
+import click
+
+from atune.audit.auditing import TOPICS, audit
+from atune.audit.findings import Finding
+from atune.cli import BROKEN
+from atune.cli.output import (
+    cited,
+    damage_json,
+    journal_argument,
+    json_option,
+    print_json,
+    say,
+    study_option,
+)
+
+_MARKS = {"note": "-", "unknown": "?", "warning": "!", "broken": "X"}
+# In an audit of everything, a topic shows this many findings of each level.
+_MOST_SHOWN = 12
+
+
+@click.command("audit")
+@journal_argument
+@study_option
+@click.option(
+    "--only", "topics", multiple=True, type=click.Choice(TOPICS), help="Only this topic, in full."
+)
+@click.option(
+    "--rederive",
+    is_flag=True,
+    help="Compute each built-in sampler's and scheduler's decision again, and compare.",
+)
+@json_option
+def command(
+    journal: str, name: str | None, topics: tuple[str, ...], rederive: bool, as_json: bool
+) -> None:
+    """Examine a journal, and list findings with the lines that they rest on.
+
+    The marks: - a fact, ? not known, ! worth a look, X damage or a forgery (exit status 1).
+    """
+    result = audit(journal, name, topics=topics or TOPICS, rederive=rederive)
+    replayed = result.replayed
+    if as_json:
+        rederived = [
+            vars(each)
+            | {key: [d._asdict() for d in vars(each)[key]] for key in ("mismatches", "unchecked")}
+            for each in result.rederived
+        ]
+        print_json(
+            {
+                "sound": result.sound,
+                "head": None if replayed.foreign else replayed.head._asdict(),
+                "damage": damage_json(replayed.damage),
+                "findings": map(vars, result.findings),
+                "rederived": rederived,
+            }
+        )
+    else:
+        for (study, topic), group in groupby(result.findings, lambda f: (f.study, f.topic)):
+            say(topic if study is None else f"{topic} of study {study}")
+            _print_findings(list(group), in_full=bool(topics) or topic not in TOPICS)
+        if not result.findings:
+            say("nothing was found")
+    if replayed.damage:
+        raise replayed.damage
+    if not result.sound:
+        raise click.exceptions.Exit(BROKEN)
+
+
+def _print_findings(findings: list[Finding], in_full: bool) -> None:
+    for _, run in groupby(findings, lambda finding: finding.level):
+        shown: list[Finding | int] = list(run)
+        if not in_full and len(shown) > _MOST_SHOWN + 1:
+            shown[_MOST_SHOWN // 2 : -_MOST_SHOWN // 2] = [len(shown) - _MOST_SHOWN]
+        for each in shown:
+            if isinstance(each, int):
+                say(f"    ({each} more: --only {findings[0].topic} shows them)")
+            else:
+                say(f"  {_MARKS[each.level]} {each.text}{cited(each.lines)}")

@@ -1,0 +1,28 @@
+"""atune diff"""
+
+import click
+
+from atune.audit.comparing import diff
+from atune.cli.output import cited, json_option, print_json, say, study_option
+
+_JOURNAL = click.Path(allow_dash=True, readable=False)
+
+
+@click.command("diff")
+@click.argument("a", type=_JOURNAL)
+@click.argument("b", type=_JOURNAL)
+@study_option
+@click.option("--study-b", metavar="NAME", help="The study in B, if it has another name.")
+@json_option
+def command(a: str, b: str, name: str | None, study_b: str | None, as_json: bool) -> None:
+    """Show the first trial at which two runs part, and why. A difference is no error."""
+    found = diff(a, b, name, study_b)
+    if as_json:
+        print_json({"same": found is None, "difference": found and vars(found)})
+    elif found is None:
+        say("the runs are the same: each trial has the same parameters, state and result")
+    else:
+        say(f"the runs first part at trial {found.number}")
+        say(f"  A: {found.a}{cited([found.line_a])}")
+        say(f"  B: {found.b}{cited([found.line_b])}")
+        say(f"cause: {found.cause}: {found.why}")

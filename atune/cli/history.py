@@ -1,0 +1,130 @@
+"""atune history"""
+
+from dataclasses import asdict
+from typing import Any, Literal
+
+import click
+
+from atune.audit.histories import Attempt, History, Knowledge, history
+from atune.audit.words import (
+    show_component,
+    show_distribution,
+    show_micros,
+    show_numbers,
+    show_time,
+    show_trials,
+    show_values,
+)
+from atune.cli.output import (
+    cited,
+    damage_json,
+    journal_argument,
+    json_option,
+    print_json,
+    say,
+    study_option,
+    warn,
+)
+from atune.cli.study_json import frozen_json
+
+
+def _number(text: str) -> int | Literal["best"]:
+    if text != "best" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither a trial's number nor 'best'")
+    return "best" if text == "best" else int(text)
+
+
+@click.command("history")
+@journal_argument
+@click.argument("number", type=_number)
+@study_option
+@json_option
+def command(journal: str, number: int | Literal["best"], name: str | None, as_json: bool) -> None:
+    """Tell one trial's whole life: who ran it, what its sampler knew, and each of its lines.
+
+    NUMBER is the trial's number, or "best".
+    """
+    told = history(journal, number, name, partial=True)
+    if as_json:
+        print_json(_json(told))
+    else:
+        _print_summary(told)
+        say()
+        _print_events(told)
+    if told.damage:
+        warn("shown is the sound part of the journal")
+        raise told.damage
+
+
+def _json(told: History) -> dict[str, Any]:
+    return {
+        **vars(told),
+        "trial": frozen_json(told.trial),
+        "attempts": [vars(attempt) | {"who": asdict(attempt.who)} for attempt in told.attempts],
+        "knowledge": told.knowledge and vars(told.knowledge),
+        "pruning": told.pruning and vars(told.pruning),
+        "events": (
+            vars(event) | {"who": asdict(event.who), "time": show_time(event.time_micros)}
+            for event in told.events
+        ),
+        "damage": damage_json(told.damage),
+    }
+
+
+def _print_summary(told: History) -> None:
+    trial = told.trial
+    result = f", value {show_values(trial.objective_value)}" if trial.objective_value else ""
+    say(f"trial {trial.number} of study {told.study}: {trial.state}{result}")
+    if trial.error:
+        say(f"error: {trial.error}")
+    if told.set_aside is not None:
+        say(f"set aside: {told.set_aside}")
+    lineage = f", from trial {', from '.join(map(str, told.ancestors))}" if told.ancestors else ""
+    say(f"origin: {told.origin}{lineage}{cited([told.events[0].line])}")
+    if told.seeds:
+        say(f"trial.seed: {show_values(told.seeds)}")
+    for name, value in trial.params.items():
+        say(f"  {name} = {value!r}  ({show_distribution(trial.distributions[name]):.200})")
+    for attempt in told.attempts:
+        say(_attempt(attempt))
+    if told.knowledge:
+        say(_knowledge(told.knowledge))
+    if pruning := told.pruning:
+        say(
+            f"pruned at step {pruning.step} on {show_values(pruning.values or ())}: "
+            f"{pruning.reason}. By then {show_trials(pruning.rivals)} had reported at that step"
+            + cited([pruning.line])
+        )
+    for gap in told.unknown:
+        say(f"unknown: {gap}")
+
+
+def _attempt(attempt: Attempt) -> str:
+    text = f"attempt {attempt.epoch}: {attempt.who}, from {show_time(attempt.started_micros)}, "
+    if attempt.ended_micros is None:
+        text += "still running"
+    else:
+        length = show_micros(attempt.ended_micros - attempt.started_micros)
+        text += f"{attempt.outcome} after {length} ({attempt.why})"
+    return text + cited([attempt.line, attempt.end_line])
+
+
+def _knowledge(seen: Knowledge) -> str:
+    sampler = show_component(seen.sampler) if seen.sampler else "the sampler"
+    lists = {"finished": seen.finished, "still running": seen.running}
+    others = {"failed": seen.failed, "set aside": seen.set_aside, "paused": seen.paused}
+    lists |= {name: numbers for name, numbers in others.items() if numbers}
+    shown = "; ".join(f"{name}: {show_numbers(numbers, 100)}" for name, numbers in lists.items())
+    return f"{sampler} saw the study at seq {seen.seq}. Trials {shown}{cited([seen.line])}"
+
+
+def _print_events(told: History) -> None:
+    width, who = max(len(str(event.line or "")) for event in told.events), None
+    for event in told.events:
+        if event.who != who:
+            say(f"by {(who := event.who)}")
+        place = f"line {event.line:>{width}}  " if event.line else ""
+        say(f"  {place}{show_time(event.time_micros)}  {event.text}")
+        traceback = event.record.get("traceback") if event.record["op"] == "transition" else None
+        for line in (traceback or "").rstrip("\n").split("\n") if traceback else ():
+            say(f"      | {line}")

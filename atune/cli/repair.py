@@ -1,0 +1,55 @@
+"""atune repair"""
+
+import click
+
+from atune.audit.repairing.repair import repair
+from atune.cli.output import cited, damage_json, journal_argument, json_option, print_json, say
+from atune.model.config import SIGNS
+
+
+@click.command("repair")
+@journal_argument
+@click.option("-o", "--output", required=True, metavar="OUT", help="The new journal's path.")
+@click.option(
+    "--direction",
+    "directions",
+    multiple=True,
+    type=click.Choice(list(SIGNS)),
+    help="Each objective's, if the study's own line is lost.",
+)
+@click.option("--seed", type=int, help="The study's, if its own line is lost.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="NAME=KIND",
+    help="float, int or categorical, if a parameter's distribution is lost.",
+)
+@json_option
+def command(
+    journal: str,
+    output: str,
+    directions: tuple[str, ...],
+    seed: int | None,
+    kinds: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Salvage all that can be trusted, before and after the damage, into a new journal.
+
+    Trials keep their numbers, and the new journal can be resumed. JOURNAL is only read.
+    """
+    by_name = dict(kind.rpartition("=")[::2] for kind in kinds)
+    done = repair(journal, output, directions=directions, seed=seed, kinds=by_name)
+    if as_json:
+        losses = [loss._asdict() for loss in done.losses]
+        parts = {"head": done.head._asdict(), "damage": damage_json(done.damage), "losses": losses}
+        print_json(vars(done) | parts)
+        return
+    damage = done.damage
+    say(f"the first damage is at line {damage.line}: {damage.detail}" if damage else "no damage")
+    for loss in done.losses:
+        whose = "" if loss.trial is None else f"trial {loss.trial}: "
+        say(f"  {whose}{loss.why}{cited(loss.lines)}")
+    say(f"kept {done.kept_records} records: {done.trials} trials, {done.results} with a result")
+    say(f"wrote {done.path}")
+    say(f"head: seq {done.head.seq}, hash {done.head.hash}")
