@@ -70,6 +70,16 @@ def fold_commit(state: JournalState, commit: Commit) -> None:
         raise Damage("broken-rule", number, offset, f"it breaks a rule: {error}") from None
 
 
+def fold_commits(state: JournalState, commits: Iterable[Commit], source: str) -> None:
+    """Apply each in turn. Damage, whether of a line or of a rule, is said to be in `source`."""
+    try:
+        for commit in commits:
+            fold_commit(state, commit)
+    except Damage as damage:
+        damage.source = source
+        raise
+
+
 def _route(record: Record, layout: tuple[Any, ...]) -> tuple[Rule, str]:
     """Check a record's shape and find its rule. Lines repeat a few layouts, so that is kept."""
     op, only_known_fields = record["op"], check_shape(record)

@@ -4,23 +4,25 @@ import errno
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import orjson
 
 from atune.host.forks import tell_of_forks
 from atune.journal.draft import Draft
-from atune.journal.fold import fold_all, fold_commit
+from atune.journal.fold import fold_all, fold_commits
 from atune.journal.lines import MAX_COMMIT_BYTES, SUFFIX_BYTES, Head, encode_commit, hash_of
 from atune.journal.records import check_version
 from atune.journal.savepoint import Savepoint
-from atune.journal.scanner import Commit, Scanner
+from atune.journal.scanner import Scanner
 from atune.journal.state import JournalState
 from atune.model.clock import Clock
-from atune.model.errors import AtuneError, Damage, JournalChanged, StorageError
+from atune.model.errors import AtuneError, JournalChanged, StorageError
+from atune.storage.checkpoint import Checkpoints
 from atune.storage.cursor import Cursor, anchor, collector_paused
 from atune.storage.protocol import LockLost, Storage
 
@@ -41,7 +43,11 @@ class _InDoubt:
 
 
 class _Behind(Exception):
-    pass
+    """There is too much to read under the lock."""
+
+
+class _NeedsHistory(Exception):
+    """A commit has reached for a trial that the checkpoint left out."""
 
 
 class LiveJournal:
@@ -57,8 +63,10 @@ class LiveJournal:
         self.in_doubt = False
         # Where our last synced write ended, and whether a line that we read has ever vanished.
         self._synced_offset, self._misled = 0, False
+        self._holding_lock = False
+        self._checkpoints = Checkpoints(storage.path)
         self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
-        self._patiently(self._read_from_the_start, "read")
+        self._patiently(partial(self._read_afresh, from_checkpoint=True), "read")
         tell_of_forks(self)
 
     def after_fork(self) -> None:
@@ -114,21 +122,19 @@ class LiveJournal:
         finally:
             self.busy = None
 
-    def _read_from_the_start(self) -> None:
+    def _read_afresh(self, from_checkpoint: bool) -> None:
         """The old state stays in place until the new one is whole."""
         cursor = Cursor(self._connection, self.storage.name)
-        state = JournalState(cursor.header)
+        restored = from_checkpoint and self._checkpoints.load(cursor, self._before_recall)
+        state, start = restored or JournalState(cursor.header), cursor.head
         with collector_paused():
-            self._fold(cursor.commits(merge=True), state)
+            fold_commits(state, cursor.commits(merge=True), self.storage.name)
+        self._checkpoints.joined(start, cursor.head)
         self._cursor, self.state, self._broken = cursor, state, False
 
-    def _fold(self, commits: Iterable[Commit], state: JournalState) -> None:
-        try:
-            for commit in commits:
-                fold_commit(state, commit)
-        except Damage as damage:
-            damage.source = self.storage.name
-            raise
+    def _before_recall(self) -> None:
+        if self._holding_lock:
+            raise _NeedsHistory
 
     def _catch_up(self) -> None:
         cursor = self._cursor
@@ -136,7 +142,7 @@ class LiveJournal:
             self._broken = True
             try:
                 with collector_paused():
-                    self._fold(cursor.commits(merge=True), self.state)
+                    fold_commits(self.state, cursor.commits(merge=True), self.storage.name)
             except JournalChanged:
                 # A line read without the lock may be one that its writer failed to commit.
                 if cursor.head == cursor.trusted:
@@ -150,13 +156,14 @@ class LiveJournal:
         seen = self._connection.read(anchor(cursor.trusted), SUFFIX_BYTES, careful=True)
         cursor.after_head(seen.data, cursor.trusted)
         self._misled = True
-        self._read_from_the_start()
+        self._read_afresh(from_checkpoint=False)
 
     def _commit(self, build: Callable[[Draft], T]) -> T:
         limit = CATCH_UP_BYTES
         while True:
             if self._broken:
                 self._catch_up()
+            self._holding_lock, catch_up = True, self._catch_up
             try:
                 if self._doubt and self._settle(self._doubt, limit):
                     result: T = self._doubt.result
@@ -164,10 +171,13 @@ class LiveJournal:
                 return self._append(build, limit)
             except _Behind:
                 limit *= 2  # A torn tail may be long, and busy writers may outrun a slow reader.
+            except _NeedsHistory:
+                catch_up = partial(self._read_afresh, from_checkpoint=False)
             finally:
+                self._holding_lock = False
                 with suppress(OSError):
                     self._connection.unlock()
-            self._catch_up()
+            catch_up()
 
     def _settle(self, doubt: _InDoubt, limit: int) -> bool:
         """Whether the commit is in the file. If so, it is now synced and folded.
@@ -219,7 +229,8 @@ class LiveJournal:
         cursor.head = cursor.trusted = Head(state.seq, hash_of(lines[-1]), end, line)
         if draft.sync:
             self._synced_offset = end
-        self._broken = self.in_doubt = False
+        self._broken = self.in_doubt = self._holding_lock = False
+        self._checkpoints.committed(state, scanner.end, cursor.head)
         return result
 
     def _lock_and_read(self, limit: int) -> Scanner:
@@ -238,7 +249,7 @@ class LiveJournal:
             raise _Behind from None
         scanner = Scanner(cursor.head)
         self._broken = True
-        self._fold(scanner.commits([tail], merge=True), self.state)
+        fold_commits(self.state, scanner.commits([tail], merge=True), self.storage.name)
         cursor.head = cursor.trusted = scanner.head
         self._broken = self.in_doubt = False
         return scanner

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from atune.journal.ranking import leaders
 from atune.journal.snapshots import by_key, freeze
 from atune.journal.state import JournalState, StudyState
+from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
+from atune.model.distributions import Distribution
 from atune.model.errors import NoResult, UsageError
 from atune.model.extras import import_extra
 from atune.model.plain import whole
@@ -113,6 +115,14 @@ class StudyReader:
     def best_trials(self) -> list[FrozenTrial]:
         return self.pareto_front()
 
+    @property
+    def ranges(self) -> dict[str, Distribution]:
+        """Each open range, as far as the whole study has made it grow."""
+        from atune.samplers.open_space import replayed_ranges  # It needs numpy.
+
+        with self.folded() as (state, study):
+            return replayed_ranges(StudyView(state, study))
+
     def trials_dataframe(self) -> "pandas.DataFrame":
         """One row for each trial."""
         library = import_extra("pandas", "pandas")
@@ -153,9 +163,7 @@ def why_no_result(study: StudyState) -> str:
             f"whose constraints are violated by {nearest.violation:g}"
         )
     message = f"{start} trial with a result ({counts})"
-    if study.counts[FAILED]:
-        last = next(t for t in reversed(study.trials) if t.state is FAILED)
-        message += (
-            f". Look at the failed trials' errors; trial {last.number} has {last.extras.error}"
-        )
+    errors = (trial for trial in reversed(study.trials) if trial.extras.error)
+    if study.counts[FAILED] and (last := next(errors, None)):
+        message += f". Look at the failures: trial {last.number} has {last.extras.error}"
     return message

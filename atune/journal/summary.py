@@ -1,0 +1,197 @@
+"""A state as plain JSON, less the old finished trials: what a checkpoint holds.
+
+It is enough to carry a study on. Whatever else is asked for is recalled from the journal.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+from atune.journal.entry import NO_EXTRAS, Draw, Extras, Note, Report, TrialEntry
+from atune.journal.partial import Partial
+from atune.journal.ranking import Leaders, leaders
+from atune.journal.state import JournalState, StudyState, WorkerEntry
+from atune.journal.study_rules import interned
+from atune.journal.trial_rules import layout_of
+from atune.journal.values import (
+    decode_floats,
+    decode_members,
+    decode_value,
+    encode_floats,
+    encode_members,
+    encode_value,
+)
+from atune.model.config import SeedProtocol, StudyConfig
+from atune.model.distributions import distribution_from_plain, distribution_to_plain
+from atune.model.pareto import Standing
+from atune.model.states import TrialState
+from atune.model.trial import Checkpoint, Replicate
+
+# How much of each log is kept: more than the known space looks back.
+TAIL = 32
+_MOST_LEADERS = 1000
+_LOGS = ("finished", "finished_seqs", "touched", "touched_seqs", "enqueued")
+
+# For each field that JSON cannot hold as it stands: how to write it, and how to read it back.
+Codecs = Mapping[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]]
+
+_MEMBERS = (encode_members, decode_members)
+_FLOATS = (encode_floats, decode_floats)
+_EXTRAS: Codecs = dict.fromkeys(["fixed", "plan", "user_attrs", "system_attrs"], _MEMBERS) | {
+    "cost": (encode_value, decode_value),
+    "constraints": _FLOATS,
+    "inherited": (
+        lambda rows: list(map(list, rows)),
+        lambda rows: tuple(map(Checkpoint._make, rows)),
+    ),
+    "replicates": (
+        lambda rows: [[index, seed, encode_floats(values)] for index, seed, values in rows],
+        lambda rows: tuple(Replicate(i, seed, decode_floats(values)) for i, seed, values in rows),
+    ),
+}
+_TRIAL: Codecs = {
+    "state": (str, TrialState),
+    "moves": (list, lambda moves: tuple(m if type(m) is int else TrialState(m) for m in moves)),
+    "used": (list, tuple),
+    "values": _FLOATS,
+    "progress": (lambda steps: list(steps.items()), dict),
+    "reports": (
+        lambda rows: [[*row[:2], encode_floats(row.values), *row[3:]] for row in rows],
+        lambda rows: [Report._make([*r[:2], decode_floats(r[2]), *r[3:]]) for r in rows] or (),
+    ),
+    "extras": (
+        lambda extras: None if extras is NO_EXTRAS else _write(extras, _EXTRAS),
+        lambda extras: Extras(**_read(extras, _EXTRAS)),
+    ),
+}
+_STUDY: Codecs = {
+    "user_attrs": _MEMBERS,
+    "system_attrs": _MEMBERS,
+    "fidelity": (encode_value, decode_value),
+    "set_aside": (list, lambda rows: list(map(tuple, rows))),
+    "open": (lambda by: list(by.items()), lambda by: {TrialState(s): n for s, n in by}),
+    "counts": (lambda by: list(by.items()), lambda by: {TrialState(s): n for s, n in by}),
+}
+_WORKER: Codecs = {"about": _MEMBERS}
+_CONFIG: Codecs = {
+    "space": (
+        lambda space: [[name, _write_distribution(each)] for name, each in space.items()],
+        lambda space: {name: _read_distribution(each) for name, each in space},
+    ),
+    "seed_protocol": (lambda protocol: _write(protocol, {}), lambda given: SeedProtocol(**given)),
+}
+
+
+def summarize(state: JournalState) -> dict[str, Any]:
+    """It costs nothing for a finished trial, but for the first look at whether it leads."""
+    return {
+        "numbers": [state.seq, state.writer_version, state.next_trial_id],
+        "workers": [_write(worker, _WORKER) for worker in state.workers],
+        "distributions": list(map(_write_distribution, state.distributions)),
+        "studies": list(map(_write_study, state.studies)),
+    }
+
+
+def restore(state: JournalState, summary: Mapping[str, Any], recall: Callable[[], None]) -> None:
+    """Bring a new `state` to where `summary` was made. `recall` must call `complete` on it."""
+    state.seq, state.writer_version, state.next_trial_id = summary["numbers"]
+    state.workers = [WorkerEntry(**_read(worker, _WORKER)) for worker in summary["workers"]]
+    state.distributions = list(map(_read_distribution, summary["distributions"]))
+    for index, distribution in enumerate(state.distributions):
+        state.distribution_ids.setdefault(distribution, index)
+    state.studies = [_read_study(state, study, recall) for study in summary["studies"]]
+    state.named = {study.config.name: study for study in state.studies if not study.deleted}
+
+
+def complete(state: JournalState, replayed: JournalState) -> None:
+    """Give a restored `state` what it lacks, from a replay up to its summary."""
+    for study, whole in zip(state.studies, replayed.studies, strict=False):
+        for name in ("trials", *_LOGS):
+            if isinstance(part := getattr(study, name), Partial):
+                setattr(study, name, part.fill(getattr(whole, name)))
+
+
+def _write_study(study: StudyState) -> dict[str, Any]:
+    written = _write(study, _STUDY, skip=("config", "trials", "caches", *_LOGS))
+    written["config"] = _write(study.config, _CONFIG)
+    written["logs"] = {name: _tail(getattr(study, name)) for name in _LOGS}
+    at_hand = "leaders" in study.caches or not isinstance(study.trials, Partial)
+    if at_hand and len(standings := leaders(study)) <= _MOST_LEADERS:
+        written["leaders"] = [[encode_floats([v, *losses]), n] for v, losses, n in standings]
+    numbers = {number for _, number in written.get("leaders", ())}
+    numbers.update(range(len(study.trials))[-TAIL:], study.finished[-TAIL:], *study.open.values())
+    parents = [study.trials[number].extras.parent for number in numbers]
+    numbers.update(parent for parent in parents if parent is not None)
+    written["trials"] = len(study.trials), [_write_trial(study.trials[n]) for n in sorted(numbers)]
+    return written
+
+
+def _read_study(state: JournalState, written: Any, recall: Callable[[], None]) -> StudyState:
+    config = StudyConfig(**_read(written.pop("config"), _CONFIG))
+    logs, (count, trials) = written.pop("logs"), written.pop("trials")
+    standings = written.pop("leaders", None)
+    study = StudyState(config=config, **_read(written, _STUDY))
+    entries = {trial["number"]: _read_trial(state, study, trial) for trial in trials}
+    tail = [entries.pop(number) for number in range(count)[-TAIL:]]
+    parts: dict[str, Any] = {
+        name: Partial(logs[name][0], logs[name][1], {}, recall) for name in _LOGS
+    }
+    parts["trials"] = Partial(count - len(tail), tail, entries, recall)
+    for name, part in parts.items():
+        setattr(study, name, part)
+    if standings is not None:
+        rows = [(decode_floats(floats), number) for floats, number in standings]
+        best = [Standing(floats[0], floats[1:], number) for floats, number in rows]
+        study.caches["leaders"] = Leaders(len(study.finished), len(study.set_aside), best)
+    return study
+
+
+def _write_trial(trial: TrialEntry) -> dict[str, Any]:
+    draws = [
+        [
+            seq,
+            layout.space.references,
+            list(map(encode_value, values)),
+            note and [note.sampler, encode_members(note.content), *note[2:]],
+        ]
+        for seq, layout, values, note in trial.draws
+    ]
+    return _write(trial, _TRIAL, skip=("draws",)) | {"draws": draws}
+
+
+def _read_trial(state: JournalState, study: StudyState, written: Any) -> TrialEntry:
+    draws = tuple(
+        Draw(
+            seq,
+            layout_of(state, study, references, strict=False),
+            tuple(map(decode_value, values)),
+            note and Note(note[0], decode_members(note[1]), *note[2:]),
+        )
+        for seq, references, values, note in written.pop("draws")
+    )
+    return TrialEntry(draws=draws, **_read(written, _TRIAL))
+
+
+def _write_distribution(distribution: Any) -> Any:
+    return encode_members(distribution_to_plain(distribution))
+
+
+def _read_distribution(written: Any) -> Any:
+    return interned(distribution_from_plain(decode_members(written)))
+
+
+def _tail(log: Any) -> tuple[int, list[int]]:
+    return max(0, len(log) - TAIL), list(log[-TAIL:])
+
+
+def _write(part: Any, codecs: Codecs, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Every field of a dataclass, so that a new one cannot be forgotten. None is left out."""
+    values = {f.name: getattr(part, f.name) for f in fields(part) if f.name not in skip}
+    written = {
+        k: codecs[k][0](v) if k in codecs and v is not None else v for k, v in values.items()
+    }
+    return {name: value for name, value in written.items() if value is not None}
+
+
+def _read(written: Mapping[str, Any], codecs: Codecs) -> dict[str, Any]:
+    return {name: codecs[name][1](v) if name in codecs else v for name, v in written.items()}
