@@ -38,6 +38,7 @@ def main() -> int:
             problem
             for problem in PROBLEMS.values()
             if problem.held_out != options.tuning and (problem.objectives > 1) == contest.several
+            if problem.name not in contest.skipped
         ]
         table = [
             [scores(options.cache, arm, each, contest.trials, options.seeds) for each in problems]

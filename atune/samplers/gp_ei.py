@@ -18,7 +18,7 @@ from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.ranking import Results, Rows, order, scaled
 from atune.samplers.settings import check_count, check_one_objective
 from atune.samplers.spaces import shared_cube
-from atune.samplers.tpe import completed_by_tpe
+from atune.samplers.tpe import completed_by_tpe, recent_failures
 from atune.seeding.arrays import evenly_spread, normals, uniforms
 
 _FAR_CANDIDATES, _NEAR_CANDIDATES = 1024, 64
@@ -28,6 +28,7 @@ _MAX_MODELLED, _MAX_BELIEVED, _MAX_FORESEEN = 1000, 256, 8
 # Far from all trials, the model expects a loss this many deviations worse than their mean. That
 # keeps it from spending a small budget on the corners of the cube.
 _PESSIMISM = 1.0
+_MAX_RECENT_FAILURES = 2
 
 # A kernel, and whether its targets are logarithms.
 _Fitted = tuple[Kernel, bool]
@@ -56,8 +57,10 @@ class GpEi:
     def sample(self, request: Request) -> dict[str, Any]:
         if len(request.view.columns) < self.n_startup_trials:
             return completed_at_random(request, {})
-        cube = shared_cube(request)
-        if not any(name in request.space for name in cube.names):
+        cube, failures = shared_cube(request), recent_failures(request.view)
+        # A failure leaves the model as it was, so the model would propose the same point again.
+        stuck = failures[-1] or sum(failures) > _MAX_RECENT_FAILURES
+        if stuck or not any(name in request.space for name in cube.names):
             return completed_by_tpe(request, {})
         with on_one_thread():
             params = self._propose(request, cube)

@@ -70,9 +70,8 @@ class Nsga2:
         # A value that only one parent has in range comes from that parent.
         held = np.abs(points - 0.5) <= 0.5 + 1e-9
         spare, swaps, blends, spreads, mutations, shifts = uniforms(stream, 6, len(cube))
-        mother, father = np.where(held, points, np.where(held[::-1], points[::-1], spare)).clip(
-            0, 1
-        )
+        stand_ins = np.where(held[::-1], points[::-1], spare)
+        mother, father = np.where(held, points, stand_ins).clip(0, 1)
         child = mother
         if stream.unit() < self.crossover_prob:
             swapped = swaps < 0.5
@@ -96,9 +95,8 @@ def _was_tried(request: Request, cube: Cube, params: dict[str, Any]) -> bool:
     point = cube.point(params, cube.space)
     tried = np.concatenate([cube.valued(request.view.columns), cube.pending(request)])
     absent = np.isnan(tried)
-    return bool(
-        (~absent.all(axis=1) & (absent | (np.abs(tried - point) < 1e-12)).all(axis=1)).any()
-    )
+    same = (absent | (np.abs(tried - point) < 1e-12)).all(axis=1)
+    return bool((same & ~absent.all(axis=1)).any())
 
 
 class _Generations:

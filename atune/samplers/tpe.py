@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from atune.journal.columns import Floats
+from atune.journal.view import StudyView
 from atune.samplers.cube import Cube, coincide, inside
 from atune.samplers.parzen import Mixture
 from atune.samplers.protocol import Request
@@ -28,6 +29,7 @@ _SPREAD_SHARE = 0.6
 _FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.01
 # A kernel on a grid is at least this share of a step wide, so it reaches its neighbours.
 _STEP_SHARE = 0.4
+_RECENT_TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,15 @@ class Tpe:
 
     def sample(self, request: Request) -> dict[str, Any]:
         params: dict[str, Any] = {}
-        if len(request.view.columns) >= self.n_startup_trials:
+        # Where trials fail there are no bad ones, so the best candidate would lie there for ever.
+        # Each recent failure makes the choice less keen, and a run of them makes it random.
+        failures = sum(recent_failures(request.view))
+        if len(request.view.columns) >= self.n_startup_trials and failures < _RECENT_TRIALS:
             for cube in group_cubes(request):
-                params |= self._propose(request, cube)
+                params |= self._propose(request, cube, max(1, self.n_ei_candidates >> failures))
         return completed_at_random(request, params)
 
-    def _propose(self, request: Request, cube: Cube) -> dict[str, Any]:
+    def _propose(self, request: Request, cube: Cube, count: int) -> dict[str, Any]:
         """O(candidates * trials * parameters), with nothing kept but the view's columns."""
         columns = request.view.columns
         points, results = cube.valued(columns), Results.of(columns)
@@ -78,12 +83,18 @@ class Tpe:
         # The better of two good trials weighs more, but less so if both are on a front.
         weights = np.arange(len(good), 0, -1.0) ** (2 if results.losses.shape[1] == 1 else 1)
         below, above = _mixtures(cube, points, good, weights, least_width)
-        candidates = below.draw(_shares(request, cube, self.n_ei_candidates))
+        candidates = below.draw(_shares(request, cube, count))
         scores = below.log_density(candidates) - above.log_density(candidates)
         # Where this group is the whole of a trial, a point of a grid need not be tried twice.
         if cube.any_discrete and cube.discrete.all() and len(columns.name_sets) == 1:
             scores -= 1e6 * coincide(candidates, points)
         return cube.params(candidates[scores.argmax()])
+
+
+def recent_failures(view: StudyView) -> list[bool]:
+    """For each of the last few trials to finish, whether it did so without a value."""
+    recent = view.finished(max(0, view.finished_count - _RECENT_TRIALS))
+    return [view.objective_value(number) is None for number in recent]
 
 
 def completed_by_tpe(request: Request, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -166,6 +166,18 @@ def test_a_failed_trial_teaches_nothing(name):
     assert proposal_after_failure_at(2.0) == proposal_after_failure_at(-4.0)
 
 
+@pytest.mark.parametrize("name", ["Tpe", "Cmaes", "GpEi", "Nsga2"])
+def test_a_cliff_beside_the_best_point_does_not_swallow_the_study(name):
+    def objective(trial):
+        rate = trial.suggest_float("rate", 0, 1)
+        return -rate if rate < 0.7 else math.nan
+
+    study = study_of(name)
+    study.optimize(objective, n_trials=100)
+    assert sum(trial.state == "complete" for trial in study.trials[50:]) >= 15
+    assert study.best_value < -0.68
+
+
 @every_sampler
 def test_a_pruned_trial_counts_by_its_last_report(name):
     def pruned(trial):

@@ -2,7 +2,9 @@
 
 import math
 import statistics
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import atune
@@ -178,3 +180,14 @@ def test_gp_ei_is_pure_and_still_learns_past_its_limits_on_size():
     fresh = proposed(GpEi(), view_of(study), 1205)
     assert fresh == proposed(study.sampler, view_of(study), 1205)
     assert study.best_trial.number >= 1203
+
+
+def test_cmaes_draws_from_the_distribution_that_the_package_would():
+    """We read two private members of `cmaes.CMA`. This fails if their meaning changes."""
+    study = run(Cmaes(), bowl, 40)
+    with study.sampler._cache.borrow(view_of(study), list) as runs:
+        generation, cma = runs.at(view_of(study)), runs._cma
+    normals = np.array([0.3, -1.0, 2.0])
+    cma._rng = SimpleNamespace(randn=lambda count: normals)
+    assert generation.number == 5
+    assert cma.ask() == pytest.approx(generation.mean + generation.axes @ normals, rel=1e-12)

@@ -21,6 +21,7 @@ class Contest(NamedTuple):
     several: bool
     trials: int
     arms: tuple[Arm, ...]
+    skipped: tuple[str, ...] = ()
 
 
 def _arms(ours: str, **peers: str) -> tuple[Arm, ...]:
@@ -32,7 +33,8 @@ CONTESTS = {
     "tpe": Contest(False, 100, _TPES),
     "tpe-multi": Contest(True, 60, _TPES),
     "cmaes": Contest(False, 200, _arms("Cmaes", optuna="CmaEsSampler", rustuna="CmaEsSampler")),
-    "gp": Contest(False, 30, _arms("GpEi", optuna="GPSampler")),
+    # Optuna's GP takes long over integers, so it is spared two problems that have many.
+    "gp": Contest(False, 30, _arms("GpEi", optuna="GPSampler"), skipped=("gears4", "vessel4")),
     "nsga2": Contest(True, 300, _arms("Nsga2", optuna="NSGAIISampler", rustuna="NSGAIISampler")),
 }
 
