@@ -25,7 +25,9 @@ def normal_scores(results: Results) -> Floats:
     tied = ((keys[1:] == keys[:-1]) | np.isnan(keys[1:]) & np.isnan(keys[:-1])).all(axis=1)
     ties = np.concatenate([[0], np.cumsum(~tied)])
     scores = np.empty(len(rows))
-    scores[rows] = ndtri(_means(ties, np.arange(len(rows)) + 0.5)[ties] / len(rows))
+    scores[rows] = ndtri(
+        _means(ties, np.arange(0.5, len(rows), dtype=np.float64))[ties] / len(rows)
+    )
     return scores
 
 
