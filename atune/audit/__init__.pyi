@@ -22,3 +22,7 @@ from .replaying import replay as replay
 from .selecting import Selection as Selection
 from .verifying import Verification as Verification
 from .verifying import verify as verify
+from .exporting import Export as Export
+from .exporting import export as export
+from .report.page import WrittenReport as WrittenReport
+from .report.page import write_report as write_report

@@ -28,6 +28,7 @@ from atune.model.distributions import (
 # The field that numbers each kind of description.
 NUMBERED_BY = {"worker": "worker", "distribution": "id", "study": "study"}
 _SEEDS_TRIED = 100_000
+_LAYOUTS: set[tuple[Any, ...]] = set()
 
 
 @dataclass
@@ -98,8 +99,11 @@ def key_of(description: Record) -> tuple[str, int]:
 
 
 def is_well_formed(record: Record) -> bool:
+    """Whether it is a record that we know, with the right fields. Lines repeat a few layouts."""
     try:
-        check_shape(record)
+        layout = (record["op"], *record, *map(type, record.values()))
+        if layout not in _LAYOUTS and check_shape(record) and len(_LAYOUTS) < 1000:
+            _LAYOUTS.add(layout)
     except (ValueError, TypeError, LookupError):
         return False
     return record["op"] in SHAPES

@@ -1,7 +1,7 @@
 """What changed part-way: the code, the space, the budget, the sampler, the software."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from atune.audit.findings import Case, Finding
@@ -12,13 +12,6 @@ from atune.model.states import COMPLETE
 
 # A seq, a worker, a time, and what held from there on.
 Sighting = tuple[int, int, int, str]
-
-_OF_WORKERS: dict[str, Callable[[Any], str]] = {
-    "sampler": show_component,
-    "scheduler": show_component,
-    "versions": show_members,
-    "platform": show_members,
-}
 
 
 def changes(case: Case) -> Iterator[Finding]:
@@ -31,9 +24,15 @@ def _all_changes(case: Case) -> Iterator[Finding]:
     state, starts = case.replayed.state, case.noted.records["start"]
     # A worker that only looked, enqueued or told has changed nothing.
     workers = [state.workers[worker].about for worker in case.noted.shifts]
-    for what, show in _OF_WORKERS.items():
-        sightings = [_sighting(about, show(about[what])) for about in workers if what in about]
+    for what in ("sampler", "scheduler"):
+        sightings = [_sighting(w, show_component(w[what])) for w in workers if what in w]
         yield from _changes_of(case, what, sightings)
+    # Each library is compared by itself, since workers name only those that they use.
+    for part in ("versions", "platform"):
+        for name in dict.fromkeys(name for about in workers for name in about.get(part, ())):
+            having = (about for about in workers if name in about.get(part, ()))
+            sightings = [_sighting(about, f"{name} {about[part][name]}") for about in having]
+            yield from _changes_of(case, part, sightings)
     code = [
         _sighting(start, f"{start.get('objective')} (digest {start.get('code', 'unknown')})")
         for start in starts

@@ -1,0 +1,65 @@
+"""Writing a file that is made from a journal: whole or not at all, and never over a journal."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from atune.audit.progress import JournalPath
+from atune.audit.source import SQLITE_MAGIC
+from atune.model.errors import StorageError, UsageError
+from atune.storage import files
+
+# How a journal of any kind begins, or a gzip copy of one. Nothing that we write here does.
+_JOURNAL_STARTS = (b"{", SQLITE_MAGIC, b"\x1f\x8b")
+
+
+@contextmanager
+def output(out: JournalPath, journal: JournalPath) -> Iterator[BinaryIO]:
+    """A stream to `out`, or to standard output for "-". Enter it first: it refuses at once."""
+    if out == "-":
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        return
+    out, journal = os.path.expanduser(out), os.path.expanduser(journal)
+    try:
+        _check(out, journal)
+        is_device = os.path.exists(out) and not os.path.isfile(out)
+        with open(out, "wb") if is_device else _draft(os.path.realpath(out), journal) as stream:
+            yield stream
+    except (StorageError, BrokenPipeError):
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot write {out}: {error.strerror or error}") from None
+
+
+def _check(out: str, journal: str) -> None:
+    if os.path.isdir(out):
+        raise UsageError(f"{out} is a folder: name a file")
+    if not os.path.isdir(folder := os.path.dirname(out) or "."):
+        raise UsageError(f"cannot create {out}: no folder {folder}")
+    if os.path.isfile(out):
+        with open(out, "rb") as file:
+            start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+        is_source = os.path.exists(journal) and os.path.samefile(out, journal)
+        if is_source or start.startswith(_JOURNAL_STARTS):
+            raise UsageError(f"{out} looks like a journal, and is not overwritten: name a new file")
+
+
+@contextmanager
+def _draft(target: str, journal: str) -> Iterator[BinaryIO]:
+    """The file is no more open to others than the journal, or than the file that it replaces."""
+    draft, mode = files.beside(target, f"{os.urandom(6).hex()}.tmp"), 0o666
+    for model in filter(os.path.isfile, (journal, target)):
+        mode &= os.stat(model).st_mode | 0o600
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
