@@ -8,7 +8,7 @@ from atune.audit.deriving.claims import Claims
 from atune.audit.evidence import Evidence
 from atune.audit.findings import Case, Finding
 from atune.audit.progress import JournalPath, opened
-from atune.audit.replaying import Replay, read
+from atune.audit.replaying import Observer, Replay, read
 from atune.audit.topics import best, changes, derivation, failures, integrity, running, work
 from atune.journal.scanner import Line
 from atune.journal.state import JournalState
@@ -52,23 +52,27 @@ def audit(
     topics: Iterable[str] = TOPICS,
     rederive: bool = False,
     clock: Clock | None = None,
+    observe: Observer | None = None,
 ) -> Audit:
     """Examine every study, or the one named. Damage is a finding, whatever the topics.
 
     With `rederive`, each built-in sampler's and scheduler's decision is computed again.
+    `observe` is shown the same lines in the same pass.
     """
     wanted = [topics] if isinstance(topics, str) else list(topics)
     if unknown := [topic for topic in wanted if topic not in TOPICS]:
         raise UsageError(f"there is no topic {unknown[0]!r}; the topics are {', '.join(TOPICS)}")
     noted, claims = Evidence(), Claims()
 
-    def observe(state: JournalState, lines: Sequence[Line]) -> None:
+    def observe_all(state: JournalState, lines: Sequence[Line]) -> None:
         noted(state, lines)
         if rederive:
             claims(state, lines)
+        if observe:
+            observe(state, lines)
 
     with opened(path) as source:
-        replayed = read(source, observe)
+        replayed = read(source, observe_all)
         findings = [
             finding
             for finding in integrity.integrity(source, replayed, noted)
