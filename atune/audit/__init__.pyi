@@ -10,6 +10,8 @@ from .comparing import Difference as Difference
 from .comparing import diff as diff
 from .deriving.verdicts import Rederivation as Rederivation
 from .events import Event as Event
+from .exporting import Export as Export
+from .exporting import export as export
 from .findings import Finding as Finding
 from .following import follow as follow
 from .histories import History as History
@@ -19,10 +21,8 @@ from .repairing.repair import Repair as Repair
 from .repairing.repair import repair as repair
 from .replaying import Replay as Replay
 from .replaying import replay as replay
+from .report.page import WrittenReport as WrittenReport
+from .report.page import write_report as write_report
 from .selecting import Selection as Selection
 from .verifying import Verification as Verification
 from .verifying import verify as verify
-from .exporting import Export as Export
-from .exporting import export as export
-from .report.page import WrittenReport as WrittenReport
-from .report.page import write_report as write_report

@@ -1,0 +1,41 @@
+"""Attempts laid out in rows: one for each worker, and more where its threads overlap."""
+
+from collections import defaultdict
+from heapq import heappop, heappush
+from typing import Any
+
+from atune.audit.report.diary import Diary, Span
+from atune.audit.words import Who
+from atune.journal.state import JournalState, StudyState
+from atune.model.printable import printable
+
+
+def timeline(state: JournalState, study: StudyState, diary: Diary) -> dict[str, Any]:
+    """A bar is trial, row, outcome, start, last heard and end, in seconds from `startMillis`."""
+    spans = sorted(diary.spans[study.id], key=lambda span: span.start_micros)
+    origin = spans[0].start_micros if spans else 0
+    by_worker: dict[int, list[Span]] = defaultdict(list)
+    for span in spans:
+        by_worker[span.worker].append(span)
+    rows: list[str] = []
+    bars = []
+    for worker, own in by_worker.items():
+        label, busy = _label(Who.of(state.workers[worker])), list[tuple[int, int]]()
+        for span in own:
+            start = span.start_micros
+            end = diary.last_micros[study.id] if span.end_micros is None else span.end_micros
+            end = max(start, end)  # Two hosts' clocks may disagree.
+            heard = end if span.heard_micros is None else min(max(start, span.heard_micros), end)
+            if busy and busy[0][0] <= start:
+                row = heappop(busy)[1]
+            else:
+                row = len(rows)
+                rows.append("" if busy else label)
+            heappush(busy, (end, row))
+            seconds = [(micros - origin) / 1e6 for micros in (start, heard, end)]
+            bars.append([span.number, row, span.outcome, *seconds])
+    return {"startMillis": origin // 1000, "rows": rows, "bars": bars, "workers": len(by_worker)}
+
+
+def _label(who: Who) -> str:
+    return printable(f"{who.host} #{who.id}" if who.host else who.name or f"worker {who.id}")

@@ -1,0 +1,30 @@
+"""atune export"""
+
+import click
+
+from atune.audit.exporting import FORMATS, TABLES, export
+from atune.audit.words import count_of
+from atune.cli.output import journal_argument, study_option, warn
+
+
+@click.command("export")
+@journal_argument
+@click.option(
+    "-o", "--output", default="-", metavar="OUT", help="A .csv or .parquet file. Default: stdout."
+)
+@study_option
+@click.option(
+    "--table",
+    type=click.Choice(list(TABLES)),
+    default="trials",
+    help="A row for each trial (the default), or for each point of the learning curves.",
+)
+@click.option("--format", type=click.Choice(FORMATS), help="If the name of OUT does not say it.")
+def command(journal: str, output: str, name: str | None, table: str, format: str | None) -> None:
+    """Write the trials, or their learning curves, as CSV or Parquet."""
+    done = export(journal, output, name, table=table, format=format, partial=True)
+    if output != "-":
+        warn(f"wrote {count_of(done.rows, 'row')} to {output}")
+    if done.damage:
+        warn("exported is only the sound part of the journal")
+        raise done.damage
