@@ -43,6 +43,7 @@ from .model.trial import FrozenTrial as FrozenTrial
 from .parity import parity_block as parity_block
 from .storage.file import FileStorage as FileStorage
 from .storage.memory import MemoryStorage as MemoryStorage
+from .storage.sqlite import SqliteStorage as SqliteStorage
 from .study.failover import Replace as Replace
 from .study.failover import Requeue as Requeue
 from .study.handle import Study as Study

@@ -15,7 +15,7 @@ from atune.model.errors import ConfigMismatch, UsageError
 from atune.model.plain import whole
 from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
-from atune.storage.file import FileStorage
+from atune.storage.kinds import storage_at
 from atune.storage.live import LiveJournal
 from atune.storage.memory import MemoryStorage
 from atune.storage.protocol import Storage
@@ -49,7 +49,8 @@ def create_study(
 ) -> Study:
     """Open a study, creating it and its journal if need be. Safe in a race.
 
-    `storage` is a path, a storage object, or None for memory. For a study that exists, an omitted
+    `storage` is a path, a storage object, or None for memory. A new path that ends in .db,
+    .sqlite or .sqlite3 makes a SQLite database. For a study that exists, an omitted
     argument takes what is stored, and a different configuration is an error.
     """
     if direction is not None and directions is not None:
@@ -112,7 +113,7 @@ def as_storage(storage: StorageLike) -> Storage:
     if isinstance(storage, str | os.PathLike):
         if "://" in os.fspath(storage):
             raise UsageError(f"storage is the path of a journal, not a URL such as {storage!r}")
-        return FileStorage(storage)
+        return storage_at(storage)
     if not hasattr(storage, "connect"):
         raise UsageError(f"storage must be a path, an atune storage or None, not {storage!r}")
     return storage

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -88,9 +89,12 @@ def states(records):
             yield state, state.studies[0]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_memory_a_file_and_its_replay_agree(tmp_path, seed):
-    path = tmp_path / "journal.jsonl"
+# A database syncs every commit several times, so it gets fewer seeds.
+@pytest.mark.parametrize(
+    ("name", "seed"), [*product(["journal.jsonl"], range(12)), *product(["journal.db"], range(4))]
+)
+def test_memory_a_file_a_database_and_their_replay_agree(tmp_path, name, seed):
+    path = tmp_path / name
     (in_memory, memory), (in_file, file) = play(atune.MemoryStorage(), seed), play(path, seed)
     assert in_memory == in_file
     seen = [

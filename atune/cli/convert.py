@@ -1,0 +1,21 @@
+"""atune convert"""
+
+import click
+
+from atune.cli.output import journal_argument, say, warn
+from atune.storage.converting import convert
+
+
+@click.command("convert")
+@journal_argument
+@click.option("-o", "--out", required=True, type=click.Path(), help="The new journal.")
+def command(journal: str, out: str) -> None:
+    """Copy a journal into a SQLite database, or back.
+
+    OUT must not exist. It is a database if its name ends in .db, .sqlite or .sqlite3. The copy
+    has the same lines, and so the same head.
+    """
+    done = convert(journal, out)
+    say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")
+    if done.torn:
+        warn(f"left out a torn tail of {done.torn.size} bytes at line {done.torn.line}")
