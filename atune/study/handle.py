@@ -78,17 +78,27 @@ class Study(StudyReader):
         budget: Budget | None = None,
         callbacks: Iterable[Callback] | None = None,
         show_progress_bar: bool | None = None,
+        executor: Any = None,
     ) -> None:
         """Run trials until the budget is met, or `stop()` is called.
 
         `n_trials` is the study's total over all workers, so running a script again resumes it.
         `timeout` is in seconds from now. `n_jobs` counts threads, and -1 is one for each CPU.
+        With `executor`, a Dask client or a `concurrent.futures.Executor`, the trials run there, and
+        `n_jobs` counts its workers: by default, all of them.
         """
         binding = self._binding
         if not callable(func):
             raise UsageError(f"the objective must be a function of a trial, not {func!r}")
         jobs = binding.options.n_jobs if n_jobs is None else n_jobs
         jobs = cpu_count() if jobs == -1 else whole(jobs, "n_jobs", least=1)
+        start: Callable[..., Run] = Run
+        if executor is not None:
+            from atune.study.dispatch import Dispatch, Workers  # Few runs need it.
+
+            count = None if n_jobs in (None, -1) else jobs
+            workers = Workers(executor, count, shares_memory=not binding.journal.storage.path)
+            start, jobs = partial(Dispatch, workers), 1
         budget = self._budget(budget or binding.options.budget, n_trials, timeout)
         if show_progress_bar is None:
             show_progress_bar = sys.stderr is not None and sys.stderr.isatty()
@@ -97,7 +107,7 @@ class Study(StudyReader):
             binding.check_components()
             if self._run:
                 raise UsageError("this handle is optimizing already: use n_jobs, or another handle")
-            run = self._run = Run(binding, self._watch, self._streak, func, budget, bound)
+            run = self._run = start(binding, self._watch, self._streak, func, budget, bound)
         try:
             run.run(jobs, show_progress_bar)
         finally:
@@ -160,6 +170,11 @@ class Study(StudyReader):
             draft.sync = True
 
         self._binding.commit(build)
+
+    def _running(self, number: int) -> Trial:
+        """A running trial, to write to it for whoever has it."""
+        with self._binding.journal.mutex:
+            return Trial(Curve(self._asked.attempt_for(number)))
 
     def _budget(self, budget: Budget, n_trials: int | None, timeout: float | None) -> Budget:
         if not isinstance(budget, Budget):
