@@ -1,0 +1,44 @@
+"""atune ask"""
+
+import re
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from atune.cli.output import print_json
+from atune.cli.study_options import open_study, settings_from, study_options
+from atune.launch.arguments import as_text, variables
+from atune.model.errors import UsageError
+
+
+@click.command("ask")
+@study_options
+@click.option("--shell/--json", help="Print assignments for `eval`, or JSON, the default.")
+def command(journal: str, shell: bool, **options: Any) -> None:
+    """Start a trial and print its number and parameters.
+
+    The trial runs until `atune tell` ends it: nobody watches it. Once the study has its --trials,
+    nothing is printed and the exit status is 2.
+    """
+
+    def check(names: list[str]) -> None:
+        if shell and len({*map(_variable, names)}) < len(names):
+            raise UsageError("two parameters would have the same shell variable: use --json")
+
+    trial = open_study(journal, settings_from(**options), check).ask(detached=True)
+    if shell:
+        params = {_variable(name): as_text(value) for name, value in trial.params.items()}
+        for name, text in (variables(trial) | params).items():
+            sys.stdout.buffer.write(
+                f"{name}={shlex.quote(text)}\n".encode(errors="surrogateescape")
+            )
+        return
+    fields = {name: getattr(trial, name) for name in ("number", "seed", "params", "fidelity")}
+    print_json(fields | {"checkpoint": trial.checkpoint and trial.checkpoint._asdict()})
+
+
+def _variable(name: str) -> str:
+    """With a prefix, or a parameter called PATH would change what the shell runs."""
+    return "ATUNE_PARAM_" + re.sub("[^A-Za-z0-9]", "_", name)

@@ -1,0 +1,51 @@
+"""atune run"""
+
+import logging
+import signal
+from typing import Any
+
+import click
+
+from atune.cli.study_options import open_study, settings_from, study_options
+from atune.cli.study_text import print_summary
+from atune.launch.program import Program
+
+
+@click.command("run")
+@study_options
+@click.option("-j", "--jobs", type=int, help="Programs to run at once; -1 is one for each CPU.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Start no trial after this long.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="Fail a run that takes longer.")
+@click.option("--seeds", type=int, metavar="COUNT", help="Run each trial under this many seeds.")
+@click.option(
+    "-q", "--quiet", is_flag=True, help="Show neither the program's output nor each trial."
+)
+@click.argument("program", nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
+def command(
+    journal: str, program: tuple[str, ...], seeds: int | None, quiet: bool, **options: Any
+) -> None:
+    """Tune any program. The same command, started elsewhere, adds a worker.
+
+    {NAME} in ARGS is replaced by that parameter, and the others are appended as --NAME=VALUE.
+    ATUNE_TRIAL_NUMBER and ATUNE_SEED are in the environment. The program answers on standard
+    output:
+
+    \b
+      atune: value VALUE...
+      atune: report STEP VALUE...
+      atune: checkpoint STEP VALUE... REFERENCE
+      atune: constraints VALUE...
+    """
+    fan = None if seeds is None else {"width": seeds}
+    settings = settings_from(**options, seed_protocol=fan)
+    objective = Program(program, settings.time_limit, echo=not quiet)
+    study = open_study(journal, settings, objective.check)
+    logging.basicConfig(format="atune: %(message)s")
+    logging.getLogger("atune").setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        bar = None if quiet else False
+        objective.optimize(study, timeout=settings.timeout, show_progress_bar=bar)
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+    with study.folded() as folded:
+        print_summary(*folded)

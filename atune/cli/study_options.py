@@ -1,0 +1,70 @@
+"""The options that describe a study, which `run` and `ask` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from atune.launch.settings import Settings, component_flag, parameter_flag, read_settings
+from atune.model.errors import JournalNotFound, NotFound, UsageError
+from atune.study.handle import Study
+from atune.study.opening import create_study, load_study
+
+
+def _parser(kind: str) -> Callable[[str], Any]:
+    return lambda text: parameter_flag(kind, text)
+
+
+_KINDS = {
+    "float": ("NAME=LOW:HIGH[:log|:STEP]", "A parameter that is a real number."),
+    "int": ("NAME=LOW:HIGH[:log|:STEP]", "A parameter that is an integer."),
+    "choice": ("NAME=A,B,...", "A parameter that is one of these."),
+}
+_COMPONENT: dict[str, Any] = {"type": component_flag, "metavar": "NAME[:KEY=VALUE,...]"}
+_OPTIONS = [
+    click.argument("journal", type=click.Path(readable=False)),
+    click.option("-c", "--config", type=click.Path(), help="A TOML file. Flags override it."),
+    *(
+        click.option(f"--{kind}", multiple=True, type=_parser(kind), metavar=form, help=what)
+        for kind, (form, what) in _KINDS.items()
+    ),
+    click.option("--study", "name", metavar="NAME", help="The study's name."),
+    click.option("--seed", type=int, help="The study's seed."),
+    click.option(
+        "--direction",
+        multiple=True,
+        type=click.Choice(["minimize", "maximize"]),
+        help="Once for each objective. By default, minimize.",
+    ),
+    click.option("--sampler", **_COMPONENT, help="Such as Tpe. By default, Random."),
+    click.option("--scheduler", **_COMPONENT, help="Such as Asha:max_resource=81."),
+    click.option("-n", "--trials", type=int, help="The study's total, over all workers."),
+]
+
+
+def study_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def settings_from(config: str | None, **options: Any) -> Settings:
+    parameters = [parameter for kind in _KINDS for parameter in options.pop(kind)]
+    if len(dict(parameters)) < len(parameters):
+        raise click.UsageError("a parameter is given twice")
+    flags = {key: value for key, value in options.items() if value not in (None, ())}
+    return read_settings(config, flags | {"space": dict(parameters)})
+
+
+def open_study(journal: str, settings: Settings, check: Callable[[list[str]], None]) -> Study:
+    """`check` is shown the parameters' names before anything is written."""
+    if not (space := settings.study["space"]):
+        advice = "give the parameters with --float, --int, --choice or --config"
+        try:
+            space = load_study(settings.study.get("name"), journal).config.space
+        except (JournalNotFound, NotFound) as error:
+            raise UsageError(f"{error}. To start a study, {advice}") from None
+        if not space:
+            raise UsageError(f"this study declares no space. Start another, and {advice}")
+    check(list(space))
+    return create_study(storage=journal, **settings.study)

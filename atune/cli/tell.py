@@ -1,0 +1,47 @@
+"""atune tell"""
+
+import click
+
+from atune.cli.output import json_option, print_json, say, study_option
+from atune.cli.study_json import frozen_json
+from atune.model.errors import Conflict, UsageError
+from atune.study.opening import load_study
+
+
+# Or a negative value would be taken for an option.
+@click.command("tell", context_settings={"ignore_unknown_options": True})
+@click.argument("journal", type=click.Path(readable=False))
+@click.argument("number", type=click.IntRange(0))
+@click.argument("values", nargs=-1, type=float, metavar="[VALUE]...")
+@click.option("--pruned", is_flag=True, help="It was stopped early. Values are optional.")
+@click.option("--failed", "error", metavar="WHY", help="It has no result.")
+@click.option("--constraint", type=float, multiple=True, help="Satisfied at 0 or below.")
+@study_option
+@json_option
+def command(
+    journal: str,
+    number: int,
+    values: tuple[float, ...],
+    pruned: bool,
+    error: str | None,
+    constraint: tuple[float, ...],
+    name: str | None,
+    as_json: bool,
+) -> None:
+    """End a running trial, with one value for each objective."""
+    study = load_study(name, journal)
+    # Checked first, since a slip at the keyboard must not fail a trial for good.
+    if error is not None:
+        if values or pruned:
+            raise UsageError("--failed takes neither values nor --pruned")
+    elif len(values) != len(study.directions) and (values or not pruned):
+        raise UsageError(f"{len(values)} value(s) for {len(study.directions)} objective(s)")
+    if constraint:
+        study._running(number).record_constraints(constraint)
+    told = study.tell(number, values or None, "pruned" if pruned else None, error=error)
+    if told is None:
+        raise Conflict(f"trial {number} was ended or taken by another worker first")
+    if as_json:
+        print_json(frozen_json(told))
+    else:
+        say(f"trial {number} of study {study.name} is {told.state}")

@@ -1,0 +1,215 @@
+"""A study's settings, from a TOML file or from flags, which are spelled as the same tables."""
+
+import inspect
+import json
+import math
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from atune import samplers, schedulers
+from atune.model import growth
+from atune.model.budget import Budget
+from atune.model.config import SeedProtocol
+from atune.model.distributions import (
+    CategoricalDistribution,
+    Distribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from atune.model.errors import UsageError
+from atune.model.plain import real
+from atune.study import failover
+
+Table = dict[str, Any]
+
+MAX_FILE_BYTES = 2**20
+_RANGES: Mapping[str, Callable[..., Distribution]] = {
+    "float": FloatDistribution,
+    "int": IntDistribution,
+}
+_AS_GIVEN = ("name", "seed", "metric_names", "resource_unit")
+_KEYS = (
+    *(*_AS_GIVEN, "direction", "space", "sampler", "scheduler", "seed_protocol", "failover"),
+    *("trials", "fidelity", "timeout", "time_limit", "jobs"),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`study` holds the arguments of `create_study`. Both limits are in seconds."""
+
+    study: Table
+    timeout: float | None
+    time_limit: float | None
+
+
+def read_settings(path: str | None, flags: Table) -> Settings:
+    """A flag replaces the file's key of that name. The space and the fan are merged by key."""
+    table = {} if path is None else _read(path)
+    with _within(path or "the flags"):
+        _check_keys(table, _KEYS)
+        merged = {
+            key: _table(table.get(key, {}), key) | flags[key]
+            for key in ("space", "seed_protocol")
+            if key in flags
+        }
+    table |= flags | merged
+    study = {key: table[key] for key in _AS_GIVEN if key in table}
+    if (direction := table.get("direction")) is not None:
+        study["directions"] = [direction] if isinstance(direction, str) else direction
+    study["space"] = dict(_parameters(_table(table.get("space", {}), "space"))) or None
+    study["budget"] = Budget(table.get("trials"), table.get("fidelity"))
+    study["n_jobs"] = table.get("jobs", 1)
+    for key, build in _PARTS.items():
+        if key in table:
+            with _within(key):
+                study[key] = build(table[key])
+    return Settings(study, _seconds(table, "timeout"), _seconds(table, "time_limit"))
+
+
+def parameter_flag(kind: str, text: str) -> tuple[str, Table]:
+    """`NAME=A,B,...` for a choice, and `NAME=LOW:HIGH` with perhaps `:log` or `:STEP` otherwise."""
+    name, _, rest = text.partition("=")
+    if kind == "choice":
+        if not (name and rest):
+            raise ValueError(f"{text!r} is not NAME=A,B,...")
+        return name, {kind: [_choice(word.strip()) for word in rest.split(",")]}
+    with suppress(ValueError):
+        low, high, *more = rest.split(":")
+        table: Table = {kind: [_number(low), _number(high)]}
+        if name and len(more) <= 1:
+            if more:
+                table |= {"log": True} if more == ["log"] else {"step": _number(more[0])}
+            return name, table
+    raise ValueError(f"{text!r} is not NAME=LOW:HIGH, with perhaps :log or :STEP after it")
+
+
+def component_flag(text: str) -> Table:
+    """`NAME`, or `NAME:KEY=VALUE,...`."""
+    name, _, rest = text.partition(":")
+    table: Table = {"name": name}
+    for setting in filter(None, rest.split(",")):
+        key, equals, value = map(str.strip, setting.partition("="))
+        if not equals:
+            raise ValueError(f"{setting!r} is not KEY=VALUE")
+        table[key] = _choice(value)
+        with suppress(ValueError):
+            table[key] = _number(value)
+    return table
+
+
+def _number(text: str) -> float:
+    return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
+
+
+def _choice(word: str) -> Any:
+    """A number or a constant only if the program would get it as it was typed, unlike 1.10."""
+    with suppress(ValueError, RecursionError):
+        if not isinstance(value := json.loads(word), str | list | dict):
+            return value if json.dumps(value) == word else word
+    return word
+
+
+def _read(path: str) -> Table:
+    try:
+        with open(path, "rb") as file:
+            if len(content := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+                raise UsageError(f"{path} is larger than a settings file may be, 1 MiB")
+        return tomllib.loads(content.decode(json.detect_encoding(content)))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 at byte {error.start}: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _parameters(space: Table, prefix: str = "") -> Iterator[tuple[str, Distribution]]:
+    """TOML reads `model.depth = ...` as a table within a table, and we join the name again."""
+    for name, entry in space.items():
+        if isinstance(entry, dict) and entry and all(isinstance(v, dict) for v in entry.values()):
+            yield from _parameters(entry, f"{prefix}{name}.")
+        else:
+            with _within(f"parameter {prefix + name!r}"):
+                distribution = _distribution(entry)
+            yield prefix + name, distribution
+
+
+def _distribution(entry: Any) -> Distribution:
+    kinds = [kind for kind in (*_RANGES, "choice") if isinstance(entry, dict) and kind in entry]
+    if len(kinds) != 1 or not isinstance(listed := entry[kinds[0]], list):
+        raise UsageError(
+            "write { float = [LOW, HIGH] }, { int = [LOW, HIGH] } or { choice = [A, B] }"
+        )
+    if (kind := kinds[0]) == "choice":
+        _check_keys(entry, [kind])
+        return CategoricalDistribution(listed)
+    _check_keys(entry, [kind, "log", "step", "open"])
+    if len(listed) != 2:
+        raise UsageError(f"{kind} takes [LOW, HIGH], not {listed}")
+    scale = {key: entry[key] for key in ("log", "step") if key in entry}
+    if (opening := entry.get("open", False)) is False:
+        return _RANGES[kind](*listed, **scale)
+    policy = {} if opening is True else _table(opening, "open")
+    _check_keys(policy, ["sides", "limit", "factor", "max_expansions"])
+    return growth.open(listed[0], listed[1], integer=kind == "int", **scale, **policy)
+
+
+def _component(package: ModuleType, names: Collection[str], entry: Any) -> Any:
+    settings = dict({"name": entry} if isinstance(entry, str) else _table(entry, "it"))
+    name = str(settings.pop("name", "")).lower()
+    for known in names:
+        if known.lower() == name:
+            return _construct(getattr(package, known), settings)
+    raise UsageError(f"its name must be one of {', '.join(names)}, not {name!r}")
+
+
+def _construct(cls: Callable[..., Any], settings: Any) -> Any:
+    _check_keys(_table(settings, "it"), inspect.signature(cls).parameters)
+    try:
+        return cls(**settings)
+    except TypeError as error:
+        raise UsageError(str(error)) from None
+
+
+_PARTS: Mapping[str, Callable[[Any], Any]] = {
+    "sampler": partial(
+        _component, samplers, ["Random", "Tpe", "Cmaes", "GpEi", "Nsga2", "Dehb", "Carbs"]
+    ),
+    "scheduler": partial(_component, schedulers, ["Never", "Median", "Asha", "Hyperband", "Pbt"]),
+    "failover": partial(_component, failover, ["Requeue", "Replace"]),
+    "seed_protocol": partial(_construct, SeedProtocol),
+}
+
+
+def _seconds(table: Table, key: str) -> float | None:
+    if key in table and not 0 < real(table[key], key) < math.inf:
+        raise UsageError(f"{key} must be a number of seconds above 0, not {table[key]}")
+    return float(table[key]) if key in table else None
+
+
+def _table(value: Any, what: str) -> Table:
+    if not isinstance(value, dict):
+        raise UsageError(f"{what} must be a table, not {value!r}")
+    return value
+
+
+def _check_keys(table: Table, known: Collection[str]) -> None:
+    for key in table:
+        if key not in known:
+            raise UsageError(
+                f"no setting is called {key!r}. There are: {', '.join(known) or 'none'}"
+            )
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
