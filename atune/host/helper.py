@@ -1,5 +1,6 @@
 """Helper processes, for work that must go on while native code holds this process's GIL."""
 
+import errno
 import os
 import signal
 import sys
@@ -21,15 +22,29 @@ _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspat
 _unreaped: set[int] = set()
 
 
+class _Pipe(FileIO):
+    """User code may close every descriptor, and then get this one's number for its own file."""
+
+    def __init__(self, number: int, mode: str) -> None:
+        super().__init__(number, mode, closefd=False)
+        self.number, self._status = number, os.fstat(number)
+
+    def is_ours(self) -> bool:
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self.number), self._status)
+        return False
+
+
 class Helper:
     """Runs `serve()` of one of our modules, with pipes for its standard input and output."""
 
     def __init__(self, module: str) -> None:
+        if not sys.executable or getattr(sys, "frozen", False):
+            raise OSError(errno.ENOENT, "this program has no Python interpreter to run")
         _reap()
         their_input, requests = os.pipe()
         replies, their_output = os.pipe()
-        self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
-        self.replies = open(replies, "rb", buffering=0)  # noqa: SIM115
+        self._requests, self.replies = _Pipe(requests, "wb"), _Pipe(replies, "rb")
         paths = [*filter(None, map(str, sys.path)), _PACKAGE_PARENT]
         try:
             pid = os.posix_spawn(
@@ -44,10 +59,14 @@ class Helper:
                 setpgroup=0,
                 setsigmask=_BLOCKED,
             )
+        except OSError:
+            os.close(requests)
+            os.close(replies)
+            raise
         finally:
             os.close(their_input)
             os.close(their_output)
-        self.close = weakref.finalize(self, _dismiss, pid, self.requests, self.replies)
+        self.close = weakref.finalize(self, _dismiss, pid, self._requests, self.replies)
         self.close.atexit = False  # Other exit handlers may still need it.
         tell_of_forks(self)
 
@@ -55,14 +74,17 @@ class Helper:
         self.close()
 
     def send(self, data: bytes) -> None:
+        if not (self._requests.is_ours() and self.replies.is_ours()):
+            raise BrokenPipeError
         rest = memoryview(data)
         while rest:
-            rest = rest[self.requests.write(rest) :]
+            rest = rest[self._requests.write(rest) :]
 
 
-def _dismiss(pid: int, *pipes: FileIO) -> None:
+def _dismiss(pid: int, *pipes: _Pipe) -> None:
     for pipe in pipes:
-        pipe.close()
+        if pipe.is_ours():
+            os.close(pipe.number)
     _unreaped.add(pid)
 
 

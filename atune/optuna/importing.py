@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any
@@ -15,15 +14,14 @@ from atune.journal.draft import Draft
 from atune.journal.header import header_line
 from atune.journal.state import StudyState
 from atune.model.clock import SystemClock
-from atune.model.errors import JournalNotFound, NotAJournal, StorageError, UsageError
+from atune.model.errors import NotAJournal, UsageError
 from atune.model.plain import storable
 from atune.model.states import RUNNING, WAITING
 from atune.optuna.events import Event, Op, Reading
 from atune.optuna.reading import read_optuna
 from atune.optuna.translation import Translation, changes
-from atune.storage import files
+from atune.storage.creating import free_path, lock_mode, publish_journal
 from atune.storage.cursor import collector_paused
-from atune.storage.mounts import mount_of
 from atune.storage.sources import open_source
 
 SOURCE = "atune:source"
@@ -52,7 +50,7 @@ def import_studies(
     `timezone`, such as "Europe/Berlin", "UTC" or "local", is that of times that name none. By
     default it is UTC in a database made by Optuna 5 or later, and otherwise this machine's.
     """
-    zone, path = _zone(timezone), _new_path(out)
+    zone, path = _zone(timezone), free_path(out)
     if "://" in os.fspath(source):
         raise UsageError(
             "the source is the path of a file, not a URL: for sqlite:///a.db, give a.db"
@@ -63,11 +61,10 @@ def import_studies(
         reading, digest = read_optuna(readable, name, zone, guess_zone=timezone is None)
         assumed = _zone_name(reading.zone) if reading.assumed_zone else None
         details = {"file": storable(name, 4096), "sha256": digest, "timezone": assumed}
-        mount = mount_of(path)
-        lock = "soft" if mount and not mount.shares_locks else "kernel"
-        translation = Translation(reading, name, header_line(os.urandom(16).hex(), lock))
+        header = header_line(os.urandom(16).hex(), lock_mode(path))
+        translation = Translation(reading, name, header)
         requeued = _translate(translation, reading, details)
-    _publish(path, translation.content, name)
+    publish_journal(path, translation.content, name)
     counts = {name: len(study.trials) for name, study in translation.state.named.items()}
     return Imported(
         path, reading.kind, counts, requeued, assumed, reading.skipped, changes(reading)
@@ -133,53 +130,3 @@ def _zone_name(zone: tzinfo | None) -> str:
     if zone is not None:
         return str(zone)
     return f"local ({'/'.join(dict.fromkeys(time.tzname))}, UTC{-time.timezone / 3600:+g})"
-
-
-def _new_path(out: str | os.PathLike[str]) -> str:
-    path = os.path.abspath(os.path.expanduser(out))
-    if os.path.lexists(path):
-        raise _exists(path)
-    if not os.path.isdir(folder := os.path.dirname(path)):
-        raise JournalNotFound(f"cannot create {path}: no folder {folder}")
-    return path
-
-
-def _exists(path: str) -> UsageError:
-    return UsageError(f"{path} exists, and an import never overwrites: choose a new name")
-
-
-def _publish(path: str, content: bytearray, source: str) -> None:
-    """The journal appears whole, and closed to those who may not read its source."""
-    draft = files.beside(path, f"{os.urandom(6).hex()}.tmp")
-    try:
-        allowed = os.stat(source).st_mode if os.path.isfile(source) else 0o777
-        mode = 0o600 | sum(bits for bits in (0o060, 0o006) if allowed & bits & 0o044)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            files.share(file.fileno(), draft, None)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        _name(draft, path)
-        files.sync_folder(os.path.dirname(path))
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
-
-
-def _name(draft: str, path: str) -> None:
-    try:
-        os.link(draft, path)
-    except FileExistsError:
-        if not os.path.samefile(draft, path):  # NFS says this too if it repeated a good link.
-            raise _exists(path) from None
-    except OSError:
-        # There are no hard links here, so an empty file claims the name for a moment.
-        if not files.publish(path, b""):
-            raise _exists(path) from None
-        try:
-            os.replace(draft, path)
-        except OSError:
-            os.unlink(path)
-            raise

@@ -7,6 +7,7 @@ simply commits again.
 
 import errno
 import io
+import logging
 import pickle
 import select
 import signal
@@ -27,7 +28,21 @@ class Deputy:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._link: tuple[Helper, io.BufferedReader] | None = None
-        self._holding = False
+        self._holding = self._impossible = False
+
+    def is_ready(self) -> bool:
+        """Start the helper if need be. Commits are as safe without one, but may keep the lock."""
+        if self._link is None and not self._impossible:
+            try:
+                self._call("unlock")
+            except OSError as error:
+                self._impossible = True
+                logging.getLogger("atune").warning(
+                    "cannot start a helper process (%s), so other workers will wait if native "
+                    "code holds this one's GIL in mid-commit",
+                    error.strerror,
+                )
+        return not self._impossible
 
     def read(self, offset: int, limit: int, careful: bool) -> Chunk:
         chunk: Chunk = self._call("read", offset, limit, careful)
@@ -48,13 +63,14 @@ class Deputy:
             self._call("unlock")
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        request = pickle.dumps((method, arguments))
         if self._link is None:
             helper = Helper(__name__)
             self._link = helper, io.BufferedReader(helper.replies)
-            helper.send(pickle.dumps(self._target))
+            request = pickle.dumps(self._target) + request
         helper, replies = self._link
         try:
-            helper.send(pickle.dumps((method, arguments)))
+            helper.send(request)
             result = pickle.load(replies)
         except BaseException as error:
             # Its next reply would answer the wrong question. It unlocks as it ends.

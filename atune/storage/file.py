@@ -14,6 +14,7 @@ from atune.journal.header import LOCK_MODES, MAX_HEADER_BYTES, complete_header, 
 from atune.model.errors import JournalNotFound, NotAJournal, StorageError, UsageError
 from atune.model.printable import printable
 from atune.storage import files, kernel_lock, marker
+from atune.storage.creating import lock_mode
 from atune.storage.deputy import Deputy
 from atune.storage.locked_file import LockedFile, Target
 from atune.storage.mounts import mount_of
@@ -38,8 +39,7 @@ class FileStorage:
         return f"FileStorage({self.name!r})"
 
     def create(self) -> None:
-        mount = mount_of(self.name)
-        mode = self.lock or ("soft" if mount and not mount.shares_locks else "kernel")
+        mode = self.lock or lock_mode(self.name)
         header = complete_header(b"", os.urandom(16).hex(), mode) or b""
         try:
             if not os.path.exists(self.name):
@@ -89,7 +89,7 @@ class FileConnection:
         self._locker: LockedFile | Deputy = self._direct
 
     def read(self, offset: int, limit: int, careful: bool) -> Chunk:
-        file = self._deputy if careful and may_lose_the_gil() else self._direct
+        file = self._safe_locker() if careful else self._direct
         chunk = file.read(offset, limit, careful)
         if offset == 0 and not self._mode_known:
             with suppress(StorageError):  # The reader says what is wrong, or reads again.
@@ -99,7 +99,7 @@ class FileConnection:
     def lock(self, offset: int, limit: int) -> bytes:
         if not self._mount_checked:
             self._check_mount()
-        self._locker = self._deputy if may_lose_the_gil() else self._direct
+        self._locker = self._safe_locker()
         WAITS.begin(self._explain_wait)
         try:
             return self._locker.lock(offset, limit)
@@ -111,6 +111,9 @@ class FileConnection:
 
     def unlock(self) -> None:
         self._locker.unlock()
+
+    def _safe_locker(self) -> LockedFile | Deputy:
+        return self._deputy if may_lose_the_gil() and self._deputy.is_ready() else self._direct
 
     def _learn_mode(self, start: bytes) -> None:
         self._aim(self._target._replace(soft=read_header(start)[0]["lock"] == "soft"))

@@ -11,7 +11,8 @@ _NO_HARD_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS}
 def beside(path: str, suffix: str) -> str:
     """A hidden file that belongs to the journal at `path`."""
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:100]}.{suffix}")
+    # A name has at most 255 bytes, and a character up to four.
+    return os.path.join(folder, f".{name[:50]}.{suffix}")
 
 
 def open_afresh(path: str, flags: int) -> int:

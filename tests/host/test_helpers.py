@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+import pytest
+
 from tests.cluster.harness import calm, essence, until
 
 
@@ -35,15 +37,35 @@ def test_a_worker_with_its_standard_streams_closed_still_works(cluster):
     assert essence(cluster.trials) == calm(4)
 
 
-def test_a_worker_that_cannot_start_a_process_says_so_and_does_not_spin(cluster):
+NO_HELPER = {
+    "no more processes": "os.posix_spawn = Mock(side_effect=BlockingIOError(11, 'Try again'))",
+    "a deleted environment": "sys.executable = '/no/such/python'",
+    "an embedded Python": "sys.executable = None",
+    "a frozen program": "sys.frozen = True",
+    "a helper that cannot import": "sys.path.insert(0, '../broken')",
+}
+
+
+@pytest.mark.parametrize("why", NO_HELPER)
+def test_a_worker_that_cannot_start_a_helper_says_so_once_and_does_without(cluster, why):
+    (broken := cluster.folder.parent / "broken").mkdir()
+    (broken / "atune.py").write_text("raise ImportError")
+    code = f"from unittest.mock import Mock; {NO_HELPER[why]}"
+    job = cluster.run(f"{code}; open_study().optimize(objective, 4, n_jobs=2)")
+    assert job.output.count("cannot start a helper process") == job.output.count("\n") == 1
+    assert essence(cluster.trials) == calm(4) and cluster.litter == []
+
+
+def test_an_objective_that_closes_our_pipes_finds_nothing_of_ours_in_its_files(cluster):
     code = """
-        import errno
-        def refuse(*_, **__):
-            raise OSError(errno.EAGAIN, "no more processes")
-        os.posix_spawn = refuse
-        study = open_study()
-        study.optimize(objective, 2)
-        study.optimize(objective, 4, n_jobs=2)
+        def train(trial):
+            os.closerange(3, 100)
+            kept[:] = [os.open("../data", os.O_CREAT | os.O_RDWR) for _ in range(20)]
+            return objective(trial)
+        kept = []
+        threading.Thread(target=time.sleep, args=(999,), daemon=True).start()
+        open_study().optimize(train, 2)
+        assert {os.fstat(fd).st_size for fd in kept} == {0}
     """
-    assert "StorageError" in cluster.start(code).ends(1).says("no more processes").output
+    assert "Traceback" not in cluster.run(code).output
     assert essence(cluster.trials) == calm(2)

@@ -116,9 +116,9 @@ def test_a_wrong_call_writes_nothing(log, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "nowhere")
     before = {path: path.exists() and path.read_bytes() for path in tmp_path.iterdir()}
     for source, out, zone, message in [
-        (log, ours, None, "never overwrites"),
-        (log, log, None, "never overwrites"),
-        (log, tmp_path / "link", None, "never overwrites"),
+        (log, ours, None, "overwrites nothing"),
+        (log, log, None, "overwrites nothing"),
+        (log, tmp_path / "link", None, "overwrites nothing"),
         (log, tmp_path / "no" / "new", None, "no folder"),
         (log, tmp_path / "new", "Mars/Olympus", "no time zone"),
         (log, tmp_path / "new", "../..", "no time zone"),
