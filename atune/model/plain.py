@@ -96,4 +96,14 @@ def reals(value: Any, what: str) -> tuple[float, ...]:
     if hasattr(value, "tolist"):
         value = value.tolist()
     items = value if isinstance(value, list | tuple) else [value]
-    return tuple(real(item, what) for item in items)
+    return tuple(real(_sole(item), what) for item in items)
+
+
+def _sole(item: Any) -> Any:
+    """What an array of one element holds, whatever its shape."""
+    item = item.tolist() if hasattr(item, "tolist") else item
+    for _ in range(MAX_NESTING):
+        if not (isinstance(item, list) and len(item) == 1):
+            break
+        item = item[0]
+    return item

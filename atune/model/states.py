@@ -12,6 +12,7 @@ class TrialState(StrEnum):
     COMPLETE = "complete"
     PRUNED = "pruned"
     FAILED = "failed"
+    FAIL = FAILED  # As Optuna spells it.
 
     def is_finished(self) -> bool:
         return self not in MOVES

@@ -58,6 +58,13 @@ class FrozenTrial:
         return self.intermediates[-1] if self.intermediates else None
 
     @property
+    def intermediate_values(self) -> dict[int, float]:
+        """`intermediates` by step, for a study with one objective."""
+        if any(len(values) > 1 for _, values in self.intermediates):
+            raise UsageError(f"trial {self.number} has several objectives: use `intermediates`")
+        return {step: values[0] for step, values in self.intermediates}
+
+    @property
     def objective_value(self) -> Values | None:
         """The values by which this trial is ranked, if it has any."""
         last = self.last_intermediate

@@ -68,7 +68,10 @@ class Asked:
             binding.journal.refresh()
         trial = binding.study().trial(number)
         if trial.state is not RUNNING:
-            raise Conflict(f"trial {number} is {trial.state}: only a running trial can be told")
+            advice = "" if trial.state.is_finished() else ", so take it with ask() first"
+            raise Conflict(
+                f"trial {number} is {trial.state}: only a running trial can be told{advice}"
+            )
         for attempt in self._watch.unwritten:
             if (attempt.number, attempt.epoch) == (number, trial.epoch):
                 attempt.lost = False

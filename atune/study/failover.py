@@ -57,35 +57,45 @@ def fail_over(
 ) -> list[int]:
     """Settle the trials of worker `dead`, and return their numbers. `limit` is the budget's."""
     trials = watched_trials(study).get(dead, [])
-    name = draft.state.workers[dead].about.get("name", dead)
     for trial in trials:
-        retries, policy = trial.extras.retries, failover.policy
-        if retries >= failover.max_retries:
-            policy = "give_up"
-        elif limit is not None and draft.trial_count(study) >= limit:
-            policy = "requeue"
-        draft.add_to(study, trial, "retry", dead=dead, policy=policy, why=why)
-        deaths = f"{retries + 1} times" if retries else "once"
-        error = {
-            "requeue": None,
-            "replace": f"its worker {name} died ({why}); "
-            f"trial {draft.trial_count(study)} replaces it",
-            "give_up": f"its worker died {deaths}, last {name} ({why}): "
-            "these parameters may be what kills it",
-        }[policy]
-        draft.move(
-            study,
-            trial.number,
-            RUNNING,
-            FAILED if error else WAITING,
-            epoch=trial.epoch,
-            why="worker died",
-            error=error,
-            error_type=error and "WorkerDied",
-        )
-        if policy == "replace":
-            _create_successor(draft, study, trial)
+        add_retry(draft, study, trial, why, failover, limit)
     return [trial.number for trial in trials]
+
+
+def add_retry(
+    draft: Draft,
+    study: StudyState,
+    trial: TrialEntry,
+    why: str,
+    failover: Failover,
+    limit: int | None,
+) -> None:
+    name = draft.state.workers[trial.worker].about.get("name", trial.worker)
+    retries, policy = trial.extras.retries, failover.policy
+    if retries >= failover.max_retries:
+        policy = "give_up"
+    elif limit is not None and draft.trial_count(study) >= limit:
+        policy = "requeue"
+    draft.add_to(study, trial, "retry", dead=trial.worker, policy=policy, why=why)
+    deaths = f"{retries + 1} times" if retries else "once"
+    error = {
+        "requeue": None,
+        "replace": f"its worker {name} died ({why}); trial {draft.trial_count(study)} replaces it",
+        "give_up": f"its worker died {deaths}, last {name} ({why}): "
+        "these parameters may be what kills it",
+    }[policy]
+    draft.move(
+        study,
+        trial.number,
+        RUNNING,
+        FAILED if error else WAITING,
+        epoch=trial.epoch,
+        why="worker died",
+        error=error,
+        error_type=error and "WorkerDied",
+    )
+    if policy == "replace":
+        _create_successor(draft, study, trial)
 
 
 def _create_successor(draft: Draft, study: StudyState, trial: TrialEntry) -> None:

@@ -1,6 +1,7 @@
 """How an attempt ends."""
 
 import math
+import sys
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -46,10 +47,16 @@ def returned(result: Any, objectives: int, why: str, state: TrialState = COMPLET
             raise UsageError(f"the result is NaN: {list(values)}")
     except UsageError as error:
         return Outcome(FAILED, "bad result", error_type="BadResult", error=f"BadResult: {error}")
+    except Exception as error:  # A GPU reports a fault only when its result is read.
+        return raised(error)
     return Outcome(state, why, values)
 
 
 def raised(error: BaseException, why: str = "raised", own_frames: int = 1) -> Outcome:
+    # Optuna's callbacks for training libraries prune with Optuna's own exception.
+    theirs = getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ())
+    if why == "raised" and isinstance(error, theirs):
+        return pruned("objective")
     kind = type(error).__name__
     try:
         message = str(error)

@@ -19,8 +19,9 @@ def enqueuing(
     params: Mapping[str, Any], user_attrs: Mapping[str, Any], skip_if_exists: bool, budget: Budget
 ) -> Callable[[Draft, StudyState], int]:
     """Check the arguments now, and return what builds the commit."""
-    if not isinstance(params, Mapping):
-        raise UsageError(f"params must map names to values, not {params!r}")
+    for what, given in [("params", params), ("user_attrs", user_attrs)]:
+        if not isinstance(given, Mapping):
+            raise UsageError(f"{what} must map names to values, not {given!r}")
     fixed = {
         user_key(name, "the parameter name"): scalar(value, f"the enqueued value of {name!r}")
         for name, value in params.items()

@@ -15,6 +15,7 @@ from atune.model.extras import import_extra
 from atune.model.plain import whole
 from atune.model.states import FAILED, TrialState
 from atune.model.trial import FrozenTrial, Replicate, Values
+from atune.study.spelling import knows_optunas
 from atune.study.table import trial_columns
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class StudyReader:
     @property
     def name(self) -> str:
         return self.config.name
+
+    @property
+    def study_name(self) -> str:
+        return self.name
 
     @property
     def seed(self) -> int:
@@ -68,6 +73,7 @@ class StudyReader:
     def trials(self) -> list[FrozenTrial]:
         return self.get_trials()
 
+    @knows_optunas("deepcopy")
     def get_trials(self, states: Iterable[TrialState | str] | None = None) -> list[FrozenTrial]:
         """The trials by number, or only those in `states`."""
         states = [states] if isinstance(states, str) else states
@@ -123,6 +129,7 @@ class StudyReader:
         with self.folded() as (state, study):
             return replayed_ranges(StudyView(state, study))
 
+    @knows_optunas("attrs", "multi_index")
     def trials_dataframe(self) -> "pandas.DataFrame":
         """One row for each trial."""
         library = import_extra("pandas", "pandas")

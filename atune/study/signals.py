@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
@@ -25,6 +26,13 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 class Terminated(SystemExit):
     """Unwinds the objective after SIGTERM. `except Exception` does not catch it."""
+
+
+def came_from_a_handler(error: BaseException) -> bool:
+    """Whether a signal handler raised it, as those of batch launchers do on SIGUSR1."""
+    handlers = [signal.getsignal(signum) for signum in signal.valid_signals()]
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class SignalGuard:

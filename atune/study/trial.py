@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, TypeVar
@@ -20,9 +21,10 @@ from atune.model.distributions import (
     FloatDistribution,
     IntDistribution,
     Space,
+    exact_key,
 )
 from atune.model.errors import UsageError
-from atune.model.plain import plain, real, reals, text, user_key, whole
+from atune.model.plain import plain, real, reals, scalar, storable, text, user_key, whole
 from atune.model.trial import Checkpoint
 from atune.seeding.streams import objective_seed
 from atune.study.curves import Curve
@@ -42,6 +44,15 @@ class Trial:
         self.number = curve.attempt.number
         # Which run of a fan this is, from 0. None in a study without fans.
         self.replicate = curve.replicate
+        # The process that will end this trial, or None in a copy that was unpickled.
+        self._home: int | None = os.getpid()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_home": None}
+
+    def __deepcopy__(self, memo: object) -> "Trial":
+        """Libraries clone their callbacks, and each clone must still report to this trial."""
+        return self
 
     def __repr__(self) -> str:
         return f"Trial(number={self.number}, params={self.params})"
@@ -91,23 +102,31 @@ class Trial:
         return value
 
     def suggest_categorical(self, name: str, choices: Sequence[Choice]) -> Choice:
+        refused = set | frozenset | str | bytes
+        listed = isinstance(choices, Iterable) and not isinstance(choices, refused)
         # In a list, which no cache takes: to a cache, (1,) and (True,) are the same.
-        given = list(choices) if isinstance(choices, tuple | range | Iterator) else choices
+        given = list(choices) if listed else choices
+        members = [choice for choice in given if _is_enum_member(name, choice)] if listed else ()
         value: Choice = self._suggest(name, CategoricalDistribution, given)
+        for member in members:
+            if exact_key(scalar(member, "a choice")) == exact_key(scalar(value, "a choice")):
+                return member
         return value
 
     def _suggest(self, name: str, kind: Callable[..., Distribution], *arguments: Any) -> Any:
         try:
             try:
                 distribution = _checked(kind, *arguments)
-            except TypeError:  # A list or an array cannot be a cache key.
-                distribution = _checked.__wrapped__(kind, *arguments)
+            except TypeError:  # What can change in place cannot be a cache key.
+                distribution = interned(kind(*arguments))
         except UsageError as error:
             raise UsageError(f"parameter {name!r}: {error}") from None
-        return self._attempt.suggest(name, distribution)
+        return self.suggest(name, distribution)
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
         """A value from any distribution. Asking for a name again gives the same value."""
+        if self._home != os.getpid() and name not in self._attempt.params:
+            self._before_write()
         return self._attempt.suggest(name, distribution)
 
     def report(self, value: Any, step: int, *, checkpoint: str | None = None) -> None:
@@ -122,6 +141,7 @@ class Trial:
             raise UsageError(f"step must be at most 2**53, not {step}")
         if checkpoint is not None:
             checkpoint = text(_path_as_text(checkpoint), "checkpoint")
+        self._before_write()
         self._curve.report(step, values, checkpoint)
 
     def should_prune(self) -> bool:
@@ -130,6 +150,7 @@ class Trial:
 
     def set_user_attr(self, key: str, value: Any) -> None:
         fields = attr_fields(key, value)
+        self._before_write()
         self._attempt.write(
             lambda draft, study, trial: draft.add_to(study, trial, "trial_attr", **fields)
         )
@@ -147,13 +168,27 @@ class Trial:
             largest = [old if math.isnan(old) or old > new else new for old, new in pairs]
             draft.add_to(study, trial, "constraints", values=encode_floats(largest))
 
+        self._before_write()
         self._attempt.write(write)
 
     def record_cost(self, cost: float) -> None:
         """What this trial cost, in any unit, for a sampler that weighs cost against value."""
         if not 0 < (cost := real(cost, "cost")) < math.inf:
             raise UsageError(f"cost must be above 0 and finite, not {cost}")
+        if self._home != os.getpid():
+            raise UsageError("record_cost belongs in the process that took the trial")
         self._attempt.cost = cost
+
+    def _before_write(self) -> None:
+        """A forked or unpickled copy can leave nothing for the trial's end to write."""
+        if self._home == os.getpid():
+            return
+        if not self._attempt.binding.journal.storage.path:
+            raise UsageError(
+                f"trial {self.number} is of a study in memory, which another process cannot "
+                "write to: give the study storage=, the path of a journal"
+            )
+        self._attempt.ahead = False
 
 
 def attr_fields(key: str, value: Any) -> dict[str, Any]:
@@ -164,7 +199,20 @@ def attr_fields(key: str, value: Any) -> dict[str, Any]:
 @lru_cache(maxsize=4096, typed=True)
 def _checked(kind: Callable[..., Distribution], *arguments: Any) -> Distribution:
     """Objectives ask for the same ranges in every trial, so each is checked once."""
+    if not all(each is None or isinstance(each, int | float) for each in arguments):
+        raise TypeError
     return interned(kind(*arguments))
+
+
+def _is_enum_member(name: str, choice: Any) -> bool:
+    """Whether it is a member of an enum, which is stored by value but given back as itself."""
+    if choice is None or isinstance(choice, int | float | str) or hasattr(choice, "tolist"):
+        return isinstance(choice, Enum)
+    raise UsageError(
+        f"parameter {name!r}: a choice must be None, a bool, a number or a string, not "
+        f"{storable(repr(choice), 200)}. Keep such things in a dict and choose among names: "
+        f"table[trial.suggest_categorical({name!r}, list(table))]"
+    )
 
 
 def _path_as_text(reference: Any) -> Any:

@@ -113,3 +113,16 @@ def test_a_clean_run_leaves_no_process_descriptor_thread_or_file(cluster, lock):
     job = cluster.run(code, LOCK=lock)
     until(lambda: not job.family(), "the helpers to end")
     assert job.output == "" and cluster.litter == [] and essence(cluster.trials) == calm(24)
+
+
+def test_a_child_of_an_objectives_thread_can_exit_and_gives_nothing_back(cluster):
+    code = """
+        def train(trial):
+            if (child := os.fork()) == 0:
+                sys.exit()
+            os.waitpid(child, 0)
+            return objective(trial)
+        open_study().optimize(train, 1, n_jobs=2)
+    """
+    cluster.run(code)
+    assert essence(cluster.trials) == calm(1) and not cluster.records("retry")

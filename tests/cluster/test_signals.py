@@ -172,3 +172,14 @@ def test_an_error_from_a_loader_that_the_same_signal_killed_is_no_failure(cluste
     os.killpg(job.pid, signal.SIGTERM)
     job.ends(-signal.SIGTERM)
     assert_released(cluster, jobs, signal.SIGTERM)
+
+
+def test_an_exit_from_a_handler_that_the_objective_installed_is_no_retry(cluster):
+    code = """
+        def train(trial):
+            signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9))
+            pause()
+        open_study().optimize(train, 1)
+    """
+    cluster.start(code).says("paused").send(signal.SIGUSR1).ends(9)
+    assert [(t.state, t.retries) for t in cluster.trials] == [("waiting", 0)]

@@ -40,7 +40,7 @@ def test_a_name_asked_twice_keeps_its_value(study, caplog):
         (lambda t: t.suggest_int("y", 0, 9, log=True), "log range must lie above 0"),
         (lambda t: t.suggest_categorical("y", []), "empty"),
         (lambda t: t.suggest_categorical("y", {"a", "b"}), "fixed order"),
-        (lambda t: t.suggest_categorical("y", [object()]), "JSON cannot store"),
+        (lambda t: t.suggest_categorical("y", [object()]), "choose among names"),
         (lambda t: t.suggest_int("x", 0, 1), "'x' is float .* cannot also be int"),
         (lambda t: t.suggest_float(3, 0, 1), "must be a string"),
         (lambda t: t.set_user_attr("atune:mine", 1), "reserved"),

@@ -1,0 +1,154 @@
+"""Objectives that are honest, and not what the manual's examples look like."""
+
+import copy
+import enum
+import os
+import pickle
+import sys
+
+import numpy as np
+import pytest
+
+import atune
+from tests.support import bowl, outcomes, records
+
+
+class Activation(enum.StrEnum):
+    RELU = "relu"
+    GELU = "gelu"
+
+
+class Tensor:
+    """As torch's: it changes in place, hashes by identity, and a GPU's error shows on reading."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def tolist(self):
+        if isinstance(self.value, Exception):
+            raise self.value
+        return self.value
+
+    def __float__(self):
+        return float(self.tolist())
+
+
+def calm(count):
+    study = atune.create_study()
+    study.optimize(bowl, count)
+    return outcomes(study)
+
+
+def test_a_member_of_an_enum_comes_back_as_itself_and_is_stored_as_its_value():
+    study = atune.create_study()
+    study.enqueue_trial({"f": Activation.GELU})
+    assert study.ask().suggest_categorical("f", list(Activation)) is Activation.GELU
+    assert type(study.trials[0].params["f"]) is str
+
+
+@pytest.mark.parametrize("choice", [(64, 64), enum.Enum("Plain", "A").A, len])
+def test_a_choice_that_cannot_be_stored_says_what_to_write_instead(choice):
+    with pytest.raises(atune.UsageError, match=r"'size'.*choose among names"):
+        atune.create_study().ask().suggest_categorical("size", [choice])
+
+
+def test_an_argument_that_changed_in_place_is_read_again():
+    study, high, table = atune.create_study(), Tensor(1.0), {"a": "old"}
+    choices = table.values()
+    for high.value, table["a"] in [(1.0, "old"), (2.0, "new")]:
+        trial = study.ask()
+        trial.suggest_float("x", 0, high)
+        assert trial.suggest_categorical("c", choices) == table["a"]
+        assert trial.distributions["x"].high == high.value
+
+
+@pytest.mark.parametrize(
+    "result", [np.array([[0.5]]), [np.array([0.5])], Tensor([[0.5]]), [Tensor([0.5])], Tensor(0.5)]
+)
+def test_an_array_of_one_element_is_a_number_whatever_its_shape(result):
+    study = atune.create_study()
+    study.optimize(lambda trial: trial.report(result, 1) or result, 1)
+    assert study.best_trial.values == study.best_trial.last_intermediate.values == (0.5,)
+
+
+def test_an_error_in_reading_the_result_fails_its_trial_and_the_study_goes_on():
+    study = atune.create_study()
+    study.optimize(lambda trial: Tensor(trial.number or RuntimeError("device-side assert")), 2)
+    assert [t.error for t in study.trials] == ["RuntimeError: device-side assert", None]
+
+
+def test_optunas_own_exception_prunes_too():
+    import optuna
+
+    def objective(trial):
+        trial.report(1.0, 1)
+        raise optuna.TrialPruned
+
+    study = atune.create_study()
+    study.optimize(objective, 1)
+    assert study.best_trial.state == "pruned"
+
+
+def in_a_fork(trial):
+    replies, child_end = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            result = bowl(trial)
+        except Exception as error:
+            result = error
+        finally:
+            os.write(child_end, pickle.dumps(result))
+            os._exit(0)
+    os.close(child_end)
+    with open(replies, "rb") as pipe:
+        result = pickle.load(pipe)
+    os.waitpid(child, 0)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def in_a_pickle(trial):
+    return bowl(pickle.loads(pickle.dumps(trial)))
+
+
+@pytest.mark.parametrize("elsewhere", [in_a_fork, in_a_pickle])
+def test_a_trial_that_is_handed_to_another_process_keeps_its_parameters(journal, elsewhere):
+    study = atune.create_study(storage=journal)
+    study.optimize(elsewhere, 5)
+    trial = study.ask()
+    study.tell(trial, elsewhere(trial))
+    assert outcomes(study) == calm(6)
+
+
+@pytest.mark.parametrize("elsewhere", [in_a_fork, in_a_pickle])
+def test_a_trial_in_memory_refuses_a_write_that_would_stay_in_another_process(elsewhere):
+    with pytest.raises(atune.TooManyFailures, match=r"in memory.*storage="):
+        atune.create_study().optimize(elsewhere, 1)
+
+
+def test_a_deep_copy_of_a_trial_is_that_trial():
+    study = atune.create_study()
+    study.optimize(lambda trial: bowl(copy.deepcopy({"callback": trial})["callback"]), 5)
+    assert outcomes(study) == calm(5)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_configuration_that_calls_exit_cannot_end_every_worker(journal, jobs):
+    def objective(trial):
+        return bowl(trial) if trial.number else sys.exit(2)
+
+    for _ in range(4):
+        with pytest.raises(SystemExit, match="2"):
+            atune.create_study(storage=journal).optimize(objective, 3, n_jobs=jobs)
+    study = atune.create_study(storage=journal)
+    study.optimize(objective, 3)
+    assert [t.state for t in study.trials] == ["failed", "complete", "complete"]
+    assert "died 4 times" in study.trials[0].error
+    assert {r["why"] for r in records(journal, "retry")} == {"its objective called sys.exit"}
+
+
+def test_a_cost_that_would_stay_in_another_process_is_refused(journal):
+    trial = pickle.loads(pickle.dumps(atune.create_study(storage=journal).ask()))
+    with pytest.raises(atune.UsageError, match="process that took the trial"):
+        trial.record_cost(1.0)
