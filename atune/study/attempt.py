@@ -104,16 +104,18 @@ class Attempt:
             if not self.stands(study):
                 return False
             trial = study.trials[self.number]
-            if self._unnoted:
-                draft.add_to(study, trial, "params", used=self._unnoted)
+            if noted:
+                draft.add_to(study, trial, "params", used=noted)
             self._add_decisions(draft, study, trial)
             write(draft, study, trial)
             return True
 
         if not self.lost:
             with self.binding.journal.mutex:
+                noted = self._unnoted[:]  # Another thread may suggest while we commit.
                 self.lost = not self.binding.commit(build)
-                self._unnoted, self._decisions = [], []
+                del self._unnoted[: len(noted)]
+                self._decisions = []
         return not self.lost
 
     def add_end(self, draft: Draft, study: StudyState, outcome: Outcome) -> bool:
