@@ -21,8 +21,8 @@ _FLAGS = [
 # Where a canvas has a tone at full strength, as places in the window.
 _PIXELS = """
 const [canvas, tone] = arguments;
-canvas.scrollIntoView({block: "center"});
-const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+const sheet = new OffscreenCanvas(canvas.width, canvas.height);
+const copy = sheet.getContext("2d", {willReadFrequently: true});
 copy.fillStyle = getComputedStyle(canvas).getPropertyValue(`--${tone}`);
 copy.fillRect(0, 0, 1, 1);
 const words = (...area) => new Uint32Array(copy.getImageData(...area).data.buffer);
@@ -71,8 +71,10 @@ class Browser(webdriver.Chrome):
         return self.text(selector)
 
     def pixels(self, chart, tone):
+        canvas = self.one(f"#{chart} canvas")
+        self.execute_script("arguments[0].scrollIntoView({block: 'center'})", canvas)
         self.settle()
-        return self.execute_script(_PIXELS, self.one(f"#{chart} canvas"), tone)
+        return self.execute_script(_PIXELS, canvas, tone)
 
     def drag(self, start, end):
         """From a place to itself, it is a click."""

@@ -17,6 +17,7 @@ import atune
 from atune.audit import export, exporting
 from tests.audit.journals import Cluster, cli, climbing
 from tests.cli.terminal import on_terminal
+from tests.docs_support import run_page
 from tests.support import bowl, run_atune
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
@@ -225,3 +226,9 @@ def test_only_parquet_needs_the_extra(small, tmp_path, monkeypatch):
 def test_it_works_between_two_pipes(small):
     done = run_atune("export", "-", "-o", "/dev/stdout", "--format", "csv", input=small.read_text())
     assert (done.returncode, len(done.stdout.splitlines())) == (0, 13)
+
+
+def test_the_page_of_the_docs_runs(tmp_path):
+    assert run_page("docs/reports.md", tmp_path).startswith("study,number,state,value_loss,")
+    assert len(pandas.read_parquet(tmp_path / "trials.parquet")) == 30
+    assert (tmp_path / "report.html").exists()

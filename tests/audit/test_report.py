@@ -12,7 +12,7 @@ import atune
 from atune.audit import history, set_aside, write_report
 from tests.audit.browser import Browser
 from tests.audit.journals import Cluster, cli, climbing
-from tests.support import bowl, run_atune
+from tests.support import run_atune
 
 MARKUP = "</script><img src=x onerror=alert(1)><!--<script>$data&amp;"
 DOOMED = """
@@ -251,13 +251,14 @@ def test_twenty_thousand_trials_can_be_sorted_filtered_and_opened(browser, journ
             trial.report(1.0, 1)
         if trial.number == 12_345:
             raise ValueError("needle")
-        return bowl(trial)
+        return trial.suggest_float("x", 1, 2)
 
     (study := (cluster := Cluster()).worker()).optimize(objective, 20_000)
     browser.load(page := page_of(cluster.save(journal)), "#trial-19999")
     assert page.stat().st_size < 10e6
     browser.wait_for("#history", repr(study.get_trial(19_999).value))
     browser.one("#history button").click()
+    assert browser.pixels("parameters", "best")
     assert "600 of 1,000 curves" in browser.text("#curves")
     assert column(browser, 0) == list(map(str, range(25)))
     browser.all("#trials th button")[2].click()

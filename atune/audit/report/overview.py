@@ -34,9 +34,9 @@ def overview(state: JournalState, study: StudyState) -> dict[str, Any]:
         "seed": str(config.seed),
         "unit": printable(config.resource_unit),
         "components": [
-            [str(about[role].get("name")), show_component(about[role])]
+            [_cell(f"{role} {about[role]['name']}"), show_component(about[role])]
             for role in ("sampler", "scheduler")
-            if "name" in about.get(role, ())
+            if about.get(role, {}).get("name", "Never") != "Never"
         ],
         "attributes": [_cell(f"{key} = {value!r}") for key, value in study.user_attrs.items()],
         "objectives": [

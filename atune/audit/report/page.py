@@ -14,7 +14,7 @@ from atune.audit.progress import JournalPath
 from atune.audit.report.diary import Diary
 from atune.audit.report.overview import overview
 from atune.audit.report.stories import TRIALS_IN_A_PACK, story_packs
-from atune.audit.report.timeline import timeline
+from atune.audit.report.timeline import short_name, timeline
 from atune.audit.words import Who, show_numbers
 from atune.audit.writing import output
 from atune.model.errors import Damage
@@ -60,7 +60,10 @@ def _data(path: JournalPath, audited: Audit, diary: Diary, study: str | None) ->
         "head": None if replayed.foreign else replayed.head._asdict(),
         "foreign": replayed.foreign and replayed.foreign.kind,
         "damage": damage and printable(str(damage).replace(place, name)),
-        "workers": [printable(str(Who.of(worker))) for worker in replayed.state.workers],
+        "workers": [
+            {"short": short_name(who), "full": printable(str(who))}
+            for who in map(Who.of, replayed.state.workers)
+        ],
         "packSize": TRIALS_IN_A_PACK,
         "findings": [
             {

@@ -19,9 +19,9 @@ def timeline(state: JournalState, study: StudyState, diary: Diary) -> dict[str, 
         by_worker[span.worker].append(span)
     rows: list[str] = []
     bars = []
-    for worker, own in by_worker.items():
-        label, busy = _label(Who.of(state.workers[worker])), list[tuple[int, int]]()
-        for span in own:
+    for worker in sorted(by_worker, key=lambda id: (_host(state, id), id)):
+        label, busy = short_name(Who.of(state.workers[worker])), list[tuple[int, int]]()
+        for span in by_worker[worker]:
             start = span.start_micros
             end = diary.last_micros[study.id] if span.end_micros is None else span.end_micros
             end = max(start, end)  # Two hosts' clocks may disagree.
@@ -37,5 +37,9 @@ def timeline(state: JournalState, study: StudyState, diary: Diary) -> dict[str, 
     return {"startMillis": origin // 1000, "rows": rows, "bars": bars, "workers": len(by_worker)}
 
 
-def _label(who: Who) -> str:
+def _host(state: JournalState, worker: int) -> str:
+    return Who.of(state.workers[worker]).host or ""
+
+
+def short_name(who: Who) -> str:
     return printable(f"{who.host} #{who.id}" if who.host else who.name or f"worker {who.id}")

@@ -4,7 +4,9 @@ const panel = document.getElementById("history");
 
 async function unpack(pack) {
   const bytes = Uint8Array.from(atob(pack), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")),
+  ).json();
 }
 
 function closeHistory(study) {
@@ -14,7 +16,8 @@ function closeHistory(study) {
 
 async function showHistory(study, number, { packSize, workers }) {
   const exists = number < study.numbers.length;
-  const story = exists && (await unpack(study.stories[Math.floor(number / packSize)]))[number % packSize];
+  const story =
+    exists && (await unpack(study.stories[Math.floor(number / packSize)]))[number % packSize];
   if (location.hash.match(/trial-(\d+)$/)?.[1] !== String(number)) return; // Another was asked for since.
   const head = element(
     "div.bar",
@@ -25,7 +28,9 @@ async function showHistory(study, number, { packSize, workers }) {
     number + 1 < study.numbers.length && trialLink(study, number + 1, "next →"),
     button("Close", () => closeHistory(study)),
   );
-  const absent = soft(`There is no such trial: the study has ${countOf(study.numbers.length, "trial")}.`);
+  const absent = soft(
+    `There is no such trial: the study has ${countOf(study.numbers.length, "trial")}.`,
+  );
   fill(panel, head, exists ? storyParts(study, number, story, workers) : absent);
   panel.hidden = false;
   panel.scrollTop = 0;
@@ -35,15 +40,36 @@ async function showHistory(study, number, { packSize, workers }) {
 function storyParts(study, number, story, workers) {
   const source = study.sources[number];
   const relation = study.replaces[number] === null ? "Forked from " : "In place of ";
-  const results = story.values.map((value, at) => [study.objectives[at].name, value, study.objectives[at].direction]);
+  const results = story.values.map((value, at) => [
+    study.objectives[at].name,
+    value,
+    study.objectives[at].direction,
+  ]);
   const facts = [...results, ...story.facts].map(([name, value, kind]) =>
-    element("tr", {}, element("td", {}, name), element("td", {}, value), element("td.soft", {}, kind)),
+    element(
+      "tr",
+      {},
+      element("td", {}, name),
+      element("td", {}, value),
+      element("td.soft", {}, kind),
+    ),
   );
   const showEvent = ([line, millis, worker, text, traceback], at) => {
     const [, before, other] = story.events[at - 1] ?? [];
-    const fresh = other !== worker || showMoment(before).slice(0, 10) !== showMoment(millis).slice(0, 10);
-    const who = element("p.who", {}, workers[worker], element("span.soft", {}, ` ${showMoment(millis)}`));
-    const words = element("p", {}, text, line !== null && element("span.soft", {}, ` [line ${line}]`));
+    const fresh =
+      other !== worker || showMoment(before).slice(0, 10) !== showMoment(millis).slice(0, 10);
+    const who = element(
+      "p.who",
+      {},
+      workers[worker].full,
+      element("span.soft", {}, ` ${showMoment(millis)}`),
+    );
+    const words = element(
+      "p",
+      {},
+      text,
+      line !== null && [" ", element("span.soft.line", {}, `[line ${line}]`)],
+    );
     const said = element("div", {}, words, traceback && element("pre", {}, traceback));
     const entry = element("div.event", {}, soft(showClock(millis)), said);
     return fresh ? [who, entry] : [entry];
@@ -51,7 +77,8 @@ function storyParts(study, number, story, workers) {
   return [
     story.error && element("pre", {}, story.error),
     story.setAside !== null && element("p", {}, `Set aside: ${story.setAside}`),
-    study.excluded[number] === "infeasible" && element("p", {}, "Infeasible: it violates a constraint."),
+    study.excluded[number] === "infeasible" &&
+      element("p", {}, "Infeasible: it violates a constraint."),
     source !== null && element("p", {}, relation, trialLink(study, source)),
     element("table", {}, element("tbody", {}, facts)),
     story.curve.length && curvesPlot(study, [[number, story.curve]], 170),

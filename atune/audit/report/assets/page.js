@@ -13,7 +13,7 @@ function prepare(study, index) {
   for (const objective of study.objectives) {
     const [low, high] = extent(objective.values.filter(Number.isFinite));
     objective.positive = low > 0 && low <= high;
-    objective.log = objective.positive && high > 100 * low;
+    objective.log = study.objectives.length === 1 && objective.positive && high > 100 * low;
   }
   const { bars } = study.timeline;
   // Of trials that tie for best, the first.
@@ -32,7 +32,10 @@ function prepare(study, index) {
 function header(study) {
   const { objectives, objective } = study;
   const goals = objectives.map(({ name, direction }) => `${direction} ${name}`).join(", ");
-  const components = study.components.map(([name, title]) => [" · ", element("span", { title }, name)]);
+  const components = study.components.map(([name, title]) => [
+    " · ",
+    element("span", { title }, name),
+  ]);
   const about = soft(goals, components, ` · seed ${study.seed} · ${report.file}`);
   const titles = report.studies.map(({ title }) => title);
   const log = element("input", { type: "checkbox", checked: objective.log });
@@ -47,10 +50,22 @@ function header(study) {
   return element(
     "header.bar",
     {},
-    element("div", {}, element("h1", {}, study.title), about, study.attributes.length && soft(study.attributes.join(" · "))),
-    titles.length > 1 && choice("study", titles, study.index, (index) => (location.hash = `study-${index}`)),
+    element(
+      "div",
+      {},
+      element("h1", {}, study.title),
+      about,
+      study.attributes.length && soft(study.attributes.join(" · ")),
+    ),
+    titles.length > 1 &&
+      choice("study", titles, study.index, (index) => (location.hash = `study-${index}`)),
     objectives.length > 1 &&
-      choice("objective", objectives.map(({ name }) => name), objectives.indexOf(objective), chooseObjective),
+      choice(
+        "objective",
+        objectives.map(({ name }) => name),
+        objectives.indexOf(objective),
+        chooseObjective,
+      ),
     objective.positive && element("label.soft", {}, log, " log scale"),
   );
 }
@@ -65,21 +80,37 @@ function tiles(study) {
   const [best] = study.front;
   const [{ name, values }] = study.objectives;
   const rival = study.bestComplete.map((number) => ["; best complete: ", trialLink(study, number)]);
-  let result = tile("Pareto front", countOf(study.front.length, "trial"), `in ${study.objectives.length} objectives`);
+  let result = tile(
+    "Pareto front",
+    countOf(study.front.length, "trial"),
+    `in ${study.objectives.length} objectives`,
+  );
   if (best === undefined) result = tile("Result", "none");
   else if (study.objectives.length === 1) {
     const caveat = study.states[best] === "pruned" && [", pruned", rival];
     result = tile(`Best ${name}`, showNumber(values[best]), trialLink(study, best), caveat);
   }
-  let chain = tile("Journal", "intact", report.head && `to seq ${report.head.seq}, hash ${report.head.hash.slice(0, 8)}…`);
+  let chain = tile(
+    "Journal",
+    "intact",
+    report.head && `to seq ${report.head.seq}, hash ${report.head.hash.slice(0, 8)}…`,
+  );
   if (report.foreign) chain = tile("Journal", "no chain", report.foreign);
   if (report.damage) chain = tile("Journal", "damaged", "only its sound part is shown");
   return element(
     "div.tiles",
     {},
     result,
-    tile("Trials", showCount(study.numbers.length), present.map(([count, tone]) => `${showCount(count)} ${tone}`).join(", ")),
-    tile("Workers", showCount(workers), `${countOf(bars.length, "attempt")}, ${showCount(study.lost)} lost`),
+    tile(
+      "Trials",
+      showCount(study.numbers.length),
+      present.map(([count, tone]) => `${showCount(count)} ${tone}`).join(", "),
+    ),
+    tile(
+      "Workers",
+      showCount(workers),
+      `${countOf(bars.length, "attempt")}, ${showCount(study.lost)} lost`,
+    ),
     tile("Elapsed", showSeconds(study.span), `${showSeconds(busy)} spent in trials`),
     chain,
   );
@@ -87,15 +118,29 @@ function tiles(study) {
 
 function findings(study) {
   const own = report.findings.filter((finding) => [null, study?.name].includes(finding.study));
-  const ordered = Object.keys(LEVELS).flatMap((level) => own.filter((each) => each.level === level));
+  const ordered = Object.keys(LEVELS).flatMap((level) =>
+    own.filter((each) => each.level === level),
+  );
   const showFinding = ({ level, topic, text, lines, trials }) => {
-    const links = trials.slice(0, MOST_LINKS).map((number) => [" ", trialLink(study, number, `#${number}`)]);
+    const links = trials
+      .slice(0, MOST_LINKS)
+      .map((number) => [" ", trialLink(study, number, `#${number}`)]);
     const rest = trials.length > MOST_LINKS && ` and ${showCount(trials.length - MOST_LINKS)} more`;
-    const evidence = element("span.soft", {}, lines && ` [line${/\D/.test(lines) ? "s" : ""} ${lines}]`, links, rest);
+    const evidence = element(
+      "span.soft",
+      {},
+      lines && ` [line${/\D/.test(lines) ? "s" : ""} ${lines}]`,
+      links,
+      rest,
+    );
     return element("div.finding", {}, key(topic, LEVELS[level]), element("p", {}, text, evidence));
   };
   const levels = [...new Set(ordered.map(({ level }) => level))];
-  const legend = element("div.legend", {}, levels.map((level) => key(level, LEVELS[level])));
+  const legend = element(
+    "div.legend",
+    {},
+    levels.map((level) => key(level, LEVELS[level])),
+  );
   return card("findings", "Findings", legend, gradualList(ordered, showFinding, 8));
 }
 
@@ -125,9 +170,20 @@ function render(study) {
   const head = report.head && ` up to seq ${report.head.seq}, hash ${report.head.hash}`;
   fill(
     main,
-    report.damage && element("p.card.damage", { role: "alert" }, `This report covers only the part before the damage. ${report.damage}.`),
-    study ? studyParts(study) : [element("h1", {}, `${report.file} holds no study`), findings(study)],
-    soft(`Made by atune ${report.version} from ${report.file}`, head, ". Click a trial for its history. Drag across a chart to zoom."),
+    report.damage &&
+      element(
+        "p.card.damage",
+        { role: "alert" },
+        `This report covers only the part before the damage. ${report.damage}.`,
+      ),
+    study
+      ? studyParts(study)
+      : [element("h1", {}, `${report.file} holds no study`), findings(study)],
+    soft(
+      `Made by atune ${report.version} from ${report.file}`,
+      head,
+      ". Click a trial for its history. Drag across a chart to zoom.",
+    ),
   );
 }
 
@@ -144,5 +200,8 @@ function route() {
 
 report.studies.forEach(prepare);
 addEventListener("hashchange", route);
-addEventListener("keydown", (event) => event.key === "Escape" && !panel.hidden && closeHistory(shown));
+addEventListener(
+  "keydown",
+  (event) => event.key === "Escape" && !panel.hidden && closeHistory(shown),
+);
 route();

@@ -1,6 +1,8 @@
 // A canvas with two axes. `draw` gets a pen, and whatever it draws for a trial can be clicked.
 
 const REACH_PIXELS = 12;
+// In a study of more trials than this, a chart is painted only as it comes into view.
+const MANY_TRIALS = 2000;
 const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 const tip = document.getElementById("tip");
 // Selection and colour scheme are shared, so a change in either paints every canvas again.
@@ -11,9 +13,10 @@ function plot(study, { title, x, y, height, draw }) {
   const canvas = element("canvas", { role: "img", ariaLabel: title });
   canvas.style.height = `${height}px`;
   let [zoom, targets, frame, dragFrom] = [[0, 1], [], null, null];
+  let inView = study.numbers.length <= MANY_TRIALS;
 
   canvas.paint = (dragTo) => {
-    if (!canvas.clientWidth) return;
+    if (!inView || !canvas.clientWidth) return;
     const [width, ratio] = [canvas.clientWidth, devicePixelRatio];
     [canvas.width, canvas.height] = [width * ratio, height * ratio];
     const context = canvas.getContext("2d");
@@ -64,6 +67,11 @@ function plot(study, { title, x, y, height, draw }) {
   });
   reset.hidden = true;
   new ResizeObserver(() => canvas.paint()).observe(canvas);
+  const onScroll = (entries) => {
+    inView = entries.at(-1).isIntersecting;
+    canvas.paint();
+  };
+  if (!inView) new IntersectionObserver(onScroll, { rootMargin: "400px" }).observe(canvas);
   return element("div", {}, canvas, reset);
 }
 
@@ -89,8 +97,10 @@ function drawAxes(context, colour, { x, y, zoom, width, height }) {
 
   context.fillStyle = colour("line");
   context.fillRect(left, bottom, frame.width, 1);
-  if (!y.labels) for (const [at] of rows) context.fillRect(left, Math.round(frame.y(at)), frame.width, 1);
-  if (!x.labels) for (const [at] of columns) context.fillRect(Math.round(frame.x(at)), top, 1, frame.height);
+  if (!y.labels)
+    for (const [at] of rows) context.fillRect(left, Math.round(frame.y(at)), frame.width, 1);
+  if (!x.labels)
+    for (const [at] of columns) context.fillRect(Math.round(frame.x(at)), top, 1, frame.height);
   Object.assign(context, { fillStyle: colour("soft"), textBaseline: "middle", textAlign: "right" });
   for (const [at, text] of rows) write(text, left - 7, frame.y(at), room + 1);
   context.textAlign = "center";
@@ -155,11 +165,12 @@ function makePen(context, colour, frame, targets, selected) {
     bar(number, tone, row, [start, heard, end], least, remark) {
       const thickness = Math.max(1, Math.abs(frame.y(1) - frame.y(0)) * 0.72);
       const [left, top] = [frame.x(start), frame.y(row) - thickness / 2];
+      if (heard < end) {
+        use(tone, 0.25);
+        context.fillRect(left, top, frame.x(end) - left, thickness);
+        aim(number, left, top, frame.x(end) - left, thickness, remark);
+      }
       box(number, tone, left, top, Math.max(least, frame.x(heard) - left - 1), thickness, remark);
-      if (heard === end) return;
-      use(tone, 0.25);
-      context.fillRect(left, top, frame.x(end) - left, thickness);
-      aim(number, left, top, frame.x(end) - left, thickness, remark);
     },
   };
 }

@@ -35,7 +35,9 @@ function ticksOf(axis, low, high, most) {
     return seen.filter((_, at) => at % Math.ceil(seen.length / most) === 0);
   }
   const wide = axis.log && high > 8 * low;
-  const values = wide ? logSteps(low, high, most) : roundSteps(low, high, most, axis.whole);
+  const steps = (count) => (wide ? logSteps : roundSteps)(low, high, count, axis.whole);
+  // One tick alone gives no sense of scale.
+  const values = steps(most).length > 1 ? steps(most) : steps(2 * most);
   return values.map((value) => [value, showNumber(value, 13)]);
 }
 
@@ -52,6 +54,8 @@ function logSteps(low, high, most) {
   const [first, last] = [Math.max(low, Number.MIN_VALUE), high].map(Math.log10);
   const dense = (last - first) * 2 < most;
   const powers = roundSteps(dense ? first - 1 : first, last, dense ? most + 2 : most, true);
-  const steps = powers.flatMap((power) => (dense ? [1, 3] : [1]).map((m) => Number(`${m}e${power}`)));
+  const steps = powers.flatMap((power) =>
+    (dense ? [1, 3] : [1]).map((m) => Number(`${m}e${power}`)),
+  );
   return steps.filter((value) => value >= low && value <= high);
 }

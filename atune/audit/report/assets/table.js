@@ -10,13 +10,17 @@ function tableColumns(study, workers) {
     text: (number) => (labels ? (labels[values[number]] ?? "") : show(values[number])),
   });
   const textual = (name, text) => ({ name, order: (number) => text(number) || null, text });
-  const state = (number) => [study.states[number], study.excluded[number]].filter(Boolean).join(", ");
+  const state = (number) =>
+    [study.states[number], study.excluded[number]].filter(Boolean).join(", ");
   return [
-    { ...numeric({ name: "trial", values: study.numbers }), cell: (n) => trialLink(study, n, String(n)) },
+    {
+      ...numeric({ name: "trial", values: study.numbers }),
+      cell: (n) => trialLink(study, n, String(n)),
+    },
     { ...textual("state", state), cell: (number) => key(state(number), toneOf(study, number)) },
     ...[...study.objectives, ...study.parameters].map((column) => numeric(column)),
     numeric({ name: "duration", values: study.seconds }, showSeconds),
-    textual("worker", (number) => workers[study.workers[number]]),
+    textual("worker", (number) => workers[study.workers[number]].short),
     textual("error or remark", (number) => study.remarks[number]),
   ];
 }
@@ -35,17 +39,28 @@ function trialTable(study, workers) {
   const view = { column: columns[0], sign: 1, state: "any", words: "", page: 0 };
   const [body, pager] = [element("tbody", {}), element("div.bar", {})];
   const rowTexts = [];
-  const rowText = (n) => (rowTexts[n] ??= columns.map(({ text }) => text(n)).join("\n").toLowerCase());
+  const rowText = (n) =>
+    (rowTexts[n] ??= columns
+      .map(({ text }) => text(n))
+      .join("\n")
+      .toLowerCase());
   let found = [];
 
   const row = (number) => {
-    const cells = columns.map(({ text, cell = text }) => element("td", { title: text(number) }, cell(number)));
+    const cells = columns.map(({ text, cell = text }) =>
+      element("td", { title: text(number) }, cell(number)),
+    );
     return element("tr", { onclick: () => (location.hash = address(study, number)) }, cells);
   };
   const turnTo = (page) => {
     const last = Math.max(0, Math.ceil(found.length / PAGE_ROWS) - 1);
     const shown = found.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS);
-    const turns = { First: 0, Previous: Math.max(0, page - 1), Next: Math.min(last, page + 1), Last: last };
+    const turns = {
+      First: 0,
+      Previous: Math.max(0, page - 1),
+      Next: Math.min(last, page + 1),
+      Last: last,
+    };
     fill(body, shown.map(row));
     fill(
       pager,
@@ -58,7 +73,8 @@ function trialTable(study, workers) {
   const change = (changes) => {
     const { column, sign, state, words } = Object.assign(view, changes);
     const matches = (number) =>
-      (state === "any" || study.states[number] === state) && (!words || rowText(number).includes(words));
+      (state === "any" || study.states[number] === state) &&
+      (!words || rowText(number).includes(words));
     found = sortedBy(study.numbers.filter(matches), column, sign);
     for (const [at, head] of heads.entries()) {
       head.ariaSort = columns[at] !== column ? null : sign > 0 ? "ascending" : "descending";

@@ -24,7 +24,11 @@ function key(text, tone = text) {
 }
 
 function choice(label, options, chosen, choose) {
-  const select = element("select", {}, options.map((text) => element("option", {}, text)));
+  const select = element(
+    "select",
+    {},
+    options.map((text) => element("option", {}, text)),
+  );
   select.selectedIndex = chosen;
   select.onchange = () => choose(select.selectedIndex);
   return element("label", {}, element("span.soft", {}, `${label} `), select);
@@ -56,7 +60,11 @@ function showNumber(value, digits = 6) {
 }
 
 function timeUnit(seconds) {
-  const units = [["d", 86400], ["h", 3600], ["min", 60]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ];
   return units.find(([, size]) => seconds >= 2 * size) ?? (seconds < 1 ? ["ms", 1e-3] : ["s", 1]);
 }
 
@@ -66,7 +74,8 @@ function showSeconds(seconds) {
   return `${showNumber(seconds / size, 3)} ${unit}`;
 }
 
-const showMoment = (millis) => `${new Date(millis).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+const showMoment = (millis) =>
+  `${new Date(millis).toISOString().slice(0, 19).replace("T", " ")} UTC`;
 const showClock = (millis) => new Date(millis).toISOString().slice(11, 23);
 
 // The first study's trials need no prefix.
