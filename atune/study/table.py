@@ -61,7 +61,7 @@ def trial_table(state: JournalState, studies: Sequence[StudyState]) -> Table:
         for study in studies:
             labels = _value_columns(study)
             for trial in study.trials:
-                row = {"study": study.config.name} | _facts(state, trial)
+                row: Row = {"study": study.config.name} | _facts(state, trial)
                 row.update(zip(labels, trial.objective_value() or (), strict=False))
                 for group, members in _SPREAD.items():
                     for key, value in members(trial).items():
