@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from atune.journal.fold import fold_commit
 from atune.journal.lines import Head
 from atune.journal.recovery import Void
 from atune.journal.state import JournalState
-from atune.model.errors import Damage, StorageError, UsageError
-from atune.storage import files, sqlite
+from atune.model.errors import Damage
+from atune.storage import sqlite
+from atune.storage.creating import free_path, publishing
 from atune.storage.cursor import CHUNK_BYTES, Cursor, collector_paused
 from atune.storage.kinds import is_named_as_database
 from atune.storage.protocol import Readable
@@ -26,29 +26,18 @@ class Conversion(NamedTuple):
 
 def convert(path: str | os.PathLike[str], out: str | os.PathLike[str]) -> Conversion:
     """Check `path`, and copy it to `out`, whose name says which kind it is to be."""
-    target = os.path.abspath(os.path.expanduser(out))
-    taken = UsageError(f"{target} exists, and a conversion overwrites nothing: choose a new name")
-    if os.path.lexists(target):
-        raise taken
-    if not os.path.isdir(folder := os.path.dirname(target)):
-        raise UsageError(f"cannot create {target}: no folder {folder}")
+    target = free_path(out)
     if is_named_as_database(target):
         sqlite.check_mount(os.path.realpath(target))
-    draft = files.beside(target, f"{os.urandom(6).hex()}.tmp")
     with open_source(path) as (source, name):
         cursor = _checked(source, name)
-        try:
-            _write(draft, _lines(source, cursor.head.offset), is_named_as_database(target), name)
-            # Renaming would overwrite, so the name is taken first.
-            if not files.publish(target, b""):
-                raise taken
-            os.replace(draft, target)
-            files.sync_folder(folder)
-        except OSError as error:
-            raise StorageError(f"cannot write {target}: {error.strerror or error}") from None
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
+        lines = _lines(source, cursor.head.offset)
+        with publishing(target, name) as draft:
+            if is_named_as_database(target):
+                sqlite.fill(draft, lines)
+            else:
+                with open(draft, "wb") as file:
+                    file.writelines(line + b"\n" for line in lines)
     return Conversion(target, cursor.head, cursor.void)
 
 
@@ -72,17 +61,3 @@ def _lines(source: Readable, size: int) -> Iterator[bytes]:
         *whole, rest = (rest + chunk.data).split(b"\n")
         yield from whole
     yield rest
-
-
-def _write(draft: str, lines: Iterator[bytes], as_database: bool, original: str) -> None:
-    """The copy is no more open to others than the original is, and its owner can append to it."""
-    with open(draft, "xb") as file:
-        files.share(file.fileno(), draft, original if os.path.isfile(original) else None)
-        with suppress(OSError):  # Not every file system has modes.
-            os.chmod(draft, os.stat(draft).st_mode | 0o600)
-        if as_database:
-            sqlite.fill(draft, lines)
-        else:
-            file.writelines(line + b"\n" for line in lines)
-            file.flush()
-            os.fsync(file.fileno())

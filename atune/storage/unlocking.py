@@ -8,6 +8,7 @@ from atune.model.errors import Conflict
 from atune.storage import marker
 from atune.storage.cursor import Cursor
 from atune.storage.file import FileStorage, describe_marker
+from atune.storage.kinds import is_database
 
 # A healthy holder is done in far less than this.
 _WATCH_SECONDS = 3.0
@@ -16,6 +17,8 @@ _WATCH_SECONDS = 3.0
 def unlock(path: str | os.PathLike[str]) -> str:
     """Remove the marker of a holder that is stuck, and say what was done."""
     storage = FileStorage(path)
+    if is_database(storage.name):
+        return "nothing to unlock: a database's locks end with their holder"
     if Cursor(storage.connect(), storage.name).header["lock"] != "soft":
         return "nothing to unlock: this journal uses kernel locks, which end with their holder"
     if (seen := marker.look(storage.name)) is None:

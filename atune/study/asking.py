@@ -77,7 +77,7 @@ class Asked:
                 attempt.lost = False
                 return attempt
         attempt = Attempt(binding, number, trial.epoch, ahead=False)
-        attempt.params = trial.params()[0]
+        attempt.params, attempt.note = trial.params()[0], trial.note()
         if trial.unconfirmed:
             # It was claimed by `optimize`, which may not have noted the values that it used.
             attempt.write(partial(_confirm, list(attempt.params)))

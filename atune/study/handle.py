@@ -25,6 +25,7 @@ from atune.study.evaluation import Objective, concluded
 from atune.study.queueing import enqueuing
 from atune.study.reader import Folded, StudyReader
 from atune.study.run import Run
+from atune.study.spelling import knows_optunas
 from atune.study.streak import FailureStreak
 from atune.study.trial import Trial, attr_fields
 from atune.study.watch import Watch
@@ -68,6 +69,7 @@ class Study(StudyReader):
         with self._binding.journal.mutex:
             yield self._binding.journal.refresh(), self._binding.study()
 
+    @knows_optunas("catch", "gc_after_trial")
     def optimize(
         self,
         func: Objective,
@@ -118,6 +120,7 @@ class Study(StudyReader):
         if run := self._run:
             run.stop("stopped")
 
+    @knows_optunas("fixed_distributions")
     def ask(self, *, detached: bool = False) -> Trial:
         """Take a waiting trial, or create one, to be run by the caller and then told.
 
@@ -128,6 +131,7 @@ class Study(StudyReader):
             raise UsageError("a study with a fan of seeds runs its replicates itself: use optimize")
         return Trial(Curve(self._asked.ask(detached)))
 
+    @knows_optunas("skip_if_finished")
     def tell(
         self,
         trial: Trial | int,

@@ -15,7 +15,7 @@ from atune.model.errors import ConfigMismatch, UsageError
 from atune.model.plain import whole
 from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
-from atune.storage.kinds import storage_at
+from atune.storage.kinds import is_named_as_database, storage_at
 from atune.storage.live import LiveJournal
 from atune.storage.memory import MemoryStorage
 from atune.storage.protocol import Storage
@@ -23,12 +23,14 @@ from atune.study import components
 from atune.study.binding import Binding, Options
 from atune.study.failover import Failover, Requeue
 from atune.study.handle import Study
+from atune.study.spelling import knows_optunas
 
 StorageLike: TypeAlias = Storage | str | os.PathLike[str] | None
 
 _REQUEUE = Requeue()
 
 
+@knows_optunas("study_name", "load_if_exists", "pruner")
 def create_study(
     name: str | None = None,
     storage: StorageLike = None,
@@ -53,6 +55,8 @@ def create_study(
     .sqlite or .sqlite3 makes a SQLite database. For a study that exists, an omitted
     argument takes what is stored, and a different configuration is an error.
     """
+    if storage is None and isinstance(name, str) and _looks_like_storage(name):
+        raise UsageError("the first argument is the study's name: give a journal as storage=")
     if direction is not None and directions is not None:
         raise UsageError("give direction or directions, not both")
     arguments = {
@@ -88,6 +92,7 @@ def create_study(
     return _bind(journal, existing, options)
 
 
+@knows_optunas("study_name", "pruner")
 def load_study(
     name: str | None = None,
     storage: StorageLike = None,
@@ -111,12 +116,18 @@ def as_storage(storage: StorageLike) -> Storage:
     if storage is None:
         return MemoryStorage()
     if isinstance(storage, str | os.PathLike):
-        if "://" in os.fspath(storage):
-            raise UsageError(f"storage is the path of a journal, not a URL such as {storage!r}")
+        scheme, is_url, _ = os.fspath(storage).partition("://")
+        if is_url:  # The rest may hold a password.
+            raise UsageError(f"storage is the path of a journal, not a URL such as {scheme}://")
         return storage_at(storage)
     if not hasattr(storage, "connect"):
         raise UsageError(f"storage must be a path, an atune storage or None, not {storage!r}")
     return storage
+
+
+def _looks_like_storage(name: str) -> bool:
+    """Taken as a name, it would give a study in memory, and nothing would be saved."""
+    return "://" in name or name.lower().endswith(".jsonl") or is_named_as_database(name)
 
 
 def _options(

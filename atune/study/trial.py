@@ -102,7 +102,7 @@ class Trial:
         return value
 
     def suggest_categorical(self, name: str, choices: Sequence[Choice]) -> Choice:
-        refused = set | frozenset | str | bytes
+        refused = (set, frozenset, str, bytes)
         listed = isinstance(choices, Iterable) and not isinstance(choices, refused)
         # In a list, which no cache takes: to a cache, (1,) and (True,) are the same.
         given = list(choices) if listed else choices

@@ -9,9 +9,11 @@ import sys
 
 import pytest
 
+import atune
 from atune.storage import files, kernel_lock, marker
 from tests.cluster.harness import calm, essence, in_both_lock_modes, until
 from tests.cluster.job import objective
+from tests.support import run_atune
 
 HOLD = """
     if HOST:
@@ -218,3 +220,8 @@ def test_without_hard_links_a_slow_creator_does_not_overwrite_the_header(cluster
     monkeypatch.setattr(files, "share", be_overtaken)
     cluster.open_study().optimize(objective, 2)
     assert essence(cluster.trials) == calm(2) and len(cluster.records("worker")) == 2
+
+
+def test_unlock_knows_a_database_for_ours(tmp_path):
+    atune.create_study(storage=tmp_path / "study.db")
+    assert "nothing to unlock" in run_atune("unlock", tmp_path / "study.db").stdout

@@ -6,23 +6,41 @@ import threading
 import pytest
 
 import atune
-from atune.study.spelling import knows_optunas
 from tests.support import bowl, outcomes
 
 
-def test_a_keyword_of_optunas_works_or_says_what_to_write():
-    @knows_optunas("study_name", "load_if_exists", "pruner")
-    def create(name=None):
-        return name
+def test_optunas_keywords_work_where_they_ask_for_what_atune_does(journal):
+    study = atune.create_study(study_name="a", storage=journal, load_if_exists=True, pruner=None)
+    study.optimize(bowl, n_trials=2, catch=(ValueError,), gc_after_trial=False)
+    assert (study.name, len(atune.load_study(study_name="a", storage=journal).trials)) == ("a", 2)
 
-    assert create(study_name="a", load_if_exists=True, pruner=None) == "a"
-    for keywords, advice in [
-        ({"pruner": object()}, "write scheduler="),
-        ({"load_if_exists": False}, "opens a study that exists"),
-        ({"name": "a", "study_name": "b"}, "write name="),
-    ]:
-        with pytest.raises(atune.UsageError, match=advice):
-            create(**keywords)
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda study: atune.create_study(pruner=object()), "write scheduler="),
+        (lambda study: atune.create_study(load_if_exists=False), "opens a study that exists"),
+        (lambda study: atune.create_study("a", study_name="b"), "write name="),
+        (lambda study: study.optimize(bowl, 1, gc_after_trial=True), "write callbacks="),
+        (lambda study: study.ask(fixed_distributions={}), "give space="),
+        (lambda study: study.tell(0, 1.0, skip_if_finished=True), "catch atune.Conflict"),
+    ],
+)
+def test_optunas_other_keywords_say_what_to_write(call, advice):
+    with pytest.raises(atune.UsageError, match=advice):
+        call(atune.create_study())
+
+
+@pytest.mark.parametrize("storage", ["runs/a.jsonl", "a.db", "sqlite:///a"])
+def test_a_storage_in_the_place_of_the_name_does_not_make_a_study_in_memory(storage):
+    with pytest.raises(atune.UsageError, match="give a journal as storage="):
+        atune.create_study(storage)
+
+
+def test_the_password_in_a_url_is_not_repeated():
+    with pytest.raises(atune.UsageError, match="not a URL") as caught:
+        atune.create_study(storage="mysql://me:sesame@db/optuna")
+    assert "sesame" not in str(caught.value)
 
 
 def test_a_study_can_be_read_in_optunas_words():
@@ -104,3 +122,11 @@ def test_a_journal_may_have_the_longest_name_in_any_script(tmp_path):
     study = atune.create_study(storage=tmp_path / ("研" * 80 + ".jsonl"))
     study.optimize(lambda trial: len(os.listdir(tmp_path)), 1)
     assert study.best_value == 2, "the journal and its pulse"
+
+
+def test_a_trial_told_by_number_elsewhere_ends_as_its_sampler_meant(journal):
+    sampler = atune.samplers.Dehb(min_resource=1, max_resource=9)
+    space = {"x": atune.FloatDistribution(0, 1)}
+    trial = atune.create_study(storage=journal, space=space, sampler=sampler).ask(detached=True)
+    told = atune.load_study(storage=journal).tell(trial.number, 1.0)
+    assert (told.state, told.intermediate_values) == ("pruned", {1: 1.0})

@@ -5,11 +5,13 @@ import enum
 import os
 import pickle
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import atune
+from atune.storage import memory
 from tests.support import bowl, outcomes, records
 
 
@@ -152,3 +154,22 @@ def test_a_cost_that_would_stay_in_another_process_is_refused(journal):
     trial = pickle.loads(pickle.dumps(atune.create_study(storage=journal).ask()))
     with pytest.raises(atune.UsageError, match="process that took the trial"):
         trial.record_cost(1.0)
+
+
+def test_a_value_that_one_thread_takes_while_another_commits_is_a_parameter(monkeypatch):
+    study, write = atune.create_study(), memory._MemoryConnection.write
+
+    def objective(trial):
+        def write_late(*arguments):
+            monkeypatch.undo()
+            (thread := threading.Thread(target=trial.suggest_float, args=("x", 0, 1))).start()
+            thread.join()
+            write(*arguments)
+
+        monkeypatch.setattr(memory._MemoryConnection, "write", write_late)
+        trial.report(1.0, 1)
+        return 1.0
+
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 1)
+    study.optimize(objective, 2)
+    assert list(study.trials[1].params) == ["x"]
