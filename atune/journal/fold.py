@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Any
 
-from atune.journal import study_rules, trial_rules
+from atune.journal import curve_rules, life_rules, parameter_rules, study_rules, trial_rules
 from atune.journal.records import Record, check_shape
 from atune.journal.scanner import Commit
 from atune.journal.state import JournalState
@@ -120,15 +120,15 @@ _STUDY_RULES: dict[str, Rule] = {
     "study_attr": study_rules.study_attr,
     "start": study_rules.start,
     "stop": _history_only,
-    "create": trial_rules.create,
-    "import": trial_rules.import_trial,
+    "create": life_rules.create,
+    "import": life_rules.import_trial,
 }
 _TRIAL_RULES: dict[str, Rule] = {
-    "transition": trial_rules.transition,
-    "params": trial_rules.params,
-    "report": trial_rules.report,
+    "transition": life_rules.transition,
+    "params": parameter_rules.params,
+    "report": curve_rules.report,
     "constraints": trial_rules.constraints,
-    "replicate": trial_rules.replicate,
+    "replicate": curve_rules.replicate,
     "trial_attr": trial_rules.trial_attr,
     "decision": trial_rules.decision,
     "detach": trial_rules.detach,

@@ -8,11 +8,11 @@ from dataclasses import fields
 from typing import Any
 
 from atune.journal.entry import NO_EXTRAS, Draw, Extras, Note, Report, TrialEntry
+from atune.journal.parameter_rules import layout_of
 from atune.journal.partial import Partial
 from atune.journal.ranking import Leaders, leaders
 from atune.journal.state import JournalState, StudyState, WorkerEntry
 from atune.journal.study_rules import interned
-from atune.journal.trial_rules import layout_of
 from atune.journal.values import (
     decode_floats,
     decode_members,
