@@ -46,6 +46,14 @@ class Attempt:
     def entry(self) -> TrialEntry:
         return self.binding.study().trial(self.number)
 
+    @property
+    def fidelity(self) -> int | None:
+        """The step to train to, under a multi-fidelity sampler; for an enqueued trial, the last."""
+        if self.note and self.note.fidelity:
+            return self.note.fidelity
+        sampler = self.binding.sampler
+        return getattr(sampler, "max_resource", None) if hasattr(sampler, "sets_fidelity") else None
+
     def begin(self) -> None:
         """Propose the known space in one line, unless an earlier attempt did."""
         with self.binding.journal.mutex:
@@ -128,7 +136,8 @@ class Attempt:
                 )
             return False
         self._add_decisions(draft, study, study.trials[self.number])
-        fields = outcome.fields() | {"epoch": self.epoch, "used": self._unnoted, "cost": self.cost}
+        fields = outcome.fields() | {"epoch": self.epoch, "used": self._unnoted}
+        fields["cost"] = self.cost if outcome.state.is_finished() else None
         draft.move(study, self.number, RUNNING, outcome.state, **fields)
         draft.sync = True
         return True

@@ -46,8 +46,8 @@ class Curve:
         return attempt.told_to_stop
 
     def reached_fidelity(self) -> bool:
-        note = self.attempt.note
-        return bool(note and note.fidelity and self.last and self.last[0] >= note.fidelity)
+        fidelity = self.attempt.fidelity
+        return bool(fidelity and self.last and self.last[0] >= fidelity)
 
     def _is_far_enough(self) -> bool:
         return bool(self.attempt.note and self.attempt.note.partial) and self.reached_fidelity()

@@ -1,7 +1,5 @@
 """Running the objective for one attempt: once, or once for each replicate of a fan."""
 
-import dis
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -15,7 +13,7 @@ from atune.model.errors import NeedsCheckpoint, StorageError, TrialPruned
 from atune.model.states import COMPLETE, PAUSED, PRUNED
 from atune.model.trial import Values
 from atune.seeding.streams import objective_seed
-from atune.study import outcome
+from atune.study import empty_run, outcome
 from atune.study.attempt import Attempt
 from atune.study.curves import Curve, ReplicateCurve
 from atune.study.outcome import Outcome
@@ -58,40 +56,8 @@ def _call(objective: Objective, curve: Curve) -> Outcome:
     except (StorageError, NeedsCheckpoint):
         raise  # No fault of these parameters, and every other trial would meet it too.
     except Exception as error:
-        result = _saved_result(curve) if _returns_unset_variable(error) else None
-        if result is None:
-            return outcome.raised(error)
-    if result is None:
-        result = _saved_result(curve)
-    return outcome.returned(result, len(curve.attempt.binding.config.directions), "returned")
-
-
-def _saved_result(curve: Curve) -> Values | None:
-    """The report at the checkpoint that this run started from, if it has made none of its own.
-
-    Nobody can tell a last step in advance, so a trial may be paused there. Once it resumes, its
-    loop is empty, and what it would have returned is that report.
-    """
-    with curve.attempt.binding.journal.mutex:
-        study, trial = curve.attempt.binding.study(), curve.attempt.entry()
-        if curve.last or not (checkpoint := trial.checkpoint(curve.replicate)):
-            return None
-        while (values := trial.curve(curve.replicate).get(checkpoint.step)) is None:
-            if trial.extras.parent is None:
-                break
-            trial = study.trials[trial.extras.parent]
-        return values
-
-
-def _returns_unset_variable(error: Exception) -> bool:
-    """Whether this is `return score` after a loop that never set it, and not some other bug."""
-    if not isinstance(error, UnboundLocalError):
-        return False
-    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    return any(
-        each.opname == "RETURN_VALUE" and each.positions and each.positions.lineno == line
-        for each in dis.get_instructions(frame.f_code)
-    )
+        return empty_run.after_error(curve, error) or outcome.raised(error)
+    return empty_run.after_return(curve, result)
 
 
 def _verdict(attempt: Attempt) -> Outcome:
@@ -101,9 +67,8 @@ def _verdict(attempt: Attempt) -> Outcome:
 
 def _report_fidelity(curve: Curve, values: Values) -> None:
     """An objective that trained to `trial.fidelity` in one go has used that much all the same."""
-    note = curve.attempt.note
-    if note and note.fidelity and not curve.reached_fidelity():
-        curve.report(note.fidelity, values, None)
+    if (fidelity := curve.attempt.fidelity) and not curve.reached_fidelity():
+        curve.report(fidelity, values, None)
 
 
 def _at_fidelity(attempt: Attempt, ended: Outcome) -> Outcome:

@@ -176,6 +176,14 @@ def test_an_enqueued_trial_goes_to_the_top_and_breeds_there():
     assert any(note.content.get("target") == 0 for note in notes(study)[1:])
 
 
+def test_an_enqueued_trial_counts_against_the_fidelity_budget():
+    study = atune.create_study(sampler=Dehb(max_resource=9))
+    study.enqueue_trial({"x": 0.5})
+    budget = atune.Budget(fidelity=9)
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1) / trial.fidelity, budget=budget)
+    assert [trial.state for trial in study.trials] == ["complete"]
+
+
 def test_another_ladder_starts_its_brackets_afresh(journal):
     run(at_once, 12, storage=journal)
     study = run(at_once, 14, Dehb(27), storage=journal)

@@ -1,12 +1,13 @@
 """Pausing and resuming, and promotion by Asha."""
 
 import math
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 
 import atune
-from atune.schedulers import Asha, Never
+from atune.schedulers import Asha, Never, Pbt
 from tests.samplers.cases import set_aside
 from tests.schedulers.cases import (
     PAUSING,
@@ -17,6 +18,7 @@ from tests.schedulers.cases import (
     play,
     steps_of,
 )
+from tests.support import records
 
 for_each = pytest.mark.parametrize("name", PAUSING)
 
@@ -101,6 +103,67 @@ def test_a_trial_that_was_paused_at_its_last_step_completes_with_that_report(nam
     assert study.counts["complete"] and not study.counts["failed"]
     for trial in study.get_trials(["complete"]):
         assert trial.last_intermediate == (last, trial.values)
+
+
+def scored(trial, conclude, penalty=None):
+    """Three steps of a rising score, and what `conclude` makes of those that this run took."""
+    x, scores = trial.suggest_float("x", 0, 1), []
+    for step in range((trial.checkpoint or (0,))[0] + 1, 4):
+        if penalty is not None and trial.number and step == 2:
+            return penalty
+        scores.append(x + step)
+        trial.report(scores[-1], step, checkpoint="saved")
+        if trial.should_prune():
+            raise atune.TrialPruned
+    return conclude(scores) if conclude else max(scores)
+
+
+@for_each
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("placeholder", [0.0, -math.inf, 1e9, None])
+def test_what_an_empty_loop_leaves_behind_is_no_result(name, width, placeholder):
+    scheduler = Pbt(4) if name == "Pbt" else SCHEDULERS[name]()
+    study = atune.create_study(
+        direction="maximize", scheduler=scheduler, seed_protocol=atune.SeedProtocol(width)
+    )
+    conclude = None if placeholder is None else partial(max, default=placeholder)
+    study.optimize(partial(scored, conclude=conclude), 8)
+    assert study.counts["complete"] and not study.counts["failed"]
+    assert all(t.value == t.params["x"] + 3 for t in study.get_trials(["complete"]))
+
+
+def test_a_result_that_was_measured_after_an_empty_loop_stands():
+    study = promoting()
+    study.optimize(partial(scored, conclude=lambda scores: 0.25), 1)
+    assert (study.best_value, steps_of(study.best_trial)) == (0.25, [1, 2, 3])
+
+
+@pytest.mark.parametrize(("number", "stands"), [(math.inf, True), (0, False)])
+def test_short_of_the_last_step_a_round_number_stands_only_as_a_penalty(number, stands):
+    study = promoting()
+    for count, x in enumerate((0.9, 0.1), 1):
+        study.enqueue_trial({"x": x})
+        study.optimize(partial(scored, conclude=None, penalty=number), count)
+    assert study.trials[1].value == (number if stands else 1.1)
+
+
+def test_a_cost_is_written_only_with_the_move_that_ends_a_trial(journal):
+    promoting(journal).optimize(lambda trial: trial.record_cost(2) or learner(trial), 1)
+    costs = [(r["to"], r["cost"]) for r in records(journal, "transition") if "cost" in r]
+    assert costs == [("complete", 2)]
+
+
+@pytest.mark.parametrize("limit", ["fidelity", "deadline"])
+@for_each
+def test_a_met_limit_on_resource_or_time_resumes_nothing_even_if_the_trials_are_used_up(
+    name, limit
+):
+    study = atune.create_study(scheduler=SCHEDULERS[name]())
+    study.optimize(learner, budget=atune.Budget(fidelity=2))
+    before = essence(study)
+    met = {"fidelity": 2, "deadline": datetime(2001, 1, 1, tzinfo=UTC)}[limit]
+    study.optimize(learner, budget=atune.Budget(trials=len(before), **{limit: met}))
+    assert study.counts["paused"] and essence(study) == before
 
 
 def test_a_bug_on_resuming_is_not_taken_for_the_end_of_training():
