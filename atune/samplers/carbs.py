@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from scipy.special import logsumexp, ndtr, ndtri
 
 from atune.journal.cache import Cache
 from atune.journal.columns import Floats
+from atune.journal.state import StudyState
 from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.model.distributions import CategoricalDistribution, Distribution
@@ -55,9 +56,10 @@ _EXACT_REPEATS = 2
 class Carbs:
     """Looks for the best value at every cost, near the trials that give the best so far.
 
-    A trial's cost is what it gave `record_cost`, or else the steps that it reported. No point is
-    proposed that is expected to cost more than `max_cost`, unless all are. `radius` is the length
-    of a move: in powers of ten on a log scale, and otherwise as a share of the declared range.
+    A trial's cost is what it gave `record_cost`, or, if no trial gave any, the steps that it
+    reported. No point is proposed that is expected to cost more than `max_cost`, unless all are.
+    `radius` is the length of a move: in powers of ten on a log scale, and otherwise as a share of
+    the declared range.
     """
 
     max_cost: float | None = None
@@ -203,7 +205,7 @@ class _Memory:
     """Only a cache: what has been read of each finished trial, and the last kernels."""
 
     def __init__(self) -> None:
-        self._read: dict[int, tuple[int, float]] = {}
+        self._read: dict[int, tuple[int, float, bool]] = {}
         self._kernels: dict[str, tuple[bytes, Kernel]] = {}
         self._warned = False
 
@@ -211,8 +213,13 @@ class _Memory:
         numbers = view.columns.numbers.tolist()
         for number in numbers:
             if number not in self._read:
-                self._read[number] = _origin(view, number), math.log(view.cost(number) or math.nan)
-        origins, log_costs = map(np.array, zip(*map(self._read.__getitem__, numbers), strict=True))
+                log_cost = math.log(view.cost(number) or math.nan)
+                self._read[number] = _origin(view, number), log_cost, _recorded_cost(view, number)
+        read = zip(*map(self._read.__getitem__, numbers), strict=True)
+        origins, log_costs, recorded = map(np.array, read)
+        # A trial that was pruned before it could record its cost has steps, which are another unit.
+        if recorded.any():
+            log_costs[~recorded] = np.nan
         if not len(rows := np.flatnonzero(~np.isnan(log_costs))):
             rows, log_costs = np.arange(len(numbers)), np.zeros(len(numbers))
             if not self._warned:
@@ -297,6 +304,10 @@ def _origin(view: StudyView, number: int) -> int:
     note = view.note(number, Carbs.__name__)
     origin = note.content.get("repeat_of") if note else None
     return origin if isinstance(origin, int) and 0 <= origin < number else number
+
+
+def _recorded_cost(view: StudyView, number: int) -> bool:
+    return cast("StudyState", view.key).trials[number].extras.cost is not None
 
 
 def _refused(request: Request, number: int) -> set[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -75,6 +76,17 @@ def test_without_a_recorded_cost_the_steps_are_the_cost(caplog):
     assert "no trial has a cost" not in caplog.text
     assert by_steps != outcomes(run(loss, 9))
     assert caplog.text.count("no trial has a cost") == 1
+
+
+def test_steps_are_never_weighed_against_recorded_costs():
+    def pruning(step, trial):
+        if trial.number % 3 == 1:
+            trial.report(loss(trial), step)
+            raise atune.TrialPruned
+        return priced(trial)
+
+    few, many = (run(partial(pruning, step), 9).trials for step in (1, 5000))
+    assert [trial.params for trial in few] == [trial.params for trial in many]
 
 
 def test_a_noisy_front_is_repeated_after_every_five_trials_and_across_a_resume(journal):
