@@ -30,7 +30,12 @@ def objective(trial):
 def work(journal, show_progress_bar):
     # Every worker runs these same two calls. On a cluster, each would be a job of its own.
     study = atune.create_study(
-        "digits", journal, seed=7, direction="maximize", metric_names=["accuracy"]
+        "digits",
+        journal,
+        seed=7,
+        direction="maximize",
+        metric_names=["accuracy"],
+        sampler=atune.samplers.Tpe(),
     )
     study.optimize(objective, n_trials=60, show_progress_bar=show_progress_bar)
 
