@@ -10,6 +10,8 @@ class ForkAware(Protocol):
 
 
 _watching: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+# Stands for this process. Comparing with it is cheaper than asking the kernel for the pid.
+here = object()
 
 
 def tell_of_forks(owner: ForkAware) -> None:
@@ -18,6 +20,8 @@ def tell_of_forks(owner: ForkAware) -> None:
 
 
 def _in_child() -> None:
+    global here
+    here = object()
     for owner in list(_watching):
         owner.after_fork()
 

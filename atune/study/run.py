@@ -10,8 +10,14 @@ from functools import partial
 from atune.journal.draft import Draft
 from atune.journal.state import StudyState
 from atune.model.budget import Budget
-from atune.model.errors import AtuneError, NeedsCheckpoint, StorageError, TooManyFailures
-from atune.model.states import COMPLETE, FAILED
+from atune.model.errors import (
+    AtuneError,
+    NeedsCheckpoint,
+    StorageError,
+    TooManyFailures,
+    UsageError,
+)
+from atune.model.states import COMPLETE, FAILED, PAUSED, PRUNED
 from atune.model.trial import FrozenTrial
 from atune.study import ending
 from atune.study.attempt import Attempt
@@ -30,6 +36,12 @@ from atune.study.threads import work_in_threads
 from atune.study.watch import Watch
 
 log = logging.getLogger("atune")
+
+_SILENT_TRIALS = 10
+_NOTHING_REPORTED = (
+    "the only limit is fidelity, and no trial has used any, so the study would never end. "
+    "Call trial.report(value, step) with steps from 1, or give n_trials"
+)
 
 
 class Run:
@@ -173,6 +185,8 @@ class Run:
             if not attempt.lost and (broken := self._streak.count(ended)):
                 self._fail(broken, "failures")
             scheduler = pausing(self._binding.scheduler)
+            if ended.state in (COMPLETE, PRUNED) and self._could_never_end():
+                self._fail(UsageError(_NOTHING_REPORTED), "no reports")
             if (
                 scheduler
                 and ended.state is COMPLETE
@@ -200,6 +214,14 @@ class Run:
             callback(frozen)
         self._signals.expose(False)
         return None
+
+    def _could_never_end(self) -> bool:
+        """Whether fidelity is the only limit, and trials keep ending without using any."""
+        budget = self._budget
+        if budget.fidelity is None or budget.trials is not None or budget.deadline is not None:
+            return False
+        study = self._binding.study()
+        return not study.fidelity and len(study.finished) >= _SILENT_TRIALS
 
     def _leave(self) -> None:
         """End or release what still runs here, and say why this run ends."""
@@ -242,6 +264,12 @@ class Run:
                 raise TooManyFailures(
                     f"all {count} trials of the study failed, the last with {last.extras.error}"
                 ) from self._streak.last_cause
+            if self._started and study.counts[PAUSED] and not study.counts[COMPLETE]:
+                log.warning(
+                    "%d trial(s) are paused and none is complete. `best_trial` leaves paused "
+                    "trials out: raise the budget and optimize again to finish them",
+                    study.counts[PAUSED],
+                )
         if not self._started and self._limit == NOTHING_ASSIGNED:
             log.warning("the scheduler has no work for this worker, so no trial was run")
         elif not self._started:

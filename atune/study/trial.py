@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, TypeVar
 
+from atune.host import forks
 from atune.journal.draft import Draft
 from atune.journal.entry import TrialEntry
 from atune.journal.snapshots import by_key
@@ -44,11 +45,8 @@ class Trial:
         self.number = curve.attempt.number
         # Which run of a fan this is, from 0. None in a study without fans.
         self.replicate = curve.replicate
-        # The process that will end this trial, or None in a copy that was unpickled.
-        self._home: int | None = os.getpid()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_home": None}
+        # The process that took this trial. In a forked or unpickled copy, it is another.
+        self._home = forks.here
 
     def __deepcopy__(self, memo: object) -> "Trial":
         """Libraries clone their callbacks, and each clone must still report to this trial."""
@@ -85,9 +83,7 @@ class Trial:
     @property
     def fidelity(self) -> int | None:
         """The step to train to, under a multi-fidelity sampler; for an enqueued trial, the last."""
-        note, sampler = self._attempt.note, self._attempt.binding.sampler
-        top = getattr(sampler, "max_resource", None) if hasattr(sampler, "sets_fidelity") else None
-        return note.fidelity if note and note.fidelity else top
+        return self._attempt.fidelity
 
     def suggest_float(
         self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
@@ -121,11 +117,12 @@ class Trial:
                 distribution = interned(kind(*arguments))
         except UsageError as error:
             raise UsageError(f"parameter {name!r}: {error}") from None
-        return self.suggest(name, distribution)
+        suggest = self._attempt.suggest if self._home is forks.here else self.suggest
+        return suggest(name, distribution)
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
         """A value from any distribution. Asking for a name again gives the same value."""
-        if self._home != os.getpid() and name not in self._attempt.params:
+        if self._home is not forks.here and name not in self._attempt.params:
             self._before_write()
         return self._attempt.suggest(name, distribution)
 
@@ -175,13 +172,13 @@ class Trial:
         """What this trial cost, in any unit, for a sampler that weighs cost against value."""
         if not 0 < (cost := real(cost, "cost")) < math.inf:
             raise UsageError(f"cost must be above 0 and finite, not {cost}")
-        if self._home != os.getpid():
+        if self._home is not forks.here:
             raise UsageError("record_cost belongs in the process that took the trial")
         self._attempt.cost = cost
 
     def _before_write(self) -> None:
         """A forked or unpickled copy can leave nothing for the trial's end to write."""
-        if self._home == os.getpid():
+        if self._home is forks.here:
             return
         if not self._attempt.binding.journal.storage.path:
             raise UsageError(
@@ -206,7 +203,7 @@ def _checked(kind: Callable[..., Distribution], *arguments: Any) -> Distribution
 
 def _is_enum_member(name: str, choice: Any) -> bool:
     """Whether it is a member of an enum, which is stored by value but given back as itself."""
-    if choice is None or isinstance(choice, int | float | str) or hasattr(choice, "tolist"):
+    if choice is None or isinstance(choice, (str, int, float)) or hasattr(choice, "tolist"):
         return isinstance(choice, Enum)
     raise UsageError(
         f"parameter {name!r}: a choice must be None, a bool, a number or a string, not "

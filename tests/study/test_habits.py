@@ -130,3 +130,25 @@ def test_a_trial_told_by_number_elsewhere_ends_as_its_sampler_meant(journal):
     trial = atune.create_study(storage=journal, space=space, sampler=sampler).ask(detached=True)
     told = atune.load_study(storage=journal).tell(trial.number, 1.0)
     assert (told.state, told.intermediate_values) == ("pruned", {1: 1.0})
+
+
+def test_a_fidelity_limit_that_nothing_uses_does_not_run_for_ever():
+    study, budget = atune.create_study(), atune.Budget(fidelity=10)
+    at_most_99 = [lambda study, trial: trial.number < 99 or study.stop()]
+    with pytest.raises(atune.UsageError, match=r"never end.*trial\.report"):
+        study.optimize(bowl, budget=budget, callbacks=at_most_99)
+    study.optimize(bowl, 20, budget=budget)
+    assert study.counts["complete"] == 20
+
+
+def test_a_study_that_is_cut_short_says_that_its_paused_trials_do_not_rank(caplog):
+    def objective(trial):
+        for step in range(trial.checkpoint.step + 1 if trial.checkpoint else 1, 100):
+            trial.report(trial.suggest_float("x", 0, 1), step, checkpoint=f"{trial.number}/{step}")
+            if trial.should_prune():
+                raise atune.TrialPruned
+        return 0.0
+
+    study = atune.create_study(scheduler=atune.schedulers.Pbt())
+    study.optimize(objective, budget=atune.Budget(fidelity=3))
+    assert f"{study.counts['paused']} trial(s) are paused and none is complete" in caplog.text

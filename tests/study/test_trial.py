@@ -200,3 +200,30 @@ def test_a_handles_budget_binds_ask_and_enqueue():
         with pytest.raises(atune.BudgetExhausted):
             call()
     assert len(study.trials) == 1
+
+
+def test_a_result_that_comes_second_is_answered_with_none(journal):
+    owner, other = (atune.create_study(storage=journal) for _ in range(2))
+    trial = owner.ask()
+    other.tell(trial.number, 1.0)
+    assert owner.tell(trial, 2.0) is None and trial.should_prune()
+
+
+@pytest.mark.parametrize(
+    "acknowledge",
+    [
+        lambda study, trial: study.ask(),
+        lambda study, trial: study.tell(trial, 1.0),
+        lambda study, trial: study.enqueue_trial({"x": 1}),
+        lambda study, trial: study.set_user_attr("a", 1),
+        lambda study, trial: trial.report(1.0, 1, checkpoint="saved"),
+    ],
+    ids=["ask", "tell", "enqueue", "attribute", "checkpoint"],
+)
+def test_what_a_call_acknowledges_is_synced_before_it_returns(journal, monkeypatch, acknowledge):
+    monkeypatch.setattr("atune.storage.file.may_lose_the_gil", lambda: False)
+    study, synced = atune.create_study(storage=journal), []
+    trial = study.ask()
+    monkeypatch.setattr("atune.storage.files.sync", synced.append)
+    acknowledge(study, trial)
+    assert len(synced) == 1
