@@ -19,15 +19,17 @@ from pathlib import Path
 
 import atheris
 
+READERS = ("replay", "history", "audit", "diff", "repair")
+
 with atheris.instrument_imports(include=["atune"]):
     import atune.audit.deriving.verdicts
     from atune.audit.repairing import survey
-    from atune.cli import COMMANDS, main
+    from atune.cli import main
     from atune.journal.lines import START, chain, suffix
     from atune.journal.records import SHAPES
     from atune.storage import cursor
 
-    LOADED = [main.get_command(None, name) for name in COMMANDS if name != "import"]
+    LOADED = [main.get_command(None, name) for name in READERS]
 
 GOLDENS = sorted((Path(__file__).parent.parent / "golden").glob("*/*.jsonl"))
 STORIES = [
@@ -35,6 +37,28 @@ STORIES = [
     for path in GOLDENS
     if path.parent.name == "studies" and path.stat().st_size < 20_000
 ]
+
+
+def climbing(trial: atune.Trial) -> float:
+    rate, kind = (
+        trial.suggest_float("x", 0.1, 1, log=True),
+        trial.suggest_categorical("k", [1, "a"]),
+    )
+    for step in range(trial.checkpoint.step + 1 if trial.checkpoint else 1, 4):
+        trial.report(rate / step, step, checkpoint=f"{trial.number}-{step}")
+        if trial.should_prune():
+            raise atune.TrialPruned
+    return rate / (kind == 1)
+
+
+# The goldens name no real platform, so only these make an audit run samplers and schedulers.
+for parts in (
+    {"sampler": atune.samplers.Tpe(n_startup_trials=2), "scheduler": atune.schedulers.Asha()},
+    {"scheduler": atune.schedulers.Pbt(population_size=2, max_resource=3)},
+):
+    storage = atune.MemoryStorage()
+    atune.create_study("s", storage, clock=atune.ManualClock(), **parts).optimize(climbing, 6)
+    STORIES += [list(map(json.loads, storage.content.splitlines()))] * 2
 FIELDS = sorted({name for shape in SHAPES.values() for part in shape for name in part})
 ODD = [
     *[None, True, False, 0, 1, 2, 3, -1, 2**53, 2**63, -(2**63), 2**64 - 1, 10**17],

@@ -37,7 +37,7 @@ def _position(text: str) -> int | datetime:
         return int(text)
     with suppress(ValueError, OverflowError):
         if ":" in text[:3]:
-            clock = time.fromisoformat("0" * (text[1] == ":") + text)
+            clock = time.fromisoformat("0" * (text[1:2] == ":") + text)
             now = to_datetime(SystemClock().now_micros()).astimezone(clock.tzinfo)
             moment = datetime.combine(now.date(), clock)
             moment -= timedelta(days=moment.astimezone() > now)
@@ -162,8 +162,10 @@ def _print_studies(state: JournalState, studies: list[StudyState], selection: Se
 def _follow(journal: str, name: str | None, selection: Selection, as_json: bool) -> None:
     from atune.audit.following import follow  # A plain replay needs none of the writer's code.
 
-    for update in follow(journal):
+    for count, update in enumerate(follow(journal)):
         named = update.state.named
+        if not count and name not in (None, *named):
+            warn(f"there is no study {name!r} yet: the journal holds {list(named)}")
         studies = [study for key, study in named.items() if name in (None, key)]
         if sys.stdout.isatty() and not as_json:
             _redraw(update, studies, selection)

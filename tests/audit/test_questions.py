@@ -294,6 +294,14 @@ def test_an_imported_history_says_what_it_lacks(of_optuna, which):
     assert "no trial was run twice" not in cli("audit", path).stdout
 
 
+def test_an_import_that_is_resumed_is_derived_from_there_on(of_optuna, journal):
+    journal.write_bytes(of_optuna[1].read_bytes())
+    study = atune.load_study(storage=journal, sampler=samplers.Tpe(n_startup_trials=2))
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 9)
+    [result] = atune.audit.audit(journal, rederive=True).rederived
+    assert (result.trials_matched, len(result.unchecked), result.mismatches) == (3, 6, [])
+
+
 def test_another_tuners_file_is_cited_by_its_own_lines_and_never_verified(of_optuna):
     path = of_optuna[0]
     assert cli_json("history", path, 3)["events"][0]["line"] == line_of(path, 3, op_code=4)

@@ -120,6 +120,7 @@ HARMLESS = {
     "swapped": lambda ls: [*ls[:40], ls[41], ls[40], *ls[42:]],
     "repeated": lambda ls: [*ls[:40], *ls[37:]],
     "run together": lambda ls: [*ls[:40], ls[40].rstrip(), *ls[41:]],
+    "CR for LF": lambda ls: [line.replace(b"\n", b"\r") for line in ls],
     "junk": lambda ls: [*ls[:40], b"\xff\xfe<<<<<<< HEAD\n", b"\0" * 5000, *ls[40:]],
     "a flipped hash": lambda ls: [*ls[:40], _flip_hash(ls[40]), *ls[41:]],
     "text before the header": lambda ls: [b"$ cat journal.jsonl\n", *ls],
@@ -188,8 +189,10 @@ def test_a_lost_study_line_is_proved_by_the_next_hash(journal):
     space = {"x": atune.FloatDistribution(-5, 5)}
     lines = played(journal, trials=5, space=space, seed=2026)
     config = atune.replay(journal).study().config
-    del lines[line_of(journal, op="study") - 1]
-    assert atune.replay(mend(journal, lines)).study().config == config
+    at = line_of(journal, op="study") - 1
+    for edited in ([], [lines[at].replace(b"maximize", b"minimize")]):
+        out = mend(journal, [*lines[:at], *edited, *lines[at + 1 :]])
+        assert atune.replay(out).study().config == config
 
 
 def test_a_direction_that_cannot_be_proved_is_asked_for_and_never_guessed(journal, tmp_path):
@@ -224,6 +227,12 @@ def test_numbers_that_are_choices_stay_choices_and_the_user_can_say_so(journal):
 def test_a_record_that_breaks_a_rule_is_a_loss_and_the_rest_goes_on(journal, lines):
     forge(journal, lambda record: record.update(values=[1.0, 2.0]), to="complete", trial=3)
     assert len(results(mend(journal, [journal.read_bytes()]))) == 29
+
+
+@pytest.mark.parametrize("name", ["distributions", "dead", "view", "used"])
+def test_a_later_versions_field_is_not_taken_for_one_of_ours(journal, lines, name):
+    forge(journal, lambda record: record.update({name: "?"}), op="create", trial=3)
+    assert records(mend(journal, [journal.read_bytes()]), "loss") == []
 
 
 def test_the_original_is_not_touched_and_nothing_is_overwritten(journal, lines, tmp_path):

@@ -33,8 +33,10 @@ class Claims:
         self.claims: list[Claim] = []
         # What is said to be a scheduler's doing, and has no decision behind it.
         self.baseless: list[tuple[Record, str]] = []
-        # The last `origin` of a repair. No view before it is whole.
-        self.repaired_seq = 0
+        # The last `origin`, which follows a repair or an import. No view before it is whole.
+        self.origin_seq, self.origin_kind = 0, ""
+        # Trials that hold values which no worker of ours drew.
+        self.viewless: set[tuple[int, int]] = set()
         self.born: dict[int, int] = {}
         self.imported: set[tuple[int, int]] = set()
         # Trials that were created as sampled, and yet with values.
@@ -57,8 +59,8 @@ class Claims:
         displaced = {(d["study"], d.get("prunes")) for d in decisions}
         for record in commit:
             op = record["op"]
-            if op == "origin" and record["kind"] == "repair":
-                self.repaired_seq = record["seq"]
+            if op == "origin":
+                self.origin_seq, self.origin_kind = record["seq"], record["kind"]
             if op == "study":
                 self.born[record["study"]] = record["seq"]
             if op not in ("import", "create", "transition", "report", "params", "decision"):
@@ -79,6 +81,8 @@ class Claims:
                 decision = record if op == "decision" else None
                 if decision:
                     self._verdicts[key] = record["action"]
+                elif "view" not in record:
+                    self.viewless.add(key)
                 where = commit[0]["seq"], self._claimed.get(key, 0), self._reported.get(key, 0)
                 self.claims.append(
                     Claim(

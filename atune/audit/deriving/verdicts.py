@@ -81,8 +81,9 @@ class _Court:
         state, key = self._replayed.state, (claim.study, claim.number)
         study, about = state.studies[claim.study], state.workers[claim.worker].about
         trial = study.trials[claim.number]
-        if claim.seq < self._claims.repaired_seq:
-            raise Unchecked(_REPAIRED)
+        came_before = _REPAIRED if self._claims.origin_kind == "repair" else _IMPORTED
+        if claim.seq < self._claims.origin_seq:
+            raise Unchecked(came_before)
         if self._replayed.foreign or key in self._claims.imported:
             raise Unchecked(_IMPORTED)
         if claim.decision is None:
@@ -99,10 +100,12 @@ class _Court:
         oracle = self._oracles.of(role, about, study.id, study.config)
         if claim.view is None:
             raise Forged(f"it records no view, which a worker's {role} always does")
-        if claim.decision is None and trial.moves[0] > self._claims.repaired_seq:
+        if claim.decision is None and key in self._claims.viewless:
+            raise Unchecked("some of its values were not drawn by atune")
+        if claim.decision is None and trial.moves[0] > self._claims.origin_seq:
             draws.check_view(claim, oracle, trial)
-        if claim.view < self._claims.repaired_seq:
-            raise Unchecked(_REPAIRED)
+        if claim.view < self._claims.origin_seq:
+            raise Unchecked(came_before)
         if claim.view < self._claims.born[claim.study]:
             raise Forged(f"its view, seq {claim.view}, is older than the study")
         self._by_view[claim.view].append(claim)
@@ -163,7 +166,7 @@ class _Court:
             if fault and (not earlier or (type(earlier[1]), type(fault)) == (Unchecked, Forged)):
                 of_trials[claim.number] = claim.seq, fault
         for record, why in claims.baseless:
-            if record["study"] == study.id and record["seq"] > claims.repaired_seq:
+            if record["study"] == study.id and record["seq"] > claims.origin_seq:
                 decisions += 1
                 faults[record["seq"]] = "decision", record["trial"], Forged(why)
         failed_decisions = len(faults)

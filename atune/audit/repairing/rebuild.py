@@ -163,7 +163,9 @@ class Rebuild:
         if op in NUMBERED_BY:
             self._describe(record, time)
             return
-        del record["worker"]
+        # A later version's field may have a name that means something else on another record.
+        known = SHAPES[op].required | SHAPES[op].optional
+        record = {key: value for key, value in record.items() if key in known and key != "worker"}
         old = record.get("study"), record.get("trial")
         if "study" in SHAPES[op].required:
             record["study"] = self._id("study", record["study"], time)

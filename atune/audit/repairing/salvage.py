@@ -143,7 +143,7 @@ def _by_seq(source: Readable) -> Iterator[list[Piece]]:
 def _pieces(source: Readable) -> Iterator[Piece | None]:
     """None stands for a fragment that a writer has closed."""
     header = None
-    for number, line in enumerate(_lines(source), 1):
+    for number, line in _lines(source):
         for text in _texts(line):
             try:
                 record = orjson.loads(text)
@@ -176,15 +176,19 @@ def _texts(line: bytes) -> Iterator[bytes]:
             yield line
 
 
-def _lines(source: Readable) -> Iterator[bytes]:
-    """Of a line that is too long for any record, only its end is kept."""
-    offset, unended = 0, bytearray()
+def _lines(source: Readable) -> Iterator[tuple[int, bytes]]:
+    """Each line and its number. One that is too long for a record comes in parts, or is cut."""
+    offset, number, unended = 0, 1, bytearray()
     while chunk := source.read(offset, CHUNK_BYTES, careful=False).data:
         offset += len(chunk)
         *whole, rest = chunk.split(b"\n")
         if whole:
             whole[0], unended = bytes(unended + whole[0]), bytearray()
-        yield from (line.strip(SPACE) for line in whole)
+        yield from enumerate((line.strip(SPACE) for line in whole), number)
+        number += len(whole)
         unended += rest
-        del unended[:-MAX_LINE_BYTES]
-    yield bytes(unended).strip(SPACE)
+        if len(unended) > 2 * MAX_LINE_BYTES:
+            end = max((suffix.end() for suffix in _SUFFIX.finditer(unended)), default=0)
+            yield number, bytes(unended[:end])
+            del unended[: max(end, len(unended) - MAX_LINE_BYTES)]
+    yield number, bytes(unended).strip(SPACE)

@@ -153,14 +153,15 @@ def proven_study(survey: Survey, study: int, name: str, seed: int | None) -> Rec
         items = list(record.items())
         space = list(map(list, survey.spaces.get(study, {}).items()))
         record = dict([*items[:6], ("space", space), *items[6:]])
+    guesses: list[Record] = [record]
     if hint := survey.hints.get(("study", study)):
-        record = {key: value for key, value in hint[0].items() if key != "hash"}
-    seeds = [record["seed"], *range(_SEEDS_TRIED)] if seed is None else [seed]
-    for directions in product(SIGNS, repeat=count):
-        body = orjson.dumps(record | {"directions": directions, "seed": -1})[:-1]
+        guesses.append({key: value for key, value in hint[0].items() if key != "hash"})
+    seeds = [guesses[-1]["seed"], *range(_SEEDS_TRIED)] if seed is None else [seed]
+    for guess, directions in product(guesses, product(SIGNS, repeat=count)):
+        body = orjson.dumps(guess | {"directions": directions, "seed": -1})[:-1]
         start, _, end = (hash_of(before.text) + body).partition(b'"seed":-1')
         for each in seeds:
             due = sha256(b'%b"seed":%d%b' % (start, each, end)).hexdigest()[:HASH_DIGITS]
             if verifies(after.text, due.encode()):
-                return record | {"directions": list(directions), "seed": each}
+                return guess | {"directions": list(directions), "seed": each}
     return None
