@@ -2,7 +2,7 @@
 
 from atune.lazy import lazy_names
 
-__getattr__, __dir__, __all__ = lazy_names(__name__)
+__getattr__, __dir__, __all__ = lazy_names(__name__, pruners="schedulers")
 # Or `from atune import *` would hide the built-in, and the user's own import.
 __all__.remove("open")
 __all__.remove("optuna")

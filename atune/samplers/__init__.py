@@ -2,4 +2,11 @@
 
 from atune.lazy import lazy_names
 
-__getattr__, __dir__, __all__ = lazy_names(__name__)
+__getattr__, __dir__, __all__ = lazy_names(
+    __name__,
+    RandomSampler="Random",
+    TPESampler="Tpe",
+    CmaEsSampler="Cmaes",
+    GPSampler="GpEi",
+    NSGAIISampler="Nsga2",
+)

@@ -2,4 +2,10 @@
 
 from atune.lazy import lazy_names
 
-__getattr__, __dir__, __all__ = lazy_names(__name__)
+__getattr__, __dir__, __all__ = lazy_names(
+    __name__,
+    NopPruner="Never",
+    MedianPruner="Median",
+    SuccessiveHalvingPruner="Asha",
+    HyperbandPruner="Hyperband",
+)

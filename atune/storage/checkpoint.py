@@ -37,12 +37,16 @@ class Checkpoints:
         self._every = EVERY_BYTES
         self._overdue = False
 
-    def load(self, cursor: Cursor, before_recall: Callable[[], None]) -> JournalState | None:
-        """The checkpoint's state, if it can be believed. The new `cursor` then stands there."""
+    def load(
+        self, cursor: Cursor, recall: Callable[[Callable[[], None]], None]
+    ) -> JournalState | None:
+        """The checkpoint's state, if it can be believed. The new `cursor` then stands there.
+
+        When more is needed than it holds, `recall` is given the function that reads the rest.
+        """
         state = JournalState(cursor.header)
 
-        def recall() -> None:
-            before_recall()
+        def read_history() -> None:
             replayed, again = JournalState(cursor.header), Cursor(cursor.source, cursor.name)
             with collector_paused():
                 fold_commits(replayed, _up_to(again.commits(merge=True), head.seq), cursor.name)
@@ -53,7 +57,7 @@ class Checkpoints:
             (seq, line_hash, offset, line), summary = orjson.loads(body)
             head = Head(seq, line_hash.encode(), offset, line)
             if cursor.source.read(anchor(head), SUFFIX_BYTES, False).data == suffix(head.hash):
-                restore(state, summary, recall)
+                restore(state, summary, lambda: recall(read_history))
                 cursor.head = cursor.trusted = head
                 self._space_out(len(body))
                 return state

@@ -99,7 +99,7 @@ class LiveJournal:
 
     def _patiently(self, action: Callable[[], T], verb: str) -> T:
         deadline, pause = None, 0.01
-        self.busy = threading.get_ident()
+        outer, self.busy = self.busy, threading.get_ident()
         try:
             while True:
                 try:
@@ -120,21 +120,22 @@ class LiveJournal:
                 time.sleep(pause)
                 pause = min(2 * pause, 2.0, self.storage.retry_seconds / 10)
         finally:
-            self.busy = None
+            self.busy = outer
 
     def _read_afresh(self, from_checkpoint: bool) -> None:
         """The old state stays in place until the new one is whole."""
         cursor = Cursor(self._connection, self.storage.name)
-        restored = from_checkpoint and self._checkpoints.load(cursor, self._before_recall)
+        restored = from_checkpoint and self._checkpoints.load(cursor, self._recall)
         state, start = restored or JournalState(cursor.header), cursor.head
         with collector_paused():
             fold_commits(state, cursor.commits(merge=True), self.storage.name)
         self._checkpoints.joined(start, cursor.head)
         self._cursor, self.state, self._broken = cursor, state, False
 
-    def _before_recall(self) -> None:
+    def _recall(self, read_history: Callable[[], None]) -> None:
         if self._holding_lock:
             raise _NeedsHistory
+        self._patiently(read_history, "read")
 
     def _catch_up(self) -> None:
         cursor = self._cursor

@@ -1,6 +1,7 @@
 """A checkpoint changes nothing but time."""
 
 import dataclasses
+import errno
 import os
 import shutil
 
@@ -167,3 +168,15 @@ def test_no_command_that_checks_a_journal_trusts_it(journal, beside):
         assert run_atune(command, journal).returncode == 1
     with pytest.raises(atune.Damage):
         atune.load_study("s", journal).trials  # noqa: B018
+
+
+def test_a_passing_fault_while_the_past_is_recalled_is_retried(journal, beside, monkeypatch):
+    study, read, faults = atune.load_study("s", journal), LockedFile.read, [errno.EIO]
+
+    def flaky(self, offset, *arguments):
+        if offset == 0 and faults:
+            raise OSError(faults.pop(), "Input/output error")
+        return read(self, offset, *arguments)
+
+    monkeypatch.setattr(LockedFile, "read", flaky)
+    assert (len(study.trials), faults) == (TRIALS, [])

@@ -156,3 +156,10 @@ def test_a_worker_says_who_it_is_and_keeps_its_secrets(journal, monkeypatch):
     assert (worker["pid"], worker["job"]) == (os.getpid(), "4711")
     assert {"host", "user", "versions", "platform", "sampler", "scheduler"} <= worker.keys()
     assert "hunter2" not in journal.read_text()
+
+
+def test_optunas_name_for_a_sampler_or_pruner_points_to_ours():
+    with pytest.raises(AttributeError, match="use atune.samplers.Tpe"):
+        atune.samplers.TPESampler()
+    with pytest.raises(AttributeError, match="use atune.schedulers"):
+        atune.pruners.MedianPruner()
