@@ -17,13 +17,14 @@ def objective(trial: atune.Trial) -> float:
     if trial.number == 11:
         raise MemoryError("out of memory on the GPU")
     done = trial.checkpoint.step if trial.checkpoint else 0
-    loss = 0.0  # The bug: this is the result if no epoch is left to train.
+    total = 0.0  # The bug: this sum is not in the checkpoint.
     for epoch in range(done + 1, EPOCHS + 1):
         loss = 1 / epoch + 0.01 * (math.log10(rate) + 3) ** 2 + 0.1 * (dropout - 0.2) ** 2
+        total += loss
         trial.report(loss, epoch, checkpoint=f"epoch-{epoch}")
-    if trial.number == 23 and not done:
-        os.kill(os.getpid(), signal.SIGKILL)  # As Slurm does when a job's time is up.
-    return loss
+        if (trial.number, epoch) == (23, 4):
+            os.kill(os.getpid(), signal.SIGKILL)  # As Slurm does when a job's time is up.
+    return total / EPOCHS
 
 
 def work(path: str) -> None:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from atune.audit.replaying import Replay
-from atune.audit.words import Who, show_members, show_trials, show_values
+from atune.audit.words import Who, show_members, show_result, show_trials, show_values
 from atune.journal.records import SHAPES, Record
 from atune.journal.values import decode_members, decode_value
 
 # Fields of another trial's record that make it part of this trial's story.
 _RELATIONS = {"create": ("parent", "replaces"), "decision": ("prunes",)}
+_WITH_RESULTS = ("import", "transition", "report", "replicate", "late")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,11 @@ def trials_concerned(record: Record) -> list[int]:
 
 def event(replayed: Replay, record: Record, number: int) -> Event:
     """`record`, as the history of trial `number` tells it."""
-    text = _WORDS[record["op"]](record) if record["trial"] == number else _relation(record, number)
+    named = record
+    if record["op"] in _WITH_RESULTS and "values" in record:
+        names = replayed.state.studies[record["study"]].config.metric_names
+        named = record | {"values": [show_result(record["values"], names)]}
+    text = _WORDS[record["op"]](named) if record["trial"] == number else _relation(record, number)
     who = Who.of(replayed.state.workers[record["worker"]])
     return Event(replayed.line(record["seq"]), record["time"], who, text, record)
 

@@ -78,6 +78,7 @@ class Pruning:
 @dataclass(frozen=True)
 class History:
     study: str
+    metric_names: tuple[str, ...] | None
     trial: FrozenTrial
     # "sampled", "enqueued", "forked", "replacement", "imported", or what else its creation says.
     origin: str
@@ -184,6 +185,7 @@ def _history(
         unknown.append("its worker has not said which of the offered parameters it used")
     return History(
         study=study.config.name,
+        metric_names=study.config.metric_names,
         trial=freeze(replayed.state, study, trial),
         origin="imported" if imported else _ORIGINS.get(birth["why"]) or birth["why"],
         seeds=seeds,

@@ -71,6 +71,12 @@ def show_values(values: Iterable[Any]) -> str:
     return ", ".join(map(str, values))
 
 
+def show_result(values: Sequence[Any], metric_names: Sequence[str] | None) -> str:
+    if metric_names is None or len(metric_names) != len(values):
+        return show_values(values)
+    return show_values(f"{name}={value}" for name, value in zip(metric_names, values, strict=True))
+
+
 def show_distribution(distribution: Distribution) -> str:
     if isinstance(distribution, CategoricalDistribution):
         return f"one of {list(distribution.choices)}"

@@ -11,6 +11,7 @@ from atune.audit.words import (
     show_distribution,
     show_micros,
     show_numbers,
+    show_result,
     show_time,
     show_trials,
     show_values,
@@ -73,7 +74,8 @@ def _json(told: History) -> dict[str, Any]:
 
 def _print_summary(told: History) -> None:
     trial = told.trial
-    result = f", value {show_values(trial.objective_value)}" if trial.objective_value else ""
+    values, names = trial.objective_value, told.metric_names
+    result = f", value {show_result(values, names)}" if values else ""
     say(f"trial {trial.number} of study {told.study}: {trial.state}{result}")
     if trial.error:
         say(f"error: {trial.error}")
@@ -91,7 +93,7 @@ def _print_summary(told: History) -> None:
         say(_knowledge(told.knowledge))
     if pruning := told.pruning:
         say(
-            f"pruned at step {pruning.step} on {show_values(pruning.values or ())}: "
+            f"pruned at step {pruning.step} on {show_result(pruning.values or (), names)}: "
             f"{pruning.reason}. By then {show_trials(pruning.rivals)} had reported at that step"
             + cited([pruning.line])
         )

@@ -1,7 +1,6 @@
 """`repair`: all that can be trusted, in a new journal that says where it came from."""
 
 import os
-import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,8 +20,7 @@ from atune.model.config import StudyConfig
 from atune.model.distributions import KINDS
 from atune.model.errors import Damage, NotAJournal, StorageError, UsageError
 from atune.model.plain import storable
-from atune.storage import files
-from atune.storage.mounts import mount_of
+from atune.storage.creating import free_path, lock_mode, publish_journal
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,16 @@ def repair(
     `directions` and `seed` are used only if a study's own line is lost, and `kinds`, by
     parameter name, only if a distribution's is.
     """
-    told, target = Told(directions, seed, kinds or {}), os.path.abspath(os.path.expanduser(out))
+    told = Told(directions, seed, kinds or {})
     StudyConfig(seed=seed or 0, directions=tuple(directions) or ("minimize",))
     if not KINDS.keys() >= {*told.kinds.values()}:
         raise UsageError(f"a parameter's kind is one of {', '.join(KINDS)}")
-    _check_free(target)
+    target = free_path(out)
     with opened(path) as source:
         damage, survey = _examine(source)
-        mount, header = mount_of(target), survey.header or {}
-        soft = header.get("lock") == "soft" or (mount and not mount.shares_locks)
-        rebuild = Rebuild(
-            header_line(os.urandom(16).hex(), "soft" if soft else "kernel"), survey, told
-        )
+        header = survey.header or {}
+        lock = "soft" if header.get("lock") == "soft" else lock_mode(target)
+        rebuild = Rebuild(header_line(os.urandom(16).hex(), lock), survey, told)
         last = None
         for item in salvage(source.readable):
             if isinstance(item, Gap):
@@ -78,19 +74,12 @@ def repair(
         "damage": damage and f"{damage.case} at line {damage.line}",
     }
     _sign(rebuild, {key: value for key, value in origin.items() if value})
-    _publish(target, rebuild.content, source.name)
+    publish_journal(target, rebuild.content, source.name)
     state = rebuild.state
     trials = [trial for study in state.named.values() for trial in study.trials]
     results = sum(t.objective_value() is not None and t.extras.set_aside is None for t in trials)
     head = JournalHead(state.seq, rebuild.hash.decode())
     return Repair(target, head, damage, rebuild.kept, results, len(trials), rebuild.losses)
-
-
-def _check_free(target: str) -> None:
-    if os.path.lexists(target):
-        raise UsageError(f"{target} exists, and a repair overwrites nothing: choose a new name")
-    if not os.path.isdir(folder := os.path.dirname(target)):
-        raise UsageError(f"cannot create {target}: no folder {folder}")
 
 
 def _examine(source: Source) -> tuple[Damage | None, Survey]:
@@ -124,19 +113,3 @@ def _sign(rebuild: Rebuild, origin: Mapping[str, object]) -> None:
         rebuild.append(
             "loss", study=study_id, trial=number, why=storable(why, 2000), details=details
         )
-
-
-def _publish(target: str, content: bytearray, original: str) -> None:
-    """It is no more open to others than the original is, and its owner can append to it."""
-    like = original if os.path.isfile(original) else None
-    try:
-        if not files.publish(target, bytes(content), like=like):
-            _check_free(target)
-        os.chmod(target, stat.S_IMODE(os.stat(target).st_mode) | stat.S_IRUSR | stat.S_IWUSR)
-        with open(target, "ab") as file:
-            # Where there are no hard links, it may have appeared empty.
-            file.write(memoryview(content)[file.tell() :])
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise StorageError(f"cannot write {target}: {error.strerror}") from None
