@@ -154,7 +154,7 @@ SPOILERS = {
 @pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
 def test_one_that_cannot_be_believed_is_passed_over(journal, beside, spoil):
     spoil(beside)
-    study = atune.load_study("s", journal)
+    study = atune.load_study("s", journal, failover=None)  # A cut can leave a trial running.
     assert study.best_trial == atune.replay(journal).study().best_trial
     study.optimize(bowl, n_trials=TRIALS + 1)
     assert study.trials == atune.replay(journal).study().trials
