@@ -1,0 +1,210 @@
+"""The docs are true of the code: links, the reference, the layout and the code that they show."""
+
+import ast
+import dataclasses
+import inspect
+import re
+import tomllib
+from importlib import import_module
+
+import pytest
+
+import atune
+from atune import cli
+from atune.launch.arguments import VARIABLES
+from tests.docs_support import code_blocks, run_page
+from tests.support import ROOT
+from tools import reference
+
+PAGES = sorted(
+    str(path.relative_to(ROOT))
+    for pattern in ("*.md", "docs/*.md", "examples/*.md", "golden/*.md", "journal_spec/*.md")
+    for path in ROOT.glob(pattern)
+) + [str(path.relative_to(ROOT)) for path in ROOT.glob("tools/**/*.md")]
+PACKAGES = ["atune", "atune.samplers", "atune.schedulers", "atune.audit", "atune.optuna"]
+# How the API page writes the members of a class.
+OWNERS = {"study": atune.Study, "trial": atune.Trial, "view": atune.StudyView}
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```$", "", (ROOT / page).read_text("utf-8"))
+
+
+def spans(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def rows(page, heading=None):
+    """The cells of each row of a page's tables, or of those under one heading."""
+    text = prose(page)
+    if heading:
+        text = text.split(f"\n## {heading}\n")[1].partition("\n## ")[0]
+    return [line[1:-1].split("|") for line in text.splitlines() if line.startswith("| `")]
+
+
+def entries(page, heading=None):
+    return [span for row in rows(page, heading) for span in spans(row[0])]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.*)$", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.fixture(scope="module")
+def public():
+    packages = [import_module(name) for name in PACKAGES]
+    found = {name: getattr(package, name) for package in packages for name in dir(package)}
+    return {name: value for name, value in found.items() if not inspect.ismodule(value)}
+
+
+def is_error(value):
+    return inspect.isclass(value) and issubclass(value, Exception)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`]+`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / path if path else ROOT / page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_links_to_every_page_of_the_manual():
+    readme = prose("README.md")
+    assert [page for page in PAGES if page.startswith("docs/") and f"({page})" not in readme] == []
+
+
+def test_every_public_name_is_in_the_reference(public):
+    shown = {entry.partition("(")[0] for entry in entries("docs/api.md")}
+    shown |= {*re.findall(r"(?m)^## (\w+)$", prose("docs/api.md"))}
+    assert {name for name, value in public.items() if not is_error(value)} - shown == set()
+
+
+def test_the_members_shown_are_those_of_studies_trials_and_views():
+    samples = {}
+
+    class Spy:
+        def sample(self, request):
+            samples["view"] = request.view
+            return atune.samplers.draw_at_random(request, request.space)
+
+    samples["study"] = atune.create_study(sampler=Spy())
+    samples["trial"] = samples["study"].ask()
+    samples["trial"].suggest_float("x", 0, 1)
+    samples["study"].tell(samples["trial"], 0)
+    real = {f"{key}.{name}" for key in OWNERS for name in dir(samples[key]) if name[0] != "_"}
+    shown = {entry.partition("(")[0] for entry in entries("docs/api.md")}
+    for_other_modules = {"study.after_fork", "study.folded"}
+    assert {name for name in shown if "." in name} == real - for_other_modules
+
+
+def test_the_signatures_shown_are_the_real_ones(public):
+    def parameters(function):
+        found = inspect.signature(function).parameters.values()
+        return [(p.name, p.kind, p.default) for p in found if p.name != "self"]
+
+    calls = [entry.partition("(") for entry in entries("docs/api.md") if entry.endswith(")")]
+    assert calls
+    for name, _, arguments in calls:
+        shown = eval(f"lambda {arguments[:-1]}: None", dict(public))
+        assert parameters(shown) == parameters(eval(name, public | OWNERS)), name
+
+
+def test_the_fields_shown_are_the_real_ones(public):
+    frozen = [field.name for field in dataclasses.fields(atune.FrozenTrial)]
+    shown = entries("docs/api.md", "FrozenTrial")
+    assert len(frozen) == 18 and shown[:18] == frozen
+    assert {*shown} == {name for name in dir(atune.FrozenTrial) if name[0] != "_"}
+    for name, fields in rows("docs/api.md", "Results"):
+        result = public[spans(name)[0]]
+        real = {*dir(result), *inspect.signature(result).parameters}
+        assert {*spans(fields.partition(".")[0])} <= real, name
+
+
+def test_every_extra_is_in_the_reference():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert {*entries("docs/api.md", "Extras")} == {*project["optional-dependencies"]}
+
+
+def test_every_error_is_shown_with_its_bases_and_exit_status(public):
+    shown = {
+        spans(name)[0]: (spans(bases), int(status))
+        for name, bases, status, *_ in rows("docs/errors.md", "Errors")
+    }
+    assert shown == {
+        name: (
+            [base.__name__ for base in error.__bases__],
+            cli.WRONG_CALL if issubclass(error, cli._WRONG_CALLS) else cli.BROKEN,
+        )
+        for name, error in public.items()
+        if is_error(error) and error is not atune.TrialPruned
+    }
+
+
+def test_every_environment_variable_is_in_the_reference():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("atune/**/*.py"))
+    read = re.findall(r'(?:environ\.get\(|environ\[|getenv\()"(\w+)"', source)
+    assert read and {*read, *VARIABLES} <= {*entries("docs/errors.md", "Environment variables")}
+
+
+def test_the_page_of_commands_is_their_own_help():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run python -m tools.reference"
+    assert {*cli.COMMANDS} <= anchors("docs/commands.md")
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for package, part, *_ in (f"{name}.__init__".split(".") for name in names):
+            if package == "atune":
+                yield part
+
+
+def test_imports_point_one_way():
+    layout = rows("docs/development.md", "Layout")
+    rank = {part: index for index, row in enumerate(layout) for part in spans(row[0])}
+    imports = {
+        (path.relative_to(ROOT).with_suffix("").parts[1], part): str(path.relative_to(ROOT))
+        for path in ROOT.glob("atune/**/*.py")
+        for part in imported_parts(path)
+    }
+    wrong = [
+        f"{path} imports {used}"
+        for (user, used), path in imports.items()
+        if rank[used] > rank[user] or (user != used and (used, user) in imports)
+    ]
+    assert imports and wrong == []
+
+
+# Each page that is run here, and something that it prints. The others are run beside their subject.
+PRINTED = {
+    "README.md": "60 of 60 trials",
+    "docs/errors.md": "",
+    "docs/fidelity-and-cost.md": "'steps':",
+    "docs/open-spaces.md": "\n4.0\n",
+    "docs/samplers.md": "",
+    "docs/schedulers.md": "",
+    "docs/seed-fans.md": "\n4 ",
+    "docs/shared-filesystems.md": "",
+    "docs/studies.md": "'layers':",
+    "docs/workers.md": "",
+}
+
+
+@pytest.mark.parametrize("page", PRINTED)
+def test_the_code_on_a_page_runs(page, tmp_path):
+    skip = (
+        ["tools/"]
+        if any("tools/" in code for mark, code in code_blocks(page) if mark == "sh")
+        else []
+    )
+    assert PRINTED[page] in run_page(page, tmp_path, skip)
