@@ -83,7 +83,7 @@ SHAPES: dict[str, Shape] = {
     "params": _shape(
         _TRIAL,
         {"epoch": int, "view": int, "params": dict, "distributions": dict, "used": list}
-        | {"sampler": str, "note": dict, "fidelity": int, "partial": bool},
+        | {"sampler": str, "note": dict, "fidelity": int, "partial": bool, "unsure": bool},
     ),
     "report": _shape(
         _TRIAL, {"epoch": int, "checkpoint": str, "replicate": int}, step=int, values=list
@@ -93,7 +93,8 @@ SHAPES: dict[str, Shape] = {
     "trial_attr": _shape(_TRIAL, {"epoch": int, "system": bool}, key=str, value=object),
     "decision": _shape(
         _TRIAL,
-        {"epoch": int, "evidence": dict, "may_create": bool, "limit": int, "prunes": int},
+        {"epoch": int, "evidence": dict, "may_create": bool, "limit": int, "prunes": int}
+        | {"unsure": bool},
         view=int,
         action=str,
         reason=str,

@@ -61,8 +61,9 @@ class LiveJournal:
         self._doubt: _InDoubt | None = None
         # Whether the file may hold a commit of ours that `state` lacks.
         self.in_doubt = False
-        # Where our last synced write ended, and whether a line that we read has ever vanished.
-        self._synced_offset, self._misled = 0, False
+        # Where our last synced write ended, and the seqs of lines that we read and that vanished.
+        self._synced_offset = 0
+        self._vanished: set[int] = set()
         self._holding_lock = False
         self._checkpoints = Checkpoints(storage.path)
         self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
@@ -148,6 +149,7 @@ class LiveJournal:
                 # A line read without the lock may be one that its writer failed to commit.
                 if cursor.head == cursor.trusted:
                     raise
+                self._note_vanished()
             except OSError:
                 self._broken = False  # A read fails between commits, never inside one.
                 raise
@@ -156,8 +158,11 @@ class LiveJournal:
                 return
         seen = self._connection.read(anchor(cursor.trusted), SUFFIX_BYTES, careful=True)
         cursor.after_head(seen.data, cursor.trusted)
-        self._misled = True
         self._read_afresh(from_checkpoint=False)
+
+    def _note_vanished(self) -> None:
+        self._vanished.update(range(self._cursor.trusted.seq + 1, self._cursor.head.seq + 1))
+        self._broken = True
 
     def _commit(self, build: Callable[[Draft], T]) -> T:
         limit = CATCH_UP_BYTES
@@ -204,11 +209,10 @@ class LiveJournal:
         if not draft.records:
             return result
         check_version(state.writer_version, "writer")
-        if self._misled:
-            # A decision may have seen a line that is gone, and cannot name a view that never was.
-            for record in draft.records:
-                if "view" in record:
-                    record["view"] = min(record["view"], state.seq)
+        for record in draft.records if self._vanished else ():
+            # A decision that may have seen such a line cannot name its view, and must say so.
+            if record.get("view") in self._vanished:
+                record.update(view=min(record["view"], state.seq), unsure=True)
         mending, seq, previous = scanner.mend(draft.time)
         lines = encode_commit(draft.records, seq, previous)
         data = b"\n".join([*lines, b""])
@@ -246,7 +250,7 @@ class LiveJournal:
         except JournalChanged:
             if cursor.head == cursor.trusted:
                 raise
-            self._broken = True
+            self._note_vanished()
             raise _Behind from None
         scanner = Scanner(cursor.head)
         self._broken = True

@@ -12,8 +12,10 @@ import atune
 from atune.storage import files
 from atune.storage.locked_file import LockedFile
 from atune.storage.protocol import Chunk
+from atune.study.attempt import Attempt
 from tests.cluster.harness import calm, essence, in_both_lock_modes, unshare
 from tests.cluster.job import objective
+from tests.support import records
 
 ON_A_SMALL_DISK = """
     import logging, shutil, subprocess
@@ -252,3 +254,31 @@ def test_nul_bytes_that_stay_are_damage(cluster):
     for read in (atune.replay, lambda path: atune.load_study(storage=path)):
         with pytest.raises(atune.Damage, match="line 5"):
             read(cluster.journal)
+
+
+def test_a_draw_that_saw_a_line_which_then_vanished_says_so(journal):
+    """An NFS client can show a line that its writer then fails to commit."""
+    sizes = []
+
+    class Sampler:
+        def sample(self, request):
+            if sizes:
+                os.truncate(journal, sizes.pop())
+            return {}
+
+    def see_a_doomed_line(begin):
+        def wrapped(attempt):
+            sizes.append(journal.stat().st_size)
+            atune.load_study("s", journal).set_user_attr("doomed", 1)
+            assert study.user_attrs == {"doomed": 1}
+            begin(attempt)
+
+        return wrapped
+
+    study = atune.create_study("s", journal, sampler=Sampler())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Attempt, "begin", see_a_doomed_line(Attempt.begin))
+        study.tell(study.ask(), 1.0)
+    [draw] = records(journal, "params")
+    assert (draw["unsure"], draw["view"], study.user_attrs) == (True, draw["seq"] - 1, {})
+    assert atune.replay(journal).study().best_value == 1.0
