@@ -6,6 +6,7 @@ import inspect
 import re
 import tomllib
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -16,11 +17,9 @@ from tests.docs_support import code_blocks, run_page
 from tests.support import ROOT
 from tools import reference
 
-PAGES = sorted(
-    str(path.relative_to(ROOT))
-    for pattern in ("*.md", "docs/*.md", "examples/*.md", "golden/*.md", "journal_spec/*.md")
-    for path in ROOT.glob(pattern)
-) + [str(path.relative_to(ROOT)) for path in ROOT.glob("tools/**/*.md")]
+FOLDERS = [".", "docs", "examples", "golden", "journal_spec", "tools/**"]
+PAGES = sorted(str(p.relative_to(ROOT)) for folder in FOLDERS for p in ROOT.glob(f"{folder}/*.md"))
+MANUAL = [page for page in PAGES if page.startswith("docs/")]
 PACKAGES = ["atune", "atune.samplers", "atune.schedulers", "atune.audit", "atune.optuna"]
 # How the API page writes the members of a class.
 OWNERS = {"study": atune.Study, "trial": atune.Trial, "view": atune.StudyView}
@@ -76,7 +75,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_links_to_every_page_of_the_manual():
     readme = prose("README.md")
-    assert [page for page in PAGES if page.startswith("docs/") and f"({page})" not in readme] == []
+    assert [page for page in MANUAL if f"({page})" not in readme] == []
 
 
 def test_every_public_name_is_in_the_reference(public):
@@ -182,29 +181,31 @@ def test_imports_point_one_way():
         for (user, used), path in imports.items()
         if rank[used] > rank[user] or (user != used and (used, user) in imports)
     ]
-    assert imports and wrong == []
+    assert imports
+    assert wrong == []
 
 
-# Each page that is run here, and something that it prints. The others are run beside their subject.
-PRINTED = {
-    "README.md": "60 of 60 trials",
-    "docs/errors.md": "",
-    "docs/fidelity-and-cost.md": "'steps':",
-    "docs/open-spaces.md": "\n4.0\n",
-    "docs/samplers.md": "",
-    "docs/schedulers.md": "",
-    "docs/seed-fans.md": "\n4 ",
-    "docs/shared-filesystems.md": "",
-    "docs/studies.md": "'layers':",
-    "docs/workers.md": "",
-}
+# These are run beside the tests of their subject.
+RUN_ELSEWHERE = ["any-program", "clusters", "forensics", "incident", "optuna", "reports", "sqlite"]
+# What the text around a page's code says that it prints.
+PRINTED = {"README.md": ["60 of 60 trials"], "docs/open-spaces.md": ["\n4.0\n"]}
+# The tools need the checkout, and run for minutes.
+CALLS_A_TOOL = re.compile(r"\btools[/.]").search
 
 
-@pytest.mark.parametrize("page", PRINTED)
+def scripts(page):
+    return [code for mark, code in code_blocks(page) if mark in ("python", "sh")]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        page
+        for page in ["README.md", *MANUAL]
+        if Path(page).stem not in RUN_ELSEWHERE and not all(map(CALLS_A_TOOL, scripts(page)))
+    ],
+)
 def test_the_code_on_a_page_runs(page, tmp_path):
-    skip = (
-        ["tools/"]
-        if any("tools/" in code for mark, code in code_blocks(page) if mark == "sh")
-        else []
-    )
-    assert PRINTED[page] in run_page(page, tmp_path, skip)
+    skip = list(filter(CALLS_A_TOOL, scripts(page)))
+    printed = run_page(page, tmp_path, skip)
+    assert [text for text in PRINTED.get(page, []) if text not in printed] == []
