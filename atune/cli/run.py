@@ -40,7 +40,6 @@ def command(
     settings = settings_from(**options, seed_protocol=fan)
     objective = Program(program, settings.time_limit, echo=not quiet)
     study = open_study(journal, settings, objective.check)
-    logging.basicConfig(format="atune: %(message)s")
     logging.getLogger("atune").setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         bar = None if quiet else False

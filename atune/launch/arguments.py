@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -16,8 +15,6 @@ VARIABLES = (
 )
 # `${name}` is a shell's, and `{{name}}` stands for `{name}`.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{[^{}]+\}|[^{}]+)\}")
-_SECRET_NAME = re.compile("TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
-_SHORTEST_SECRET = 6
 
 
 def variables(trial: Trial) -> dict[str, str]:
@@ -48,6 +45,11 @@ def placeholders(template: Sequence[str]) -> set[str]:
     return {name for argument in template for name in _PLACEHOLDER.findall(argument)}
 
 
+def literal_parts(argument: str) -> list[str]:
+    """What lies around the placeholders."""
+    return _PLACEHOLDER.split(argument)[::2]
+
+
 def check_placeholders(template: Sequence[str], names: Collection[str]) -> None:
     """Braces around anything else are the program's own, unless they look like a slip."""
     placed = placeholders(template)
@@ -55,19 +57,3 @@ def check_placeholders(template: Sequence[str], names: Collection[str]) -> None:
     for unknown in sorted(filter(str.isidentifier, placed - {*names, *VARIABLES})):
         for meant in difflib.get_close_matches(unknown, unplaced, 1, cutoff=0.8):
             raise UsageError(f"the command has {{{unknown}}}: did you mean {{{meant}}}?")
-
-
-def without_secrets(text: str, template: Sequence[str]) -> str:
-    """A program that fails often repeats its arguments, and the journal must not hold those."""
-    given = [
-        argument.partition("=")[2] if argument.startswith("-") else argument
-        for argument in template[1:]
-    ]
-    given += [argument.partition("=")[2] for argument in given]
-    pieces = [piece for argument in given for piece in _PLACEHOLDER.split(argument)[::2]]
-    secrets = [piece for piece in pieces if not os.path.exists(piece)]
-    secrets += [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[hidden]")
-    return text

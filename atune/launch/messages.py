@@ -1,6 +1,7 @@
 """What a program says about its trial, in lines of its standard output."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 from atune.model.errors import NeedsCheckpoint, TrialPruned, UsageError
@@ -36,7 +37,10 @@ class ReusedCheckpoint(NeedsCheckpoint):
 class Listener:
     """Passes each message on to the trial. `TrialPruned` is raised where the program is to stop."""
 
-    def __init__(self, trial: Trial, objectives: int, pauses: bool) -> None:
+    def __init__(
+        self, trial: Trial, objectives: int, pauses: bool, hide: Callable[[str], str]
+    ) -> None:
+        self._hide = hide
         self._trial, self._objectives, self._pauses = trial, objectives, pauses
         self._value: list[float] | None = None
         self._reported: list[float] | None = None
@@ -54,9 +58,9 @@ class Listener:
                 raise
             except ValueError as error:
                 why = error if isinstance(error, UsageError) else f"expected {verb} {FORMS[verb]}"
-                raise BadMessage(f"{message[0][:200]!r}: {why}") from None
+                raise self._bad(message[0], why) from None
         elif line.startswith(MARKER):
-            raise BadMessage(f"{line[:200]!r}: expected one of {', '.join(FORMS)}")
+            raise self._bad(line, f"expected one of {', '.join(FORMS)}")
 
     def result(self) -> list[float] | None:
         """The value, else the last report, else a last line that holds only the values."""
@@ -64,6 +68,9 @@ class Listener:
             with suppress(ValueError):
                 return _numbers(self._last_line)
         return self._value or self._reported
+
+    def _bad(self, line: str, why: object) -> BadMessage:
+        return BadMessage(f"{self._hide(line)[:200]!r}: {why}")
 
     def _act(self, verb: str, rest: str) -> None:
         match verb:

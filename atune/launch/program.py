@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from atune.launch import arguments
+from atune.launch.hiding import without_secrets
 from atune.launch.messages import Listener
 from atune.launch.process import Process
 from atune.model.errors import UsageError
@@ -64,7 +65,8 @@ class Program:
         command = arguments.command_line(self.command, trial.params, trial)
         # Python would hold its reports back until its buffer is full.
         environment = {"PYTHONUNBUFFERED": "1", **os.environ, **arguments.variables(trial)}
-        listener = Listener(trial, len(study.directions), bool(pausing(study.scheduler)))
+        hide = partial(without_secrets, self.command)
+        listener = Listener(trial, len(study.directions), bool(pausing(study.scheduler)), hide)
         with Process(command, environment, self.time_limit, self.echo) as process:
             for line in process.lines():
                 listener.hear(line)
@@ -91,5 +93,5 @@ class Program:
         raise ProgramFailed(self._with_stderr(cause, process))
 
     def _with_stderr(self, cause: str, process: Process) -> str:
-        text = arguments.without_secrets(os.fsdecode(process.stderr), self.command).strip()
+        text = without_secrets(self.command, os.fsdecode(process.stderr)).strip()
         return f"{cause}; stderr ends: {text[-_STDERR_CHARACTERS:]}" if text else cause
