@@ -11,6 +11,7 @@ from atune.cli.output import print_json
 from atune.cli.study_options import open_study, settings_from, study_options
 from atune.launch.arguments import as_text, variables
 from atune.model.errors import UsageError
+from atune.model.printable import printable
 
 
 @click.command("ask")
@@ -31,9 +32,8 @@ def command(journal: str, shell: bool, **options: Any) -> None:
     if shell:
         params = {_variable(name): as_text(value) for name, value in trial.params.items()}
         for name, text in (variables(trial) | params).items():
-            sys.stdout.buffer.write(
-                f"{name}={shlex.quote(text)}\n".encode(errors="surrogateescape")
-            )
+            shown = printable(text) if sys.stdout.isatty() else text
+            sys.stdout.buffer.write(f"{name}={shlex.quote(shown)}\n".encode())
         return
     fields = {name: getattr(trial, name) for name in ("number", "seed", "params", "fidelity")}
     print_json(fields | {"checkpoint": trial.checkpoint and trial.checkpoint._asdict()})

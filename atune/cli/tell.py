@@ -4,6 +4,7 @@ import click
 
 from atune.cli.output import json_option, print_json, say, study_option
 from atune.cli.study_json import frozen_json
+from atune.launch.reporting import report
 from atune.model.errors import Conflict, UsageError
 from atune.study.opening import load_study
 
@@ -16,6 +17,12 @@ from atune.study.opening import load_study
 @click.option("--pruned", is_flag=True, help="It was stopped early. Values are optional.")
 @click.option("--failed", "error", metavar="WHY", help="It has no result.")
 @click.option("--constraint", type=float, multiple=True, help="Satisfied at 0 or below.")
+@click.option(
+    "--step",
+    type=click.IntRange(0),
+    help="The values are a report after this step, not the result.",
+)
+@click.option("--checkpoint", metavar="REFERENCE", help="With --step: where it can carry on from.")
 @study_option
 @json_option
 def command(
@@ -25,12 +32,22 @@ def command(
     pruned: bool,
     error: str | None,
     constraint: tuple[float, ...],
+    step: int | None,
+    checkpoint: str | None,
     name: str | None,
     as_json: bool,
 ) -> None:
-    """End a running trial, with one value for each objective."""
+    """End a running trial, with one value for each objective.
+
+    With --step it only reports. The trial is then still running, unless the scheduler has pruned
+    or paused it.
+    """
     study = load_study(name, journal)
     # Checked first, since a slip at the keyboard must not fail a trial for good.
+    if step is None and checkpoint is not None:
+        raise UsageError("--checkpoint needs --step")
+    if step is not None and (pruned or error is not None):
+        raise UsageError("--step takes neither --pruned nor --failed")
     if error is not None:
         if values or pruned:
             raise UsageError("--failed takes neither values nor --pruned")
@@ -38,7 +55,10 @@ def command(
         raise UsageError(f"{len(values)} value(s) for {len(study.directions)} objective(s)")
     if constraint:
         study._running(number).record_constraints(constraint)
-    told = study.tell(number, values or None, "pruned" if pruned else None, error=error)
+    if step is None:
+        told = study.tell(number, values or None, "pruned" if pruned else None, error=error)
+    else:
+        told = report(study, number, values, step, checkpoint)
     if told is None:
         raise Conflict(f"trial {number} was ended or taken by another worker first")
     if as_json:
