@@ -22,8 +22,9 @@ from atune.study.table import Table, report_table, trial_table
 TABLES = {"trials": trial_table, "reports": report_table}
 FORMATS = ("csv", "parquet")
 
-# What a spreadsheet would run. An apostrophe is here too, so that ours can always be taken off.
-_FORMULA = re.compile(r"[\t\r']|\s*[=+\-@]")
+# What a spreadsheet would run: in East Asian locales, after the full-width signs too. An
+# apostrophe is here as well, so that ours can always be taken off.
+_FORMULA = re.compile(r"[\t\r']|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _CELLS_IN_A_ROW_GROUP = 500_000
 
 

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from atune.journal.header import MAX_HEADER_BYTES
+from atune.storage.kinds import SQLITE_MAGIC
 from atune.storage.protocol import Readable
 from atune.storage.sources import open_source
-
-SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 @dataclass(frozen=True)

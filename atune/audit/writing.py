@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from atune.audit.progress import JournalPath
-from atune.audit.source import SQLITE_MAGIC
 from atune.model.errors import StorageError, UsageError
 from atune.storage import files
+from atune.storage.kinds import GZIP_MAGIC, SQLITE_MAGIC
 
 # How a journal of any kind begins, or a gzip copy of one. Nothing that we write here does.
-_JOURNAL_STARTS = (b"{", SQLITE_MAGIC, b"\x1f\x8b")
+_JOURNAL_STARTS = (b"{", SQLITE_MAGIC, GZIP_MAGIC)
 
 
 @contextmanager

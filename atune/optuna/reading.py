@@ -5,17 +5,20 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from datetime import tzinfo
+from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import IO, Any
 
-from atune.audit.source import SQLITE_MAGIC
-from atune.model.errors import NotAJournal
+from atune.journal.lines import MAX_LINE_BYTES
+from atune.model.errors import NotAJournal, StorageError
 from atune.optuna.database import read_database
 from atune.optuna.events import Reading
 from atune.optuna.lines import entries_of
 from atune.optuna.numbering import number_entries
 from atune.storage.cursor import CHUNK_BYTES
+from atune.storage.kinds import SQLITE_MAGIC
 from atune.storage.protocol import Readable
 
 _RUSTUNA_WORKER = re.compile(r"-ThreadId\(\d+\)$")
@@ -53,7 +56,7 @@ def read_optuna(
             read_database(name if _is_database(name) else copy.name, name, reading, guess_zone)
         return reading, raw.digest.hexdigest()
     reading = Reading("Optuna journal", zone, limits=list(_JOURNAL_LIMITS))
-    number_entries(list(entries_of(stream, reading)), reading)
+    number_entries(list(entries_of(_lines(stream, name), reading)), reading)
     if not reading.events and reading.skipped:
         line, why = reading.skipped[0]
         raise NotAJournal(
@@ -63,6 +66,15 @@ def read_optuna(
     if reading.events and _RUSTUNA_WORKER.search(reading.events[0].worker or ""):
         reading.kind = "Rustuna journal"
     return reading, raw.digest.hexdigest()
+
+
+def _lines(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise StorageError(
+                f"cannot read line {number} of {name}: it is longer than {MAX_LINE_BYTES:,} bytes"
+            )
+        yield line
 
 
 def _is_database(name: str) -> bool:

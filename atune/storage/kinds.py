@@ -7,6 +7,7 @@ from contextlib import suppress
 from atune.storage.file import FileStorage
 from atune.storage.protocol import Storage
 
+SQLITE_MAGIC, GZIP_MAGIC = b"SQLite format 3\0", b"\x1f\x8b"
 APPLICATION_ID = b"atun"
 # The database header, as far as the end of its application id.
 SIGNATURE_BYTES = 72
@@ -42,7 +43,7 @@ def is_database(path: str) -> bool:
 
 def begins_database(start: bytes) -> bool:
     """Whether these are the first bytes of a database of ours, and not of another program's."""
-    return start.startswith(b"SQLite format 3\0") and start[68:SIGNATURE_BYTES] == APPLICATION_ID
+    return start.startswith(SQLITE_MAGIC) and start[68:SIGNATURE_BYTES] == APPLICATION_ID
 
 
 def _start_of(path: str) -> bytes:

@@ -14,10 +14,8 @@ from typing import IO, Any
 
 from atune.model.errors import AtuneError, StorageError
 from atune.storage.file import FileStorage, file_status
-from atune.storage.kinds import SIGNATURE_BYTES, begins_database, is_database
+from atune.storage.kinds import GZIP_MAGIC, SIGNATURE_BYTES, begins_database, is_database
 from atune.storage.protocol import Chunk, Readable
-
-_GZIP_MAGIC = b"\x1f\x8b"
 
 
 @contextmanager
@@ -35,7 +33,7 @@ def open_source(path: str | os.PathLike[str]) -> Iterator[tuple[Readable, str]]:
                 stream = stack.enter_context(open(name, "rb"))
             else:
                 stream = stack.enter_context(_Spool(_blocks(stack.enter_context(open(name, "rb")))))
-            compressed = stream.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
+            compressed = stream.read(len(GZIP_MAGIC)) == GZIP_MAGIC
             stream.seek(0)
             if compressed:
                 yield _copy(gzip.GzipFile(fileobj=stream), name, stack), name

@@ -98,7 +98,7 @@ def test_whole_and_fractional_numbers_share_a_numeric_column(journal):
 
 
 def test_text_is_inert_in_a_spreadsheet_and_numbers_stay_numbers(journal):
-    formulas = ["=1+1", "+1", "-1", "@SUM(A1)", "\tx", "\rx", " =1", "\n=1", "'x"]
+    formulas = ["=1+1", "+1", "-1", "@SUM(A1)", "\tx", "\rx", " =1", "\n=1", "'x", "\uff1d1"]
     harmless = ["a\r=1", 'a",=1', "é-1"]
     with_attributes(journal, [{"=a": text, "n": -2} for text in formulas + harmless])
     study = atune.create_study("=s", journal, metric_names=["@m"])

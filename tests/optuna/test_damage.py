@@ -1,5 +1,6 @@
 """Damage that stops Optuna is read past, and never changes a result in silence."""
 
+import gzip
 import json
 import random
 
@@ -163,3 +164,10 @@ def test_replay_says_what_it_skipped(lines, save, caplog):
     assert "line 6" in run_atune("replay", path).stderr
     atune.replay(path)
     assert "line 6" in caplog.text
+
+
+def test_an_endless_line_is_refused_before_it_is_unpacked(lines, save):
+    # Its end is broken, which shows only to a reader that goes on.
+    path = save([gzip.compress(lines[0]), gzip.compress(b"x" * 2**20) * 64, b"broken"])
+    with pytest.raises(atune.StorageError, match=r"line 2 .* longer than 16,777,216 bytes"):
+        atune.replay(path)
