@@ -1,6 +1,7 @@
 """An attempt's reports, and what the scheduler makes of them."""
 
 import os
+from functools import partial
 
 from atune.journal.draft import Draft
 from atune.journal.entry import Report, TrialEntry
@@ -23,14 +24,14 @@ class Curve:
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
         judged = self._judged_values(step, values)
+        common = checkpoint if self._others_saved(step) else None
 
         def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
-            where = {"step": step, "checkpoint": checkpoint}
+            add = partial(draft.add_to, study, trial, "report", step=step)
             if self.replicate is not None:
-                fields = {"values": encode_floats(values), "replicate": self.replicate}
-                draft.add_to(study, trial, "report", **where, **fields)
+                add(checkpoint=checkpoint, values=encode_floats(values), replicate=self.replicate)
             if judged:
-                draft.add_to(study, trial, "report", **where, values=encode_floats(judged))
+                add(checkpoint=common, values=encode_floats(judged))
             draft.sync = checkpoint is not None
 
         with self.attempt.binding.journal.mutex:
@@ -62,6 +63,9 @@ class Curve:
 
     def _judged_values(self, step: int, values: Values) -> Values | None:
         return values
+
+    def _others_saved(self, step: int) -> bool:
+        return True
 
 
 class ReplicateCurve(Curve):
@@ -97,6 +101,11 @@ class ReplicateCurve(Curve):
         config = self.attempt.binding.config
         rows = [values, *(curve[step].values for curve in self._others)]
         return aggregate(config.seed_protocol.aggregate, rows, config.signs)
+
+    def _others_saved(self, step: int) -> bool:
+        """A fan can be paused or forked only at a step from which all of it can carry on."""
+        theirs = (curve.get(step) for curve in self._others or ())
+        return all(report and report.checkpoint is not None for report in theirs)
 
 
 def _ahead_of(trial: TrialEntry, replicate: int, watched: range) -> list[dict[int, Report]]:

@@ -1,5 +1,6 @@
 """What a scheduler needs of an objective, and its answers as the fields of a `decision` record."""
 
+from itertools import chain
 from typing import cast
 
 from atune.journal.entry import TrialEntry
@@ -28,7 +29,8 @@ class OverwrittenCheckpoint(NeedsCheckpoint):
 
 def gives_no_checkpoints(study: StudyState, completing: TrialEntry) -> bool:
     """Whether a trial that is about to complete shows that the objective can never be paused."""
-    if completing.checkpoint() or any(trial.checkpoint() for trial in reversed(study.trials)):
+    trials = chain([completing], reversed(study.trials))
+    if any(report.checkpoint is not None for trial in trials for report in trial.reports):
         return False
     return bool(completing.reports) or study.counts[COMPLETE] + 1 >= _UNREPORTED_RESULTS
 

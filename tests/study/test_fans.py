@@ -127,6 +127,35 @@ def test_each_replicate_of_a_fork_starts_from_the_same_replicate_of_its_parent(j
     assert (child.state, steps_of(child), len(child.replicates)) == ("complete", [3, 4], 3)
 
 
+def test_a_fan_is_forked_only_at_a_step_where_every_replicate_has_a_checkpoint(journal):
+    def objective(trial):
+        x = trial.suggest_float("x", 0, 1)
+        for step in range((trial.checkpoint or (0,))[0] + 1, 6):
+            saves = trial.replicate or step % 2 == 0
+            trial.report(x, step, checkpoint="saved" if saves else None)
+            if trial.should_prune():
+                raise atune.TrialPruned
+        return x
+
+    study = atune.create_study(storage=journal, scheduler=Pbt(2), seed_protocol=SeedProtocol(2))
+    study.optimize(objective, 3)
+    assert records(journal, "create")[-1]["checkpoints"] == [[2, "saved"]] * 2
+    assert study.counts["complete"] == 2
+
+
+def test_replicates_that_never_save_at_the_same_step_run_to_their_end():
+    def objective(trial):
+        for step in range((trial.checkpoint or (0,))[0] + 1, 6):
+            trial.report(0.5, step, checkpoint="saved" if step % 2 == trial.replicate else None)
+            if trial.should_prune():
+                raise atune.TrialPruned
+        return 0.5
+
+    study = atune.create_study(scheduler=Asha(promote=True), seed_protocol=SeedProtocol(2))
+    study.optimize(objective, 2)
+    assert study.counts["complete"] == 2
+
+
 @pytest.mark.parametrize(("limit", "trials"), [(27, 1), (28, 2)])
 def test_the_fidelity_budget_counts_every_replicate(limit, trials):
     study = fan(3)
