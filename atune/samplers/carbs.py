@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from atune.journal.cache import Cache
 from atune.journal.columns import Floats
@@ -20,8 +20,7 @@ from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.errors import UsageError
 from atune.model.growth import exact
 from atune.model.plain import real
-from atune.samplers.acquisition import log_improvement
-from atune.samplers.cost_front import Front, front_of, normal_scores
+from atune.samplers.cost_front import Front, front_of, log_gains, normal_scores
 from atune.samplers.cube import Cube, coincide, inside, value_at
 from atune.samplers.gaussian_process import (
     Kernel,
@@ -44,7 +43,6 @@ log = logging.getLogger("atune")
 
 # The power of the density about the front, by which a candidate's promise is multiplied.
 _LOCALITY = 0.3
-_STRETCHES = 32
 _RIDGE = 0.1
 _CANDIDATES_EACH, _MAX_CANDIDATES = 100, 1000
 _MAX_FITTED, _MAX_MODELLED = 100, 400
@@ -153,7 +151,7 @@ class Carbs:
 
         candidates, log_densities = self._candidates(cube, points[front.rows], stream)
         log_costs = cost.predict(candidates)[0]
-        gains = _log_gains(front, history.scores.max(), log_costs, *value.predict(candidates))
+        gains = log_gains(front, history.scores.max(), log_costs, *value.predict(candidates))
         excess = np.maximum(log_costs - math.log(self.max_cost or math.inf), 0)
         tried = coincide(candidates, np.concatenate([points[rows], pending]))
         ranked = np.lexsort((-gains - _LOCALITY * log_densities, excess, tried))
@@ -255,24 +253,6 @@ class _Model:
         mean, deviation, *_ = old.predict(points)
         targets = np.concatenate([old.targets, mean + luck * deviation])
         self._process = Posterior(old.kernel, np.concatenate([old.points, points]), targets)
-
-
-def _log_gains(
-    front: Front, worst: float, log_costs: Floats, means: Floats, deviations: Floats
-) -> Floats:
-    """The log of the area that each candidate is expected to add below the front.
-
-    That is its expected improvement on the front, summed over all costs from its own upwards.
-    """
-    # Below its cheapest point the front soon passes the worst score, so it can grow at both ends.
-    costs, scores = np.r_[front.log_costs[0] - 1, front.log_costs], np.r_[worst + 1, front.scores]
-    every = np.r_[log_costs, front.log_costs]
-    edges, stretch = np.linspace(every.min(), every.max() + 1, _STRETCHES + 1, retstep=True)
-    widths = np.clip(edges[1:] - log_costs[:, None], 0, stretch)
-    levels = np.interp(np.maximum(edges[:-1], log_costs[:, None]), costs, scores)
-    improvements = log_improvement((levels - means[:, None]) / deviations[:, None])[0]
-    gains: Floats = logsumexp(improvements, axis=1, b=widths) + np.log(deviations)
-    return gains
 
 
 def _trend(points: Floats, values: Floats, categorical: Mask) -> Callable[[Floats], Floats]:

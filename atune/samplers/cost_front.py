@@ -4,10 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import logsumexp, ndtri
 
 from atune.journal.columns import Floats
+from atune.samplers.acquisition import log_improvement
 from atune.samplers.ranking import Results, Rows, order
+
+# Into how many stretches the costs are cut, to sum a gain over them.
+_STRETCHES = 32
 
 
 class Front(NamedTuple):
@@ -47,6 +51,24 @@ def front_of(rows: Rows, origins: NDArray[np.int64], log_costs: Floats, scores: 
         if means[point] < (means if counts[point] > 1 else bests)[kept[-1]]:
             kept.append(point)
     return Front(rows[firsts[kept]], costs[kept], means[kept])
+
+
+def log_gains(
+    front: Front, worst: float, log_costs: Floats, means: Floats, deviations: Floats
+) -> Floats:
+    """The log of the area that each candidate is expected to add below the front.
+
+    That is its expected improvement on the front, summed over all costs from its own upwards.
+    """
+    # Below its cheapest point the front soon passes the worst score, so it can grow at both ends.
+    costs, scores = np.r_[front.log_costs[0] - 1, front.log_costs], np.r_[worst + 1, front.scores]
+    every = np.r_[log_costs, front.log_costs]
+    edges, stretch = np.linspace(every.min(), every.max() + 1, _STRETCHES + 1, retstep=True)
+    widths = np.clip(edges[1:] - log_costs[:, None], 0, stretch)
+    levels = np.interp(np.maximum(edges[:-1], log_costs[:, None]), costs, scores)
+    improvements = log_improvement((levels - means[:, None]) / deviations[:, None])[0]
+    gains: Floats = logsumexp(improvements, axis=1, b=widths) + np.log(deviations)
+    return gains
 
 
 def _means(groups: NDArray[np.intp], values: Floats) -> Floats:
