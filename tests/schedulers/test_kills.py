@@ -42,6 +42,10 @@ def test_four_workers_under_random_kills_leave_a_whole_lineage(cluster, schedule
     chance, size = random.Random(0), 0
     allow(cluster, size)
     jobs = [cluster.start(WORKER, POLICY=policy) for _ in range(4)]
+    # A random kill may fall between two trials, so the first waits until each worker holds one.
+    until(lambda: cluster.states.count("running") == 4)
+    jobs.pop().kill()
+    jobs.append(cluster.start(WORKER, POLICY=policy))
     for _ in range(5):
         victim = jobs.pop(chance.randrange(4)).says("ready")
         size = cluster.journal.stat().st_size + chance.randrange(4000, 9000)
