@@ -23,6 +23,5 @@ from .replaying import Replay as Replay
 from .replaying import replay as replay
 from .report.page import WrittenReport as WrittenReport
 from .report.page import write_report as write_report
-from .selecting import Selection as Selection
 from .verifying import Verification as Verification
 from .verifying import verify as verify

@@ -24,7 +24,7 @@ class Difference:
     """The first trial that differs. `a` and `b` show what does, and `why` explains `cause`.
 
     The causes are seed, space, sampler, scheduler, enqueued, directions, view, platform,
-    objective, progress, length and unknown.
+    objective, progress, set aside, length and unknown.
     """
 
     number: int
@@ -170,7 +170,7 @@ def _outcome(one: _Side, other: _Side) -> Difference | None:
             return Difference(number, a, b, *_objective(one, other), line_a, line_b)
     a, b = map(_ending, sides)
     if a == b:
-        return None
+        return _standing(one, other)
     states = {side.trial.state for side in sides}
     if not all(state.is_finished() for state in states):
         cause, why = "progress", "it has not finished in both"
@@ -184,6 +184,24 @@ def _outcome(one: _Side, other: _Side) -> Difference | None:
         cause, why = _objective(one, other)
     line_a, line_b = (side.replayed.line(side.trial.moves[-2]) for side in sides)
     return Difference(number, a, b, cause, why, line_a, line_b)
+
+
+def _standing(one: _Side, other: _Side) -> Difference | None:
+    """Equal results do not count equally if one was set aside."""
+    sides, number = (one, other), one.trial.number
+    reasons = [side.trial.extras.set_aside for side in sides]
+    if reasons.count(None) != 1:
+        return None
+    a, b = (_ending(one) if why is None else f"set aside: {why}" for why in reasons)
+    line_a, line_b = (
+        side.replayed.line(
+            next((seq for seq, n in side.study.set_aside if n == number), side.trial.moves[-2])
+        )
+        for side in sides
+    )
+    return Difference(
+        number, a, b, "set aside", "its result counts in one run only", line_a, line_b
+    )
 
 
 def _ending(side: _Side) -> str:

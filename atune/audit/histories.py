@@ -8,7 +8,6 @@ from typing import Any, Literal
 from atune.audit.events import Event, event, trials_concerned
 from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import Replay, read
-from atune.audit.source import Source
 from atune.audit.words import Who
 from atune.journal.entry import Report, TrialEntry
 from atune.journal.records import Record
@@ -21,6 +20,7 @@ from atune.model.errors import Damage, NotFound
 from atune.model.plain import whole
 from atune.model.states import PAUSED, PRUNED, RUNNING
 from atune.model.trial import FrozenTrial, Values
+from atune.optuna.source import Source
 from atune.seeding.streams import objective_seed
 
 _ORIGINS = {

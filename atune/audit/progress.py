@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from atune.audit.source import Foreign, Source, open_journal
 from atune.model.printable import printable
+from atune.optuna.source import Foreign, Source, open_journal
 from atune.storage.cursor import collector_paused
 from atune.storage.file import FileConnection
 from atune.storage.protocol import Chunk

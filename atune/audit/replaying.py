@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 from atune.audit.progress import JournalPath, opened
-from atune.audit.source import Foreign, Source
 from atune.journal.fold import fold_commit
 from atune.journal.lines import Head, hash_of
 from atune.journal.recovery import Void
@@ -16,6 +15,7 @@ from atune.journal.state import JournalState, StudyState
 from atune.model.clock import to_micros
 from atune.model.errors import Damage, UsageError
 from atune.model.plain import whole
+from atune.optuna.source import Foreign, Source
 from atune.storage.cursor import Cursor
 from atune.storage.protocol import Readable
 from atune.study.reader import ReplayedStudy

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import JournalHead, read
-from atune.audit.source import Foreign
 from atune.journal.recovery import Void
 from atune.journal.scanner import Line
 from atune.journal.state import JournalState
 from atune.model.errors import Damage, UsageError
+from atune.optuna.source import Foreign
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Verification:
 
     @property
     def sound(self) -> bool:
-        return self.damage is None and (self.expected is None or self.expected_line is not None)
+        damaged = self.damage or (self.foreign and self.foreign.damaged)
+        return not damaged and (self.expected is None or self.expected_line is not None)
 
 
 def verify(path: JournalPath, expect_head: str | None = None) -> Verification:

@@ -8,14 +8,14 @@ from atune.storage.converting import convert
 
 @click.command("convert")
 @journal_argument
-@click.option("-o", "--out", required=True, type=click.Path(), help="The new journal.")
-def command(journal: str, out: str) -> None:
+@click.option("-o", "--output", required=True, metavar="OUT", help="The new journal.")
+def command(journal: str, output: str) -> None:
     """Copy a journal into a SQLite database, or back.
 
     OUT must not exist. It is a database if its name ends in .db, .sqlite or .sqlite3. The copy
     has the same lines, and so the same head.
     """
-    done = convert(journal, out)
+    done = convert(journal, output)
     say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")
     if done.torn:
         warn(f"left out a torn tail of {done.torn.size} bytes at line {done.torn.line}")

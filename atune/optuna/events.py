@@ -59,6 +59,7 @@ class Reading:
     refused: list[tuple[int, str]] = field(default_factory=list)
     # What is shown otherwise than Optuna shows it, each with the first line concerned.
     changed: dict[str, int | None] = field(default_factory=dict)
+    damaged: set[int] = field(default_factory=set)
     limits: list[str] = field(default_factory=list)
     assumed_zone: bool = False
 

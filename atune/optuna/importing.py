@@ -8,7 +8,6 @@ from datetime import tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from atune.audit.source import is_optuna
 from atune.host.identity import describe_process, describe_software
 from atune.journal.draft import Draft
 from atune.journal.header import header_line
@@ -19,6 +18,7 @@ from atune.model.plain import storable
 from atune.model.states import RUNNING, WAITING
 from atune.optuna.events import Event, Op, Reading
 from atune.optuna.reading import read_optuna
+from atune.optuna.source import is_optuna
 from atune.optuna.translation import Translation, changes
 from atune.storage.creating import free_path, lock_mode, publish_journal
 from atune.storage.cursor import collector_paused

@@ -37,6 +37,8 @@ class Gap:
     size: int
     why: str
     hints: dict[str, int]
+    # Whether it is what a killed writer leaves: the start of a line, without its newline.
+    torn: bool = False
     # How many studies and trials later lines show to have been created here.
     lost: Counter[Op] = field(default_factory=Counter)
     # Whether others were created between here and the line that showed it.
@@ -56,7 +58,7 @@ def entries_of(lines: Iterable[bytes], reading: Reading) -> Iterator[Event | Gap
         if not (content := text.removeprefix(codecs.BOM_UTF8).strip()):
             continue
         if (given := _load(content)) is None:
-            yield from _salvage(content, line, reading)
+            yield from _salvage(content, line, text.endswith(b"\n"), reading)
             continue
         if not text.endswith(b"\n"):
             why = "the last line lacks its newline: it counts here, and Optuna leaves it out"
@@ -72,19 +74,20 @@ def _load(text: bytes) -> dict[str, Any] | None:
     return given if isinstance(given, dict) else None
 
 
-def _salvage(text: bytes, line: int, reading: Reading) -> Iterator[Event | Gap]:
+def _salvage(text: bytes, line: int, ended: bool, reading: Reading) -> Iterator[Event | Gap]:
     """Optuna appends to a torn line without starting a new one."""
     pieces = [piece for part in _SEAM.split(text) for piece in _whole_and_rest(part)]
     whole = sum(given is not None for _, given in pieces)
     if whole == len(pieces):
         reading.changed.setdefault("whole lines that were run together are read apart", line)
-    for piece, given in pieces:
+    for count, (piece, given) in enumerate(pieces, 1):
         if given is not None:
             yield _entry(given, piece, line, reading)
             continue
         why = "it holds NUL bytes" if b"\0" in piece else "it is torn, or not JSON"
         recovered = " (the whole line that was glued to it is recovered)" if whole else ""
-        yield _gap(piece, line, why + recovered)
+        torn = not ended or (count < len(pieces) and b"\0" not in piece)
+        yield _gap(piece, line, why + recovered, torn)
 
 
 def _whole_and_rest(part: bytes) -> list[tuple[bytes, dict[str, Any] | None]]:
@@ -109,11 +112,11 @@ def _entry(given: dict[str, Any], text: bytes, line: int, reading: Reading) -> E
         return _gap(text, line, f"it is no operation of Optuna's: {explain(error)}")
 
 
-def _gap(text: bytes, line: int, why: str) -> Gap:
+def _gap(text: bytes, line: int, why: str, torn: bool = False) -> Gap:
     # NUL bytes may stand for any number of lines, of which the ends say nothing.
     seen = [] if b"\0" in text else _HINT.findall(text)
     hints = {name.decode(): int(value) for name, value in reversed(seen)}
-    return Gap(line, len(text), why, hints)
+    return Gap(line, len(text), why, hints, torn)
 
 
 def _content(op: Op, given: dict[str, Any], line: int, reading: Reading) -> tuple[int | None, Any]:

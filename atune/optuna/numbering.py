@@ -21,6 +21,8 @@ def number_entries(entries: Sequence[Event | Gap], reading: Reading) -> None:
     count.run(entries, learning=False)
     for gap in gaps:
         reading.skipped.append((gap.line, gap.why + _consequence(gap, count)))
+        if not gap.torn or gap.lost.total():
+            reading.damaged.add(gap.line)
 
 
 class _Count:

@@ -10,7 +10,6 @@ from typing import Any
 
 import orjson
 
-from atune.audit.source import Foreign, Source
 from atune.journal.draft import Draft
 from atune.journal.entry import TrialEntry
 from atune.journal.fold import fold_all
@@ -24,6 +23,7 @@ from atune.optuna import writes
 from atune.optuna.events import Event, Op, Reading
 from atune.optuna.ranges import Param
 from atune.optuna.reading import read_optuna
+from atune.optuna.source import Foreign, Source
 from atune.storage.cursor import collector_paused
 from atune.storage.memory import MemoryStorage
 from atune.storage.protocol import Readable
@@ -50,7 +50,13 @@ def translated(readable: Readable, name: str) -> Source:
         reading.limits + ["its times name no zone, and are shown as UTC"] * reading.assumed_zone
     )
     foreign = Foreign(
-        reading.kind, translation.lines, reading.skipped, reading.refused, limits, changes(reading)
+        reading.kind,
+        translation.lines,
+        reading.skipped,
+        reading.refused,
+        limits,
+        changes(reading),
+        sorted(reading.damaged),
     )
     return Source(MemoryStorage(bytes(translation.content)).connect(), name, foreign)
 

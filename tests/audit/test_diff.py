@@ -52,3 +52,12 @@ def test_the_command_cites_a_line_of_each(tmp_path):
     printed = cli("diff", *paths).stdout
     assert printed.count(f"[line {line_of(paths[0], op='params', used=['x'])}]") == 2
     assert "cause: seed: 0 in A, 9 in B" in printed
+
+
+def test_a_result_that_is_set_aside_in_one_run_is_a_difference(tmp_path):
+    a, b = run(tmp_path / "a"), run(tmp_path / "b")
+    line = atune.audit.set_aside(b, 4, "a leak").line
+    found = atune.audit.diff(a, b)
+    assert (found.cause, found.number, found.line_b) == ("set aside", 4, line)
+    atune.audit.set_aside(a, 4, "the same leak")
+    assert atune.audit.diff(a, b) is None

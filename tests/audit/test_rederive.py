@@ -250,3 +250,18 @@ def test_a_repaired_past_is_unchecked_and_what_follows_is_derived(journal, tmp_p
         True,
         True,
     )
+
+
+def test_what_rests_on_vanished_lines_is_unchecked(journal):
+    def objective(trial):
+        trial.suggest_float(f"new in {trial.number}", 0, 1)
+        return climbing(trial)
+
+    played(journal, objective, 6, scheduler=schedulers.Asha())
+    forge(journal, lambda record: record.update(unsure=True), 0, op="params", trial=5)
+    forge(journal, lambda record: record.update(unsure=True, evidence={}), op="decision")
+    later = line_of(journal, op="params", trial=5, used=["new in 5"])
+    forge(journal, nudge, seq=later)
+    result = rederived(journal)
+    assert (result.trials_matched, result.mismatches) == (5, [])
+    assert sorted(doubt.kind for doubt in result.unchecked) == ["decision", "trial"]

@@ -8,6 +8,7 @@ import optuna
 import pytest
 
 import atune
+from tests.audit.journals import cli
 from tests.optuna.comparing import by_atune, optuna_journal, run_optuna
 from tests.support import run_atune
 
@@ -171,3 +172,23 @@ def test_an_endless_line_is_refused_before_it_is_unpacked(lines, save):
     path = save([gzip.compress(lines[0]), gzip.compress(b"x" * 2**20) * 64, b"broken"])
     with pytest.raises(atune.StorageError, match=r"line 2 .* longer than 16,777,216 bytes"):
         atune.replay(path)
+
+
+@pytest.mark.parametrize("command", ["verify", "audit"])
+def test_only_harm_beyond_a_torn_write_fails_a_check(lines, save, command):
+    index = places(lines, 5)[1]
+    before, line, after = lines[:index], lines[index], lines[index + 1 :]
+    cli(command, save([*before, line[:40], line, *after, line[:40]]))
+    for spoiled in (line[:40] + b"\n", bytes(len(line)), line.replace(b"trial_id", b"trial_ix")):
+        assert (
+            f"[line {index + 1}]" in cli(command, save([*before, spoiled, *after]), status=1).stdout
+        )
+
+
+def test_a_growing_journal_is_followed(lines, save):
+    updates = atune.audit.follow(path := save([*lines[:-1], lines[-1][:40]]), 0.01)
+    assert [*next(updates).changed.values()] == [[0, 1, 2, 3, 4, 5]]
+    with path.open("ab") as file:
+        file.write(lines[-1][40:])
+    update = next(updates)
+    assert ([*update.changed.values()], update.study().trials[5].state) == ([[5]], "complete")

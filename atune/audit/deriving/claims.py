@@ -37,6 +37,8 @@ class Claims:
         self.origin_seq, self.origin_kind = 0, ""
         # Trials that hold values which no worker of ours drew.
         self.viewless: set[tuple[int, int]] = set()
+        # The seq from which a trial's draws rest on lines that their writer saw, and that vanished.
+        self.unsure: dict[tuple[int, int], int] = {}
         self.born: dict[int, int] = {}
         self.imported: set[tuple[int, int]] = set()
         # Trials that were created as sampled, and yet with values.
@@ -66,6 +68,9 @@ class Claims:
             if op not in ("import", "create", "transition", "report", "params", "decision"):
                 continue
             key = record["study"], record["trial"]
+            copies_unsure = (record["study"], record.get("replaces")) in self.unsure
+            if (op == "params" and record.get("unsure")) or (op == "create" and copies_unsure):
+                self.unsure.setdefault(key, record["seq"])
             if op == "import":
                 self.imported.add(key)
             elif op == "create":

@@ -1,6 +1,7 @@
 """The second pass: fold to each claim's view, ask again there, and count the verdicts."""
 
 import gc
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,10 +13,10 @@ from atune.audit.deriving.claims import Claim, Claims
 from atune.audit.deriving.decisions import check_decision
 from atune.audit.deriving.oracles import Forged, Oracles, Unchecked
 from atune.audit.replaying import Replay
-from atune.audit.source import Source
 from atune.journal.fold import fold_commit
 from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
+from atune.optuna.source import Source
 from atune.storage.cursor import Cursor
 
 _IMPORTED = "an imported history records no view to derive it from"
@@ -96,6 +97,9 @@ class _Court:
                 if original.draws:
                     draws.check_copy(trial, original)
                     return
+        unsure_seq = self._claims.unsure.get(key, math.inf)
+        if claim.decision.get("unsure") if claim.decision else claim.seq >= unsure_seq:
+            raise Unchecked("its worker had seen lines that then failed to commit")
         role = "scheduler" if claim.decision else "sampler"
         oracle = self._oracles.of(role, about, study.id, study.config)
         if claim.view is None:

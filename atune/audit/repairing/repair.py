@@ -10,7 +10,6 @@ from atune.audit.repairing.rebuild import Loss, Rebuild, Told
 from atune.audit.repairing.salvage import Gap, salvage
 from atune.audit.repairing.survey import Survey
 from atune.audit.replaying import JournalHead, read
-from atune.audit.source import Source
 from atune.host.identity import describe_process, describe_software
 from atune.journal.header import header_line
 from atune.journal.lines import hash_of
@@ -20,6 +19,7 @@ from atune.model.config import StudyConfig
 from atune.model.distributions import KINDS
 from atune.model.errors import Damage, NotAJournal, StorageError, UsageError
 from atune.model.plain import storable
+from atune.optuna.source import Source
 from atune.storage.creating import free_path, lock_mode, publish_journal
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from atune.audit.evidence import Evidence
 from atune.audit.findings import Finding, Level, cite
 from atune.audit.replaying import Replay
-from atune.audit.source import Foreign, Source
 from atune.audit.words import count_of, show_members, show_micros, show_time
 from atune.journal.values import decode_members
+from atune.optuna.source import Foreign, Source
 from atune.storage.cursor import Cursor
 
 _FRAGMENT_BYTES = 200
@@ -73,6 +73,10 @@ def foreign_findings(foreign: Foreign) -> Iterator[Finding]:
     if skipped := foreign.skipped:
         text = f"skipped: {count_of(len(skipped), 'line')} that cannot be read"
         yield _found("warning", text, [line for line, _ in skipped], skipped=len(skipped))
+    if damaged := foreign.damaged:
+        yield _found(
+            "broken", f"damaged: {count_of(len(damaged), 'line')}, not merely torn", damaged
+        )
     if refused := foreign.refused:
         text = f"that tuner's own rules refuse {count_of(len(refused), 'line')}. "
         text += f"The first: {refused[0][1]}"

@@ -1,4 +1,7 @@
-"""Open whatever a reading command is given, as the bytes of an atune journal."""
+"""Open whatever a reading command is given, as the bytes of an atune journal.
+
+Every reader loads this module, and only Optuna's files load the rest of the package.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,6 +29,8 @@ class Foreign:
     limits: Sequence[str]
     # Where what is shown differs from what the tuner shows, or may be wrong. Always to be said.
     changed: Sequence[str] = ()
+    # Lines that show more harm than a writer that was killed can do.
+    damaged: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
