@@ -11,6 +11,8 @@ from atune.samplers.cube import Cube
 _STEPS_PER_WIDTH = 1024
 _DISTANCES = np.arange(5 * _STEPS_PER_WIDTH) / _STEPS_PER_WIDTH
 _MASSES = np.array([math.erf(distance / 2**0.5) / 2 for distance in _DISTANCES.tolist()])
+# Points times kernels in one block, for up to 16 parameters.
+_BLOCK_CELLS = 12_288
 
 
 class Mixture:
@@ -41,12 +43,20 @@ class Mixture:
         return cube.snap(np.minimum(np.maximum(points, 0.0), 1.0))
 
     def log_density(self, points: Floats) -> Floats:
-        """O(points * kernels * parameters), nearly all of it in one matrix product.
+        """O(points * kernels * parameters), nearly all of it in matrix products.
 
-        That is left to einsum: BLAS would start threads, which crawl when the cores are busy.
+        The kernels go in blocks so small that their memory is reused and BLAS starts no threads,
+        which crawl when the cores are busy.
         """
+        size = max(1, _BLOCK_CELLS // len(points) // -(-len(self._cube) // 16))
+        total = np.zeros(len(points))  # The prior has density 1 and weight 1.
+        for start in range(0, len(self._weights), size):
+            total = np.logaddexp(total, self._log_sum(points, slice(start, start + size)))
+        return total - math.log(self._weights.sum() + 1)
+
+    def _log_sum(self, points: Floats, block: slice) -> Floats:
         cube, widths, numbers = self._cube, self._widths, points
-        centres = np.ascontiguousarray(self._centres.T)
+        centres = self._centres[block].T
         if cube.any_discrete:
             numeric = ~cube.categorical
             centres, widths, numbers = centres[numeric], widths[numeric], points[:, numeric]
@@ -54,23 +64,20 @@ class Mixture:
         masses = _mass_within(centres, across)
         masses += _mass_within(1 - centres, across)
         centres, numbers = centres / across, numbers / widths
-        logs = np.einsum("pd,dk->pk", numbers, centres)
-        logs -= np.log(masses, out=masses).sum(axis=0) + np.einsum("dk,dk->k", centres, centres) / 2
+        logs = numbers @ centres
+        logs -= (np.log(masses, out=masses) + centres * centres / 2).sum(axis=0)
         if cube.any_discrete:
             for axis in np.flatnonzero(cube.categorical):
                 stray, count = self._widths[axis], cube.choices[axis]
-                same = np.abs(points[:, axis, None] - self._centres[:, axis]) < 0.5 / count
+                same = np.abs(points[:, axis, None] - self._centres[block, axis]) < 0.5 / count
                 logs += np.where(same, math.log(stray + (1 - stray) * count), math.log(stray))
         top = logs.max(axis=1)
         logs -= top[:, None]
         top -= (numbers * numbers / 2 + np.log(widths * math.sqrt(math.tau))).sum(axis=1)
         # What lies this far below the top adds nothing, and exp is slow where it underflows.
-        sums = np.einsum(
-            "pk,k->p", np.exp(np.maximum(logs, -600.0, out=logs), out=logs), self._weights
-        )
-        # The prior has density 1 and weight 1.
-        total: Floats = np.logaddexp(top + np.log(sums + 1e-300), 0.0)
-        return total - math.log(self._weights.sum() + 1)
+        np.exp(np.maximum(logs, -600.0, out=logs), out=logs)
+        sums: Floats = top + np.log(np.einsum("pk,k->p", logs, self._weights[block]) + 1e-300)
+        return sums
 
 
 def _mass_within(distances: Floats, widths: Floats) -> Floats:
