@@ -12,7 +12,7 @@ from atune.journal import header, lines
 from atune.journal.records import SHAPES
 from atune.model.states import MOVES
 from tests.journal.reading import golden, records_in
-from tools.goldens import files
+from tools.goldens import files, frozen
 from tools.goldens.files import GOLDEN, ROOT, SPEC, read, replay_path
 
 JOURNALS = [path for path in files.golden_files() if ".jsonl" in path.name]
@@ -48,8 +48,17 @@ def validator():
 
 def test_the_goldens_are_written_again_byte_for_byte():
     written = files.journals()
-    assert {*written, *map(replay_path, written)} == set(files.golden_files()), BLESS
+    known = {*written, *map(replay_path, written), *frozen.frozen_files()}
+    assert known == set(files.golden_files()), BLESS
     assert [path.name for path in written if read(path) != written[path]] == [], BLESS
+
+
+def test_no_golden_of_a_released_format_has_changed():
+    stored = {path: read(path) for path in frozen.frozen_files()}
+    assert stored and frozen.broken_by(stored) == []
+    pinned = GOLDEN / "studies" / "optimize.jsonl"
+    for path, old, new in [(pinned, b"\n", b"\r\n"), (replay_path(pinned), b"complete", b"pruned")]:
+        assert frozen.broken_by(stored | {path: stored[path].replace(old, new)}) == [pinned]
 
 
 @pytest.mark.parametrize("journal", JOURNALS, ids=lambda path: path.name)
