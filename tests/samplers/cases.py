@@ -4,7 +4,7 @@ from functools import partial
 
 import atune
 from atune.journal.view import StudyView
-from atune.samplers import Carbs, Cmaes, GpEi, Nsga2, Tpe
+from atune.samplers import Carbs, Cmaes, Dehb, GpEi, Nsga2, Tpe
 from atune.study import components
 from atune.study.sampling import Held, decide
 
@@ -14,6 +14,7 @@ SAMPLERS = {
     "Cmaes": partial(Cmaes, popsize=4),
     "GpEi": partial(GpEi, n_startup_trials=4),
     "Nsga2": partial(Nsga2, population_size=4),
+    "Dehb": partial(Dehb, max_resource=2, reduction_factor=2),
     "Carbs": partial(Carbs, repeat_every=None),
 }
 # Those that also serve several objectives.
@@ -64,6 +65,13 @@ def requeue(study, trial):
 def view_of(study, seq=None):
     with study.folded() as (state, folded):
         return StudyView(state, folded, seq)
+
+
+def assert_all_differ(study):
+    """But for the trials that Dehb takes to a higher fidelity."""
+    notes = [view_of(study).note(trial.number, "Dehb") for trial in study.trials]
+    repeats = sum("repeats" in note.content for note in notes if note)
+    assert len({repr(trial.params) for trial in study.trials}) >= len(notes) - repeats
 
 
 def proposed(sampler, view, number, space=None, first=True):

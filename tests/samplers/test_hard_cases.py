@@ -12,6 +12,7 @@ from atune import IntDistribution as Int
 from tests.samplers.cases import (
     SAMPLERS,
     SEVERAL,
+    assert_all_differ,
     proposed,
     requeue,
     set_aside,
@@ -64,10 +65,6 @@ def assert_none_failed(study):
     assert [trial.error for trial in study.trials if trial.error] == []
 
 
-def assert_all_differ(trials):
-    assert len({repr(trial.params) for trial in trials}) == len(trials)
-
-
 @pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
 @pytest.mark.parametrize(("name", "count"), [(n, 1) for n in SAMPLERS] + [(n, 2) for n in SEVERAL])
 def test_odd_values_and_constraints_neither_break_nor_stall_it(name, count, values):
@@ -82,7 +79,7 @@ def test_odd_values_and_constraints_neither_break_nor_stall_it(name, count, valu
     study = study_of(name, objectives=count)
     study.optimize(objective, n_trials=11)
     assert_none_failed(study)
-    assert_all_differ(study.trials)
+    assert_all_differ(study)
 
 
 @every_sampler
@@ -96,7 +93,7 @@ def test_ranges_at_the_limits_of_floats_give_values_in_range(name, declared):
     study = study_of(name, space=EXTREME_SPACE if declared else None)
     study.optimize(objective, n_trials=11)
     assert_none_failed(study)
-    assert_all_differ(study.trials)
+    assert_all_differ(study)
 
 
 @every_sampler
@@ -217,7 +214,7 @@ def test_a_requeued_trial_keeps_its_parameters_whatever_was_learnt_since(name):
     study.optimize(bowl, n_trials=12)
     requeue(study, first)
     study.optimize(bowl, n_trials=13)
-    assert (study.trials[6].state, study.trials[6].params) == ("complete", first.params)
+    assert (study.trials[6].params, study.trials[6].values) == (first.params, (bowl(first),))
 
 
 @every_sampler

@@ -13,6 +13,7 @@ from atune.journal.view import StudyView
 from tests.samplers.cases import (
     SAMPLERS,
     SEVERAL,
+    assert_all_differ,
     derive_again,
     eventful,
     proposed,
@@ -94,7 +95,7 @@ def test_every_decision_of_four_processes_follows_from_the_journal(shared, name,
     trials = atune.replay(shared[name, objectives]).study().trials
     assert len({trial.worker for trial in trials}) == 4
     assert derive_again(shared[name, objectives]) > len(trials) == 24
-    assert len({repr(trial.params) for trial in trials}) == 24
+    assert_all_differ(atune.replay(shared[name, objectives]).study())
 
 
 @every_case
