@@ -256,3 +256,45 @@ def test_the_original_is_not_touched_and_nothing_is_overwritten(journal, lines, 
 def test_every_damage_message_names_repair(journal, lines, command):
     journal.write_bytes(b"".join(lines[:40] + lines[41:]))
     assert "`atune repair`" in cli(command[0], journal, *command[1:], status=1).stderr
+
+
+def test_a_pruned_trial_never_ranks_by_an_earlier_report(journal):
+    def ranked(path):
+        with atune.replay(path).study().folded() as (_, study):
+            trials = [trial for trial in study.trials if trial.extras.set_aside is None]
+            return {t.number: t.objective_value() for t in trials if t.objective_value()}
+
+    lines = played(journal, 3, climbing, 12, scheduler=schedulers.Asha(min_resource=2))
+    truth, ends = ranked(journal), records(journal, "decision")
+    lasts = [decision["view"] - 1 for decision in ends if decision["action"] == "prune"]
+    assert lasts
+    for at in (at - before for at in lasts for before in (0, 1)):
+        kept = ranked(mend(journal, lines[:at] + lines[at + 1 :]))
+        assert kept.items() <= truth.items() and len(kept) >= len(truth) - 3, at
+
+
+def test_a_false_winner_stays_aside_though_that_line_cannot_be_checked(journal):
+    played(journal, trials=5)
+    winner = atune.replay(journal).study().best_trial.number
+    at = atune.audit.set_aside(journal, winner, "a leak").line - 2
+    lines = journal.read_bytes().splitlines(keepends=True)
+    assert {*results(mend(journal, lines[:at] + lines[at + 1 :]))} == {*range(5)} - {winner}
+
+
+def test_pruned_trials_show_what_parameter_a_complete_one_has_lost(journal):
+    def objective(trial):
+        if trial.suggest_categorical("deep", [True, False]):
+            trial.suggest_int("layers", 1, 9 + trial.number)
+        trial.report(1.0, 1)
+        if trial.params["deep"] and trial.number:
+            raise atune.TrialPruned
+        return 1.0
+
+    study = atune.create_study("s", journal)
+    for deep in [True] * 6 + [False]:
+        study.enqueue_trial({"deep": deep})
+    study.optimize(objective, 7)
+    lines = journal.read_bytes().splitlines(keepends=True)
+    at = line_of(journal, op="params", trial=0, used=["layers"]) - 1
+    lines[at] = lines[at].replace(b'"trial"', bytes(7))
+    assert 0 not in results(mend(journal, lines))

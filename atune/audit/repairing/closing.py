@@ -32,7 +32,7 @@ def close(rebuild: Rebuild, study: StudyState) -> None:
     for trial in map(study.trials.__getitem__, sorted(doubted)):
         counts = trial.objective_value() is not None and trial.extras.set_aside is None
         if counts and ((study.id, trial.number) in rebuild.maimed or lacks_something(trial)):
-            why = "a line with its parameters or constraints is lost"
+            why = "a line that its rank depends on is lost"
             rebuild.append("set_aside", study=study.id, trial=trial.number, why=f"repair: {why}")
             lose(trial, f"{why}, so its result is set aside")
 
@@ -53,7 +53,7 @@ def _comparison(study: StudyState, doubted: set[int]) -> Callable[[TrialEntry], 
                 witnesses[key] += 1
 
     def lacks_something(trial: TrialEntry) -> bool:
-        keys = product([trial.state], _traits(trial))
+        keys = product({trial.state, PRUNED}, _traits(trial))
         alike = [key for key in keys if witnesses[key] >= (_WITNESSES if key[1] else 1)]
         return any(common[key] - _parts(trial) for key in alike)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from atune.audit.repairing.reports import LastReports
 from atune.audit.repairing.salvage import Gap, Piece
 from atune.audit.repairing.survey import (
     NUMBERED_BY,
@@ -75,6 +76,7 @@ class Rebuild:
         self._epochs: dict[tuple[int, int], int] = {}
         self._seqs = LineIndex()
         self._missing, self._suspects = 0, set[tuple[Any, Any]]()
+        self._reports = LastReports()
         # Who and when, for what is added on behalf of the record at hand.
         self.stamp: Record = {}
         self._line = 0
@@ -104,6 +106,7 @@ class Rebuild:
         count = max(0, gap.after.seq - first) if gap.after else len(gap.doubtful)
         missing = count - len({piece.seq for piece in gap.doubtful if piece.seq >= first})
         self._missing += count
+        self._reports.lost_seqs.append(range(first, first + count))
         lines = [piece.line for piece in gap.doubtful]
         if missing > 0:
             near = gap.unproven[0] if gap.unproven else gap.after
@@ -122,11 +125,21 @@ class Rebuild:
             self.losses.append(Loss(f"seq {piece.seq}, which reads as {what}, {how}", [piece.line]))
         if rest := lines[100:]:
             self.losses.append(Loss(f"{len(rest)} more lines do not verify", [rest[0], rest[-1]]))
-        for record in (piece.record for piece in gap.doubtful):
-            if is_well_formed(record) and record["op"] in _VITAL:
-                self._suspects.add((record["study"], record["trial"]))
+        for record in filter(is_well_formed, (piece.record for piece in gap.doubtful)):
+            self._suspect(record)
         for study in self.state.studies:
             self.exposed |= {(study.id, number) for number in study.open[RUNNING]}
+
+    def _suspect(self, record: Record) -> None:
+        """A line that is not carried over gives no result, but it can cast doubt on one."""
+        op, old = record["op"], (record.get("study"), record.get("trial"))
+        self._reports.see(record, kept=False)
+        if op in _VITAL:
+            self._suspects.add(old)
+        elif op == "set_aside" and ("study", record["study"]) in self._ids:
+            study = self.state.studies[self._ids["study", record["study"]]]
+            if 0 <= record["trial"] < len(study.trials):
+                self.maimed.add((study.id, record["trial"]))
 
     def take(self, piece: Piece) -> None:
         record, self._line = piece.record, piece.line
@@ -148,8 +161,8 @@ class Rebuild:
             raise
         except (AtuneError, ValueError, TypeError, LookupError, OverflowError) as error:
             self._lose(f"seq {piece.seq} verifies, but cannot be carried over: {error!s:.300}")
-            if is_well_formed(record) and op in _VITAL:
-                self._suspects.add((record["study"], record["trial"]))
+            if is_well_formed(record):
+                self._suspect(record)
 
     def _lose(self, why: str, study: int | None = None, trial: int | None = None) -> None:
         self.losses.append(Loss(why, [self._line], study, trial))
@@ -167,6 +180,8 @@ class Rebuild:
         known = SHAPES[op].required | SHAPES[op].optional
         record = {key: value for key, value in record.items() if key in known and key != "worker"}
         old = record.get("study"), record.get("trial")
+        self._reports.see(record, kept=True)
+        unreported = self._reports.is_missed_by(record)
         if "study" in SHAPES[op].required:
             record["study"] = self._id("study", record["study"], time)
         if "distributions" in record:
@@ -178,7 +193,9 @@ class Rebuild:
             record["view"] = max(1, min(self._seqs[max(1, record["view"])], self.state.seq))
         if "trial" in SHAPES[op].required:
             self._prepare(self.state.studies[record["study"]], record)
-            if old in self._suspects:
+            if unreported:
+                self._lose("its last report is lost", record["study"], record["trial"])
+            if unreported or old in self._suspects:
                 self.maimed.add((record["study"], record["trial"]))
         self.append(record.pop("op"), **record)
 
