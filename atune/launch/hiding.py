@@ -14,13 +14,13 @@ _AFTER_ITS_NAME = re.compile(rf"""(?={_NAME}[\w-]{{0,40}}[\s=:"']+([^\s"'&;]+))"
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 
 
-def without_secrets(template: Sequence[str], text: str) -> str:
-    """`text` may be the end of a longer one, and so begin inside a secret."""
+def without_secrets(template: Sequence[str], text: str, is_cut: bool = False) -> str:
+    """A text that `is_cut` is the end of a longer one, and so may begin inside a secret."""
     secrets = {secret for secret in _secrets(template) if len(secret) >= _SHORTEST_SECRET}
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)
         lengths = range(min(len(secret), len(text)), _SHORTEST_SECRET - 1, -1)
-        if length := next((n for n in lengths if secret.endswith(text[:n])), 0):
+        if is_cut and (length := next((n for n in lengths if secret.endswith(text[:n])), 0)):
             text = _HIDDEN + text[length:]
     return text
 

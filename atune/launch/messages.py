@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from atune.model.errors import NeedsCheckpoint, TrialPruned, UsageError
+from atune.model.plain import storable
 from atune.study.trial import Trial
 
 MARKER = "atune:"
@@ -19,6 +20,7 @@ FORMS = {
 }
 # A logger's prefix or an unfinished progress bar may come first.
 _MESSAGE = re.compile(rf"{MARKER}\s*({'|'.join(FORMS)})(?:\s+(.*))?$")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class BadMessage(Exception):
@@ -47,7 +49,7 @@ class Listener:
         self._last_line, self._addressed = "", False
 
     def hear(self, line: str) -> None:
-        self._last_line = line
+        self._last_line = line = _COLOUR.sub("", line)
         if MARKER not in line:
             return
         if message := _MESSAGE.search(line):
@@ -88,7 +90,7 @@ class Listener:
                 self._trial.record_cost(float(rest))
             case "attr":
                 key, text = rest.split(maxsplit=1)
-                self._trial.set_user_attr(key, text)
+                self._trial.set_user_attr(*(storable(part, len(part)) for part in (key, text)))
             case "prune":
                 raise TrialPruned
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 # Of a longer line, only the end is kept.
 MAX_LINE_BYTES = 2**16
-_STDERR_BYTES = 2**13
+STDERR_BYTES = 2**13
 _KEEPER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "keeper.py")
 
 
@@ -96,7 +96,7 @@ class Process:
                     if key.fileobj is stdout:
                         yield data
                     else:
-                        self.stderr = (self.stderr + data)[-_STDERR_BYTES:]
+                        self.stderr = (self.stderr + data)[-STDERR_BYTES:]
 
     def _show(self, data: bytes) -> None:
         with suppress(OSError):  # A closed terminal or a full log is no reason to lose a trial.

@@ -12,7 +12,7 @@ from typing import Any
 from atune.launch import arguments
 from atune.launch.hiding import without_secrets
 from atune.launch.messages import Listener
-from atune.launch.process import Process
+from atune.launch.process import STDERR_BYTES, Process
 from atune.model.errors import UsageError
 from atune.study.handle import Study
 from atune.study.scheduling import pausing
@@ -93,5 +93,6 @@ class Program:
         raise ProgramFailed(self._with_stderr(cause, process))
 
     def _with_stderr(self, cause: str, process: Process) -> str:
-        text = without_secrets(self.command, os.fsdecode(process.stderr)).strip()
+        is_cut = len(process.stderr) == STDERR_BYTES
+        text = without_secrets(self.command, os.fsdecode(process.stderr), is_cut).strip()
         return f"{cause}; stderr ends: {text[-_STDERR_CHARACTERS:]}" if text else cause

@@ -263,3 +263,8 @@ def test_a_study_is_resumed_without_its_settings():
     assert run_atune("run", "j.db", "-c", config, "-n", 1, "--", "echo").returncode == 1
     done = run_atune("run", "j.db", "-n", 2, "-q", "--", "sh", "-c", "echo 4")
     assert (done.returncode, done.stderr) == (0, "") and "study slurm" in done.stdout
+
+
+def test_neither_colours_nor_another_encoding_cost_a_finished_run():
+    [trial] = tune(r"printf 'atune: attr city K\366ln\n\033[32matune: value 2\033[0m\n'")
+    assert (trial.values, trial.user_attrs["city"]) == ((2.0,), r"K\udcf6ln")
