@@ -101,6 +101,9 @@ def read(
     source: Source, observe: Observer | None = None, at: int | datetime | None = None
 ) -> Replay:
     """One pass over every line. Damage ends it, and is returned with the part before."""
+    if source.folded and observe is None and at is None:
+        state, last_hash = source.folded
+        return Replay(JournalHead(state.seq, last_hash.decode()), state, foreign=source.foreign)
     result = replay_source(source.readable, source.name, at, observe)
     return replace(result, foreign=source.foreign)
 

@@ -20,7 +20,8 @@ from atune.optuna.events import Event, Op, Reading
 from atune.optuna.reading import read_optuna
 from atune.optuna.source import is_optuna
 from atune.optuna.translation import Translation, changes
-from atune.storage.creating import free_path, lock_mode, publish_journal
+from atune.storage.converting import new_journal_path, save_journal
+from atune.storage.creating import lock_mode
 from atune.storage.cursor import collector_paused
 from atune.storage.sources import open_source
 
@@ -50,7 +51,7 @@ def import_studies(
     `timezone`, such as "Europe/Berlin", "UTC" or "local", is that of times that name none. By
     default it is UTC in a database made by Optuna 5 or later, and otherwise this machine's.
     """
-    zone, path = _zone(timezone), free_path(out)
+    zone, path = _zone(timezone), new_journal_path(out)
     if "://" in os.fspath(source):
         raise UsageError(
             "the source is the path of a file, not a URL: for sqlite:///a.db, give a.db"
@@ -64,7 +65,7 @@ def import_studies(
         header = header_line(os.urandom(16).hex(), lock_mode(path))
         translation = Translation(reading, name, header)
         requeued = _translate(translation, reading, details)
-    publish_journal(path, translation.content, name)
+    save_journal(path, translation.content, name)
     counts = {name: len(study.trials) for name, study in translation.state.named.items()}
     return Imported(
         path, reading.kind, counts, requeued, assumed, reading.skipped, changes(reading)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from atune.journal.header import MAX_HEADER_BYTES
+from atune.journal.state import JournalState
 from atune.storage.kinds import SQLITE_MAGIC
 from atune.storage.protocol import Readable
 from atune.storage.sources import open_source
@@ -40,6 +41,8 @@ class Source:
     readable: Readable
     name: str
     foreign: Foreign | None = None
+    # A translation has folded its lines already: the state at their end, and the last one's hash.
+    folded: tuple[JournalState, bytes] | None = None
 
 
 @contextmanager

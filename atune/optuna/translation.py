@@ -58,7 +58,8 @@ def translated(readable: Readable, name: str) -> Source:
         changes(reading),
         sorted(reading.damaged),
     )
-    return Source(MemoryStorage(bytes(translation.content)).connect(), name, foreign)
+    lines = MemoryStorage(bytes(translation.content)).connect()
+    return Source(lines, name, foreign, (translation.state, translation.hash))
 
 
 def changes(reading: Reading) -> list[str]:
@@ -69,7 +70,7 @@ class Translation:
     def __init__(self, reading: Reading, name: str, header: bytes) -> None:
         self._reading, self._name = reading, name
         self.content = bytearray(header + b"\n")
-        self.state, self._hash = JournalState(read_header(header)[0]), hash_of(header)
+        self.state, self.hash = JournalState(read_header(header)[0]), hash_of(header)
         self.lines: dict[int, int] = {}
         self._workers: dict[str | None, int] = {}
         # By Optuna's ids. Those whose creation is lost are missing.
@@ -85,11 +86,11 @@ class Translation:
         }
 
     def commit(self, draft: Draft) -> None:
-        lines = encode_commit(draft.records, self.state.seq, self._hash)
+        lines = encode_commit(draft.records, self.state.seq, self.hash)
         fold_all(self.state, map(orjson.loads, lines))
         for line in lines:
             self.content += line + b"\n"
-            self._hash = hash_of(line)
+            self.hash = hash_of(line)
 
     def run(self, provenance: Provenance = lambda event: {}) -> None:
         reading = self._reading

@@ -78,7 +78,10 @@ class _Stream:
             self._stream.seek(offset)
             return Chunk(self._stream.read(limit), settled=True)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise StorageError(f"{self._name} is a broken gzip file: {error}") from None
+            raise StorageError(
+                f"{self._name} is a broken gzip file: {error}. To salvage what it still holds, "
+                "run: gzip -dc FILE | atune repair - -o OUT"
+            ) from None
 
 
 class _Spool(io.BufferedIOBase):

@@ -1,6 +1,10 @@
+import gzip
 import json
 import os
+import shlex
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -298,3 +302,13 @@ def test_pruned_trials_show_what_parameter_a_complete_one_has_lost(journal):
     at = line_of(journal, op="params", trial=0, used=["layers"]) - 1
     lines[at] = lines[at].replace(b'"trial"', bytes(7))
     assert 0 not in results(mend(journal, lines))
+
+
+def test_the_advice_for_a_cut_gzip_copy_salvages_it(journal, tmp_path):
+    packed = gzip.compress(b"".join(played(journal)))
+    (tmp_path / "FILE").write_bytes(packed[: len(packed) // 2])
+    advice = cli("replay", tmp_path / "FILE", status=1).stderr.partition("run: ")[2]
+    script = advice.replace("atune", f"{shlex.quote(sys.executable)} -m atune")
+    subprocess.run(script, shell=True, cwd=tmp_path, check=True, capture_output=True)
+    kept = results(tmp_path / "OUT")
+    assert len(kept) > 10 and kept.items() <= results(journal).items()

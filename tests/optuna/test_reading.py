@@ -260,7 +260,8 @@ def test_our_own_journals_load_no_translation_and_storage_names_its_extra(journa
     study.set_user_attr("note", {"op_code": 0, "worker_id": "w"})
     program = (
         "import sys, atune; atune.replay(sys.argv[1])\n"
-        "assert not [name for name in sys.modules if 'optuna' in name]\n"
+        "loaded = {name for name in sys.modules if 'optuna' in name}\n"
+        "assert loaded == {'atune.optuna', 'atune.optuna.source'}\n"
         "sys.modules['optuna'] = None\n"
         "try: atune.optuna.Storage\n"
         "except atune.MissingExtra as error: print(error)"

@@ -210,3 +210,14 @@ def test_a_network_mount_is_refused_and_a_database_there_can_be_converted(
     assert call("convert", database, "-o", tmp_path / "new.db").exit_code == 1
     assert not (tmp_path / "new.db").exists()
     assert call("convert", database, "-o", tmp_path / "new.jsonl").exit_code == 0
+
+
+def test_a_repair_or_an_import_is_a_database_if_its_name_says_so(database, tmp_path):
+    (log := tmp_path / "optuna.log").write_text(
+        '{"op_code":0,"worker_id":"w","study_name":"s","directions":[1]}\n'
+    )
+    for command, source in (("repair", database), ("import", log)):
+        out = tmp_path / f"{command}.db"
+        assert CliRunner().invoke(main, [command, str(source), "-o", str(out)]).exit_code == 0
+        assert out.read_bytes().startswith(b"SQLite format 3")
+        assert atune.load_study(None, out).ask().number == len(atune.replay(source).study().trials)

@@ -20,7 +20,8 @@ from atune.model.distributions import KINDS
 from atune.model.errors import Damage, NotAJournal, StorageError, UsageError
 from atune.model.plain import storable
 from atune.optuna.source import Source
-from atune.storage.creating import free_path, lock_mode, publish_journal
+from atune.storage.converting import new_journal_path, save_journal
+from atune.storage.creating import lock_mode
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def repair(
     StudyConfig(seed=seed or 0, directions=tuple(directions) or ("minimize",))
     if not KINDS.keys() >= {*told.kinds.values()}:
         raise UsageError(f"a parameter's kind is one of {', '.join(KINDS)}")
-    target = free_path(out)
+    target = new_journal_path(out)
     with opened(path) as source:
         damage, survey = _examine(source)
         header = survey.header or {}
@@ -74,7 +75,7 @@ def repair(
         "damage": damage and f"{damage.case} at line {damage.line}",
     }
     _sign(rebuild, {key: value for key, value in origin.items() if value})
-    publish_journal(target, rebuild.content, source.name)
+    save_journal(target, rebuild.content, source.name)
     state = rebuild.state
     trials = [trial for study in state.named.values() for trial in study.trials]
     results = sum(t.objective_value() is not None and t.extras.set_aside is None for t in trials)
