@@ -1,5 +1,7 @@
 """The fold's rules for a trial's parameters: what was drawn, and what was used."""
 
+from array import array
+from collections.abc import Sequence
 from typing import Any
 
 from atune.journal.entry import Described, Draw, Layout, Note, TrialEntry
@@ -50,9 +52,11 @@ def add_draw(
     layout = layout_of(state, study, references, strict)
     if len(given) != len(references):
         raise ValueError("its params and distributions name different parameters")
-    values = tuple(map(given.__getitem__, layout.names))
+    values: Sequence[Any] = tuple(map(given.__getitem__, layout.names))
     if tuple(map(type, values)) != layout.types:
         values = tuple(map(_parameter, values, layout.types))
+    elif int not in layout.types:
+        values = array("d", values)  # All are floats, and packed they take a quarter of the room.
     note = None
     if strict and "sampler" in record:
         content = decode_members(record.get("note", {}))
