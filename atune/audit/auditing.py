@@ -10,7 +10,7 @@ from atune.audit.findings import Case, Finding
 from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import Observer, Replay, read
 from atune.audit.topics import best, changes, derivation, failures, integrity, running, work
-from atune.journal.scanner import Line
+from atune.journal.commits import Line
 from atune.journal.state import JournalState
 from atune.model.clock import Clock, SystemClock
 from atune.model.errors import UsageError

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from atune.journal.commits import Line
 from atune.journal.records import SHAPES, Record
-from atune.journal.scanner import Line
 from atune.journal.state import JournalState
 
 # A commit is dated under the lock, so with true clocks no line is older than the one before it.

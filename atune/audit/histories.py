@@ -9,9 +9,9 @@ from atune.audit.events import Event, event, trials_concerned
 from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import Replay, read
 from atune.audit.words import Who
+from atune.journal.commits import Line
 from atune.journal.entry import Report, TrialEntry
 from atune.journal.records import Record
-from atune.journal.scanner import Line
 from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
 from atune.journal.values import decode_members

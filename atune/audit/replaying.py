@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from atune.audit.progress import JournalPath, opened
+from atune.journal.commits import Commit, Line
 from atune.journal.fold import fold_commit
 from atune.journal.lines import Head, hash_of
 from atune.journal.recovery import Void
-from atune.journal.scanner import Commit, Line
 from atune.journal.state import JournalState, StudyState
 from atune.model.clock import to_micros
 from atune.model.errors import Damage, UsageError
@@ -147,7 +147,7 @@ def _head_of(lines: Sequence[Line]) -> Head:
     return Head(record["seq"], hash_of(text), offset + len(text), number)
 
 
-def _up_to(lines: list[Line], at: int | datetime) -> list[Line]:
+def _up_to(lines: Sequence[Line], at: int | datetime) -> Sequence[Line]:
     """The whole commits among `lines` that come before the first record past `at`."""
     key, limit = ("time", to_micros(at)) if isinstance(at, datetime) else ("seq", at)
     kept = 0

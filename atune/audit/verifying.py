@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from atune.audit.progress import JournalPath, opened
 from atune.audit.replaying import JournalHead, read
+from atune.journal.commits import Line
 from atune.journal.recovery import Void
-from atune.journal.scanner import Line
 from atune.journal.state import JournalState
 from atune.model.errors import Damage, UsageError
 from atune.optuna.source import Foreign

@@ -1,12 +1,11 @@
 """The fold: one record at a time, accepted or refused. Writers and readers both run it."""
 
 from collections.abc import Callable, Iterable
-from operator import itemgetter
 from typing import Any
 
 from atune.journal import curve_rules, life_rules, parameter_rules, study_rules, trial_rules
+from atune.journal.commits import Commit, records_of
 from atune.journal.records import Record, check_shape
-from atune.journal.scanner import Commit
 from atune.journal.state import JournalState
 from atune.journal.study_rules import live_study
 from atune.model.clock import MICROS_RANGE
@@ -60,7 +59,7 @@ def fold_all(state: JournalState, records: Iterable[Record]) -> None:
 def fold_commit(state: JournalState, commit: Commit) -> None:
     """Apply lines that are already in a journal, where a refusal means damage."""
     try:
-        fold_all(state, map(itemgetter(0), commit.lines))
+        fold_all(state, records_of(commit.lines))
     except NewerFormat:
         raise
     except AtuneError as error:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from itertools import accumulate, count, repeat
-from operator import add, itemgetter
-from typing import NamedTuple
+from operator import itemgetter
 
 import orjson
 
+from atune.journal.commits import Commit, Line, Run
 from atune.journal.lines import (
     HASH_DIGITS,
     MARKER,
@@ -22,25 +21,14 @@ from atune.journal.lines import (
     suffix,
     verifies,
 )
-from atune.journal.records import Record
+from atune.journal.records import SHAPES
 from atune.journal.recovery import FRAGMENT_END, Void, diagnose, is_record_shaped
 from atune.model.errors import Damage
 
 # Few enough that their records stay in the processor's cache until they are folded.
 _RUN_LINES = 256
 _SEQ, _OP = itemgetter("seq"), itemgetter("op")
-
-
-class Line(NamedTuple):
-    record: Record
-    number: int
-    offset: int
-    text: bytes
-
-
-class Commit(NamedTuple):
-    lines: list[Line]
-    head: Head
+_ORDINARY = SHAPES.keys() - {"seal"}
 
 
 class Scanner:
@@ -105,26 +93,22 @@ class Scanner:
 
     def _take_run(self, texts: list[bytes], number: int, offset: int) -> Commit | None:
         """The whole commits among `texts`, if nothing at all is odd about any of the lines."""
-        sizes = list(map(len, texts))
-        if sum(sizes) > MAX_LINE_BYTES or not _all_verify(texts, self._hash):
+        if sum(map(len, texts)) > MAX_LINE_BYTES or not _all_verify(texts, self._hash):
             return None
         try:
             records = list(map(orjson.loads, texts))
-            seqs, ops = list(map(_SEQ, records)), list(map(_OP, records))
-        except (orjson.JSONDecodeError, KeyError):
+            seqs, ops = list(map(_SEQ, records)), set(map(_OP, records))
+        except (orjson.JSONDecodeError, KeyError, TypeError):
             return None
-        regular = {*map(type, seqs)} == {int} and {*map(type, ops)} == {str} and "seal" not in ops
-        if not regular or seqs != list(range(self._seq + 1, self._seq + 1 + len(seqs))):
+        if not ops <= _ORDINARY or seqs != list(range(self._seq + 1, self._seq + 1 + len(seqs))):
             return None
         while records and records[-1].get("more") is True:
             records.pop()
         if not records:
             return None
-        offsets = map(add, accumulate(sizes, initial=offset), count())
-        rows = zip(records, count(number), offsets, texts, strict=False)
-        lines = list(map(tuple.__new__, repeat(Line), rows))
+        lines = Run(records, texts[: len(records)], number, offset)
         last = lines[-1]
-        self._seq, self._hash = last.record["seq"], hash_of(last.text)
+        self._seq, self._hash = self._seq + len(records), hash_of(last.text)
         self.head = Head(self._seq, self._hash, last.offset + len(last.text), last.number)
         return Commit(lines, self.head)
 

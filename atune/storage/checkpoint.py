@@ -10,9 +10,9 @@ from hashlib import sha256
 
 import orjson
 
+from atune.journal.commits import Commit
 from atune.journal.fold import fold_commits
 from atune.journal.lines import SUFFIX_BYTES, Head, suffix
-from atune.journal.scanner import Commit
 from atune.journal.state import JournalState
 from atune.journal.summary import complete, restore, summarize
 from atune.model.errors import AtuneError

@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from atune.journal.commits import Commit
 from atune.journal.header import MAX_HEADER_BYTES, read_header
 from atune.journal.lines import SUFFIX_BYTES, Head, suffix
 from atune.journal.recovery import Void
-from atune.journal.scanner import Commit, Scanner
+from atune.journal.scanner import Scanner
 from atune.model.errors import Damage, JournalChanged, NotAJournal
 from atune.storage.protocol import Readable
 

@@ -29,7 +29,9 @@ from atune.storage.protocol import LockLost, Storage
 T = TypeVar("T")
 
 # A writer that is further behind than this catches up before it takes the lock.
-CATCH_UP_BYTES = 2**18
+CATCH_UP_BYTES = 2**15
+# After a failed sync, the unsynced lines this far back are written again too.
+_REWRITTEN_BYTES = 2**18
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOLCK, errno.ETIMEDOUT}
 
 
@@ -190,7 +192,7 @@ class LiveJournal:
 
         After a failed sync only the cache may have it, and the unsynced lines before it too.
         """
-        start = min(doubt.offset, max(self._synced_offset, doubt.offset - CATCH_UP_BYTES))
+        start = min(doubt.offset, max(self._synced_offset, doubt.offset - _REWRITTEN_BYTES))
         found = self._connection.lock(start, doubt.offset - start + len(doubt.data))
         # It counts even without its last newline.
         if not found.startswith(doubt.data[:-1], doubt.offset - start):

@@ -5,6 +5,7 @@ import fcntl
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from atune.host.forks import tell_of_forks
@@ -16,6 +17,11 @@ from atune.storage.protocol import Chunk, LockLost
 READ_PATIENCE_SECONDS = 2.0
 # Between looks at a marker. A crowd that looks too often leaves its holder no time to work.
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.001, 0.3
+# A writer that finds the lock taken tries again after each of these, and only then queues. In a
+# queue the workers take strict turns, and each reads all the others' lines under the lock. Backing
+# off lets one commit several times in a row while the others catch up in bulk; the queue that
+# follows sees that nobody starves.
+_BACK_OFF_SECONDS = (0.001, 0.004, 0.016, 0.064, 0.25, 0.5)
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP}
 
 
@@ -106,7 +112,14 @@ class LockedFile:
 
     def _exclude(self, fd: int) -> None:
         try:
-            self._locked = kernel_lock.acquire(fd, self._target.holder, shared=False, wait=True)
+            take = partial(kernel_lock.acquire, fd, self._target.holder, shared=False)
+            for pause in _BACK_OFF_SECONDS:
+                if take(wait=False):
+                    break
+                time.sleep(_scattered(pause))
+            else:
+                take(wait=True)
+            self._locked = True
         except OSError as error:
             if not (self._target.soft and error.errno in _NO_LOCKS):
                 raise
@@ -140,8 +153,7 @@ class LockedFile:
             elif seen == earlier and life_of(marker.holder_in(seen)) is Life.GONE:
                 self._break_marker(seen)
             else:
-                # Each waiter has its own rhythm, or one of them would always be first.
-                time.sleep(self._pause * (0.5 + os.urandom(1)[0] / 256))
+                time.sleep(_scattered(self._pause))
                 self._pause = min(1.5 * self._pause, _LONGEST_PAUSE_SECONDS)
                 earlier = seen
 
@@ -160,3 +172,8 @@ class LockedFile:
         finally:
             with suppress(OSError):
                 self._close()
+
+
+def _scattered(seconds: float) -> float:
+    """Each waiter has its own rhythm, or one of them would always be first."""
+    return seconds * (0.5 + os.urandom(1)[0] / 256)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from atune.journal.commits import Line
 from atune.journal.records import Record
-from atune.journal.scanner import Line
 from atune.journal.state import JournalState
 
 _VERDICTS = {"pruned": "prune", "paused": "pause"}

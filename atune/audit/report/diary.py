@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from atune.audit.events import trials_concerned
+from atune.journal.commits import Line
 from atune.journal.records import SHAPES, Record
-from atune.journal.scanner import Line
 from atune.journal.state import JournalState
 
 
