@@ -65,7 +65,7 @@ class Parser {
       this.at += this.text[this.at] === "\\" ? 2 : 1;
     }
     const text = JSON.parse(this.text.slice(start, ++this.at));
-    if (!text.isWellFormed()) throw new SyntaxError("a lone surrogate");
+    if (/\p{Surrogate}/u.test(text)) throw new SyntaxError("a lone surrogate");
     return text;
   }
 
