@@ -28,12 +28,11 @@ def stream_key(seed: int, name: str) -> bytes:
 
 def first_words(seed: int, names: Iterable[str]) -> list[int]:
     """The first word of each name's stream, in one batch."""
-    return _first_words([seed], [name.encode() for name in names])
+    return _first_words([seed], list(names))
 
 
-def _first_words(seeds: Iterable[int], names: Sequence[bytes]) -> list[int]:
-    starts = [seed.to_bytes(8, "little") for seed in seeds]
-    keys = [sha256(start + name).digest() for start in starts for name in names]
+def _first_words(seeds: Iterable[int], names: Sequence[str]) -> list[int]:
+    keys = [stream_key(seed, name) for seed in seeds for name in names]
     return blocks(keys, [0] * len(keys))[::BLOCK_WORDS]
 
 
@@ -55,7 +54,7 @@ class _Lookahead:
         if key != batch_key or number not in numbers:
             numbers = range(number, number + (self.TRIALS if self._streak >= self.TRIALS else 1))
             seeds = [trial_seed(study_seed, each, SAMPLER) for each in numbers]
-            words = _first_words(seeds, [name.encode() for name in names])
+            words = _first_words(seeds, names)
             self._batch = (key, numbers, words)
         start = (number - numbers.start) * len(names)
         return words[start : start + len(names)]
