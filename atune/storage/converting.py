@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from atune.journal.fold import fold_commit
+from atune.journal.fold import fold_commits
 from atune.journal.lines import Head
 from atune.journal.recovery import Void
 from atune.journal.state import JournalState
-from atune.model.errors import Damage
 from atune.storage import sqlite
 from atune.storage.creating import free_path, publish_journal, publishing
 from atune.storage.cursor import CHUNK_BYTES, Cursor, collector_paused
@@ -60,13 +59,8 @@ def save_journal(target: str, content: bytearray, original: str) -> None:
 def _checked(source: Readable, name: str) -> Cursor:
     cursor = Cursor(source, name)
     state = JournalState(cursor.header)
-    try:
-        with collector_paused():
-            for commit in cursor.commits(careful=True, merge=True):
-                fold_commit(state, commit)
-    except Damage as damage:
-        damage.source = name
-        raise
+    with collector_paused():
+        fold_commits(state, cursor.commits(careful=True, merge=True), name)
     return cursor
 
 
