@@ -18,7 +18,7 @@ from atune.version import __version__
 def describe_process() -> dict[str, Any]:
     process, token = this_process(), os.urandom(6).hex()
     about = {"name": f"{process['host']}:{process['pid']}:{token[:4]}", "token": token} | process
-    about["user"] = _user()
+    about["user"] = user_name()
     if job := _slurm_job():
         about["job"] = job
     return {k: storable(v, 500) if isinstance(v, str) else v for k, v in about.items()}
@@ -65,7 +65,7 @@ def _libc() -> str:
         return ""
 
 
-def _user() -> str:
+def user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.

@@ -10,24 +10,31 @@ from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+from atune.host.identity import user_name
 from atune.model.distributions import CategoricalDistribution, Space
 from atune.model.errors import UsageError
 
 HIDDEN = "[hidden]"
 _SHORTEST_SECRET = 6
-# Parameters are typed on command lines, as in `--lowpass butterworth`. Tokens are longer.
-_SHORTEST_TOKEN = 20
 # These keys look something up, and open nothing.
 _LOOKUP = "".join(
     f"(?<!{word}[_-])"
     for word in ("CACHE", "GROUP", "INPUT", "LABEL", "METRIC", "OUTPUT", "SORT", "TARGET", "TEXT")
 )
-# These say something about a secret, as AUTH_TYPE does, and hold none.
-_NOT_ABOUT = r"(?!(?i:[_-](?:BACKEND|LENGTH|METHOD|MODE|TYPE))(?![\w-]))"
+# A filter's pass, as in `--lowpass butterworth`, or a network's.
+_FILTER = "".join(
+    f"(?<!{word})(?<!{word}[_-])"
+    for word in ("BY", "LOW", "HIGH", "BAND", "MULTI", "FORWARD", "BACKWARD")
+)
+# These say something about a secret, as AUTH_TYPE does, or name a part of a model.
+_NOT_ABOUT = (
+    r"(?!(?i:[_-](?:BACKEND|LENGTH|METHOD|MODE|TYPE|STRATEGY|DIM|DROPOUT|EMBEDDING|ENCODER|INIT"
+    r"|MASK|MASKING|MERGING|MIXER|MIXING|NORM|POOLING|PRUNING|SELECTION|SIZE))(?![\w-]))"
+)
 # Less the ordinary words that begin or end alike, such as TOKENIZER, KEYPOINTS and BYPASS.
 _NAME = (
-    "(?i:(?<!PAD[_-])TOKEN(?!IZ|S)|SECRET|(?<!BY)PASS(?!ES|AGE|ENGER)|_PWD|CREDENTIAL|BEARER"
-    f"|AUTH(?!OR(?!IZ))|{_LOOKUP}KEY(?!BOARD|FRAME|MAP|POINT|RING|WORD)){_NOT_ABOUT}"
+    f"(?i:(?<!PAD[_-])TOKEN(?!IZ|S)|SECRET|PASSW|{_FILTER}PASS(?!ES|AGE|ENGER)|_PWD|CREDENTIAL"
+    f"|BEARER|AUTH(?!OR(?!IZ))|{_LOOKUP}KEY(?!BOARD|FRAME|MAP|POINT|RING|WORD)){_NOT_ABOUT}"
 )
 _AFTER_ITS_NAME = re.compile(rf"""(?={_NAME}[\w-]{{0,40}}[\s=:"']+([^\s"'&;]+))""")
 # A password may hold an @ or a slash that nobody escaped. A port is none.
@@ -87,26 +94,17 @@ def refuse_secrets(values: Iterable[object], what: str) -> None:
     """For what is handed back to the objective, and so would not work with a part hidden."""
     if not (texts := [value for value in values if isinstance(value, str)]):
         return
-    tokens = [each for each in _known_secrets() if len(each) >= _SHORTEST_TOKEN]
-    spellings = _spellings((*_secrets_in(tuple(os.environ.items()), ()), *tokens))
+    # A container's password is often its user's name, which every worker's record has anyway.
+    public = (user_name(), os.path.basename(os.path.expanduser("~")))
+    spellings = _spellings(tuple(each for each in _known_secrets() if each not in public))
     for text in texts:
-        if _hidden(text, spellings, False) == text:
-            continue
-        # A path is no secret in /home/ubuntu, where the password is "ubuntu". A token is no word.
-        rest = _beyond_the_disk(text)
-        if _hidden(rest, spellings, False) != rest or any(token in text for token in tokens):
+        if _hidden(text, spellings, False) != text:
             names = [name for name, it in os.environ.items() if it in spellings and it in text]
             source = f" (the value of {names[0]})" if names else ""
             raise UsageError(
                 f"{what} holds a secret{source}, and a journal is shared and cannot be edited: "
                 f"{without_secrets(text)!r:.200}. Leave the secret out, and add it in the objective"
             )
-
-
-def _beyond_the_disk(text: str) -> str:
-    """Less the file or folder that exists. A checkpoint may be the prefix of several files."""
-    folder, name = os.path.split(text)
-    return "" if os.path.exists(text) else name if os.path.isdir(folder) else text
 
 
 def refuse_secret_choices(space: Space) -> None:

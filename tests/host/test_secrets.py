@@ -180,34 +180,34 @@ HANDED_BACK = {
 @pytest.mark.parametrize("give", HANDED_BACK.values(), ids=HANDED_BACK)
 def test_what_is_handed_back_is_refused_if_it_holds_a_secret(journal, monkeypatch, give):
     monkeypatch.setenv("STORE_TOKEN", "Tok3n123")
-    options = ["--hf-token", "Tok3n" * 4, "--lowpass", "butterworth"]
+    options = ["--password", "Tok3n456", "--lowpass", "butterworth", "token_mixer=attention"]
     monkeypatch.setattr(sys, "argv", ["train.py", *options])
     study = atune.create_study("s", journal)
     for text, cause in [
         ("https://me:Tok3n000@store/1.pt", "secret, "),
         ("https://store/1.pt?signature=Tok3n000", "secret, "),
         ("s3://store/Tok3n123/1.pt", "the value of STORE_TOKEN"),
-        ("Tok3n" * 4, "secret, "),
+        ("Tok3n456", "secret, "),
     ]:
         with pytest.raises(atune.UsageError, match=cause) as refusal:
             give(study, text)
         assert "Tok3n" not in str(refusal.value) + journal.read_text()
-    give(study, "s3://store/butterworth/1.pt")
-    assert "s3://store/butterworth/1.pt" in journal.read_text()
+    give(study, "s3://butterworth/attention/1.pt")
+    assert "s3://butterworth/attention/1.pt" in journal.read_text()
 
 
-def test_a_checkpoint_in_a_folder_that_is_named_like_a_password_is_taken(tmp_path, monkeypatch):
+def test_the_users_name_in_a_path_is_taken_though_it_is_also_a_password(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "ubuntu")
     monkeypatch.setenv("VNC_PASSWORD", "ubuntu")
     (folder := tmp_path / "ubuntu").mkdir()
     (trial := atune.create_study().ask()).report(1.0, 1, checkpoint=folder)
     assert trial.checkpoint == (1, str(folder))
-    trial.report(1.0, 2, checkpoint=folder / "prefix-2")
-    assert trial.checkpoint == (2, str(folder / "prefix-2"))
 
 
-def test_a_token_is_refused_even_in_the_name_of_a_file_that_exists(journal, tmp_path, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", token := "Tok3n" * 5)
-    (folder := tmp_path / f"rate=0.1,hub={token}").mkdir()
+@pytest.mark.parametrize("name", ["{}", "rate=0.1,hub={}"])
+def test_a_token_is_refused_even_in_the_name_of_a_folder_that_exists(journal, monkeypatch, name):
+    monkeypatch.setenv("HF_TOKEN", token := "Tok3n1")
+    (folder := journal.parent / name.format(token)).mkdir()
     with pytest.raises(atune.UsageError, match="the value of HF_TOKEN"):
         atune.create_study(storage=journal).ask().report(1.0, 1, checkpoint=folder)
     assert token not in journal.read_text()
