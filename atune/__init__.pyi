@@ -34,6 +34,7 @@ from .model.errors import StorageError as StorageError
 from .model.errors import TooManyFailures as TooManyFailures
 from .model.errors import TrialPruned as TrialPruned
 from .model.errors import UsageError as UsageError
+from .model.fixed import FixedTrial as FixedTrial
 from .model.growth import around as around
 from .model.growth import open as open
 from .model.states import TrialState as TrialState

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from atune.host.secrets import without_secrets
 from atune.journal.draft import Draft
 from atune.journal.state import StudyState
-from atune.journal.values import encode_members
 from atune.model.budget import Budget
 from atune.model.clock import SystemClock
 from atune.model.errors import Conflict, UsageError
@@ -14,7 +13,7 @@ from atune.model.plain import text, whole
 from atune.model.states import FAILED, RUNNING, WAITING, TrialState
 from atune.storage.kinds import StorageLike, as_storage
 from atune.storage.live import LiveJournal
-from atune.study.queueing import enqueuing
+from atune.study.queueing import CANCELLED, add_rerun, enqueuing
 from atune.study.worker import Worker
 
 
@@ -58,7 +57,7 @@ def cancel(
     storage: StorageLike, number: int, study: str | None = None, *, reason: str | None = None
 ) -> Action:
     """Fail a trial that has not finished. If it is running, its result will be refused."""
-    error = "cancelled" if reason is None else f"cancelled: {_recordable(reason)}"
+    error = CANCELLED if reason is None else f"{CANCELLED}: {_recordable(reason)}"
 
     def build(draft: Draft, found: StudyState) -> int:
         trial = found.trial(whole(number, "a trial number"))
@@ -82,8 +81,7 @@ def requeue(storage: StorageLike, number: int, study: str | None = None) -> Acti
             return trial.number
         if not trial.state.is_finished():
             raise Conflict(f"trial {number} is {trial.state}: a worker can take it as it is")
-        fixed = encode_members({**trial.extras.fixed, **trial.params()[0]})
-        return draft.create(found, why=f"rerun of trial {number}", fixed=fixed)
+        return add_rerun(draft, found, trial)
 
     return _act(storage, study, build)
 

@@ -74,7 +74,7 @@ def import_trial(state: JournalState, study: StudyState, record: Record) -> None
 def transition(state: JournalState, study: StudyState, trial: TrialEntry, record: Record) -> None:
     seq, time, source, target = record["seq"], record["time"], trial.state, STATES[record["to"]]
     number = trial.number
-    if record["from"] != source:
+    if STATES.get(record["from"]) is not source:
         raise Conflict(f"trial {number} is {source}, not {record['from']:.60}")
     check_move(number, source, target)
     epoch = trial.epoch + 1 if target is RUNNING else trial.epoch if source is RUNNING else None

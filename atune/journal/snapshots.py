@@ -1,19 +1,24 @@
 """FrozenTrial snapshots of the fold's state."""
 
+from functools import partial
 from typing import Any
 
+from atune.journal.carried import carried_key, is_carried
 from atune.journal.entry import TrialEntry
 from atune.journal.state import JournalState, StudyState
 from atune.model.frozen import EMPTY, FrozenDict
 from atune.model.states import RUNNING
-from atune.model.trial import FrozenTrial, Intermediate
+from atune.model.trial import FrozenTrial, Intermediate, Place, Provenance, with_provenance
+from atune.seeding.streams import objective_seed
 
 
-def freeze(state: JournalState, study: StudyState, trial: TrialEntry) -> FrozenTrial:
+def freeze(
+    state: JournalState, study: StudyState, trial: TrialEntry, place: Place | None = None
+) -> FrozenTrial:
     params, space = trial.shown_params()
     extras, worker = trial.extras, state.workers[trial.worker]
     heard = worker.heard_micros if trial.state is RUNNING else trial.heard_micros
-    return FrozenTrial(
+    frozen = FrozenTrial(
         id=trial.id,
         number=trial.number,
         study=study.id,
@@ -33,6 +38,28 @@ def freeze(state: JournalState, study: StudyState, trial: TrialEntry) -> FrozenT
         constraints=extras.constraints,
         user_attrs=by_key(extras.user_attrs),
     )
+    config, note = study.config, trial.note()
+    replicate = 0 if config.seed_protocol.width > 1 else None
+    is_ours = "sampler" in worker.about and not (study.carried and is_carried(trial))
+    provenance = Provenance(
+        place,
+        config.name,
+        state.header["id"],
+        config.directions,
+        config.metric_names or (),
+        trial.created_micros,
+        trial.started_micros,
+        trial.finished_micros,
+        extras.set_aside,
+        extras.cost,
+        carried_key(trial) if study.carried else None,
+        tuple(trial.rangeless()),
+        replicate,
+        partial(objective_seed, config.seed, trial.number, replicate) if is_ours else None,
+        trial.checkpoint(replicate),
+        note.fidelity if note else None,
+    )
+    return with_provenance(frozen, provenance)
 
 
 def by_key(mapping: Any) -> FrozenDict[Any]:

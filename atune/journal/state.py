@@ -63,6 +63,8 @@ class StudyState:
     mixed_kinds: bool = False
     has_open_ranges: bool = False
     fidelity: int = 0
+    # The digest of the objective's source in the latest run, if it had one.
+    code: str | None = None
     # How many trials were carried over from another study.
     carried: int = 0
     # The highest step that any attempt has reported.

@@ -132,6 +132,7 @@ def study_attr(state: JournalState, study: StudyState, record: Record) -> None:
 
 def start(state: JournalState, study: StudyState, record: Record) -> None:
     decode_members(record["budget"])
+    study.code = record.get("code")
 
 
 def _check_next(what: str, given: int, expected: int) -> None:

@@ -1,5 +1,6 @@
 """A study's configuration, fixed when the study is created."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +9,14 @@ from atune.model.distributions import Distribution, Space
 from atune.model.errors import UsageError
 from atune.model.frozen import FrozenDict
 from atune.model.plain import text, user_key, whole
+from atune.model.spelling import SharedWord
 
 SIGNS = {"minimize": 1.0, "maximize": -1.0}
+
+
+class Direction(SharedWord):
+    MINIMIZE = "minimize"
+    MAXIMIZE = "maximize"
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class StudyConfig:
         checked = {
             "name": text(self.name, "a study's name"),
             "seed": whole(self.seed, "seed", least=0),
-            "directions": _texts(self.directions, "directions"),
+            "directions": _texts(self.directions, "directions", Direction._spelt_as),
             "space": None if self.space is None else _space(self.space),
             "resource_unit": text(self.resource_unit, "resource_unit"),
         }
@@ -82,10 +89,12 @@ class StudyConfig:
         return self.metric_names or unnamed
 
 
-def _texts(values: object, what: str) -> tuple[str, ...]:
+def _texts(
+    values: object, what: str, spelt: Callable[[object], str | None] = lambda value: None
+) -> tuple[str, ...]:
     if not isinstance(values, list | tuple):
         raise UsageError(f"{what} must be a list, not {values!r}")
-    return tuple(text(value, f"each of {what}") for value in values)
+    return tuple(text(spelt(value) or value, f"each of {what}") for value in values)
 
 
 def _space(space: Space) -> Space:

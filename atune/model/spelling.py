@@ -1,8 +1,9 @@
-"""Keywords that people bring from Optuna: each one works, or says what to write instead."""
+"""Words that people bring from Optuna: each one works, or says what to write instead."""
 
 from collections.abc import Callable
+from enum import IntEnum, StrEnum
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
 from atune.model.errors import UsageError
 
@@ -20,6 +21,26 @@ _INSTEAD = {
     "multi_index": "leave it out, since the columns have one level",
     "fixed_distributions": "give space= to create_study, or call trial.suggest(name, distribution)",
     "skip_if_finished": "catch atune.Conflict",
+}
+_SETTINGS_INSTEAD = {
+    "seed": "give seed= to create_study, which seeds the sampler, the scheduler and trial.seed",
+    "constraints_func": "call trial.record_constraints([...]) in the objective",
+    "min_early_stopping_rate": "raise min_resource",
+    **dict.fromkeys(
+        ("multivariate", "group", "constant_liar", "independent_sampler"),
+        "leave it out, since atune's samplers see to that themselves",
+    ),
+}
+_MEMBERS_INSTEAD = {
+    "suggest_uniform": "suggest_float(name, low, high)",
+    "suggest_loguniform": "suggest_float(name, low, high, log=True)",
+    "suggest_discrete_uniform": "suggest_float(name, low, high, step=q)",
+    "set_constraint": "record_constraints([...])",
+    "datetime_start": "a finished trial's created_at_millis or duration",
+    "datetime_complete": "a finished trial's finished_at_millis or duration",
+    "last_step": "a finished trial's last_intermediate.step",
+    "set_metric_names": "create_study(metric_names=[...])",
+    "pruner": "scheduler",
 }
 # With these values, a keyword asks for what atune does anyway.
 _HARMLESS: dict[str, Callable[[Any], bool]] = {
@@ -46,3 +67,43 @@ def knows_optunas(*keywords: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         return call
 
     return decorate
+
+
+def knows_optunas_settings(cls: type[T]) -> type[T]:
+    """For a sampler or scheduler. Apply it after `dataclass`, which writes `__init__`."""
+    original = cls.__init__
+
+    @wraps(original)
+    def __init__(self: T, *arguments: Any, **given: Any) -> None:
+        for keyword in filter(given.__contains__, _SETTINGS_INSTEAD):
+            raise UsageError(f"{cls.__name__} has no {keyword}=: {_SETTINGS_INSTEAD[keyword]}")
+        original(self, *arguments, **given)
+
+    cls.__init__ = __init__  # type: ignore[assignment]
+    return cls
+
+
+def no_such_member(owner: object, name: str) -> NoReturn:
+    """To serve as `__getattr__`."""
+    hint = f": use {_MEMBERS_INSTEAD[name]}" if name in _MEMBERS_INSTEAD else ""
+    message = f"{type(owner).__name__!r} object has no attribute {name!r}{hint}"
+    raise AttributeError(message, name=name, obj=owner)
+
+
+class SharedWord(StrEnum):
+    """Equal to its text, and to the member of Optuna's enum that has its name, and to that name."""
+
+    __hash__, __repr__ = str.__hash__, str.__repr__
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is type(self):
+            return self is other
+        return str.__eq__(self, other) is True or self._spelt_as(other) is self
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    @classmethod
+    def _spelt_as(cls, other: object) -> Self | None:
+        name = other.name if isinstance(other, IntEnum) else other
+        return cls._member_map_.get(name) if isinstance(name, str) else None  # type: ignore[return-value]

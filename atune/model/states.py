@@ -1,11 +1,10 @@
 """The six states of a trial and the moves between them."""
 
-from enum import StrEnum
-
 from atune.model.errors import Conflict, UsageError
+from atune.model.spelling import SharedWord
 
 
-class TrialState(StrEnum):
+class TrialState(SharedWord):
     WAITING = "waiting"
     RUNNING = "running"
     PAUSED = "paused"
@@ -18,8 +17,10 @@ class TrialState(StrEnum):
         return self not in MOVES
 
     @classmethod
-    def _missing_(cls, value: object) -> None:
-        raise UsageError(f"{value!r} is not a trial state; the states are {', '.join(cls)}")
+    def _missing_(cls, value: object) -> "TrialState":
+        if (found := cls._spelt_as(value)) is None:
+            raise UsageError(f"{value!r} is not a trial state; the states are {', '.join(cls)}")
+        return found
 
 
 WAITING, RUNNING, PAUSED, COMPLETE, PRUNED, FAILED = TrialState

@@ -1,12 +1,16 @@
 """FrozenTrial: one trial at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from atune.model.distributions import Space
 from atune.model.errors import UsageError
+from atune.model.fixed import GivenParams
 from atune.model.frozen import EMPTY
+from atune.model.spelling import no_such_member
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
 
 Values = tuple[float, ...]
@@ -30,11 +34,22 @@ class Checkpoint(NamedTuple):
     reference: str
 
 
-class Provenance(NamedTuple):
-    """What `add_trials` must know of a trial beyond its fields."""
+class Place(Protocol):
+    """Where a study and its trials' files are."""
 
-    # None for a study in memory.
-    file: str | None
+    @property
+    def journal(self) -> str | None:
+        """None for a study in memory."""
+
+    def path(self, number: int, replicate: int | None = None) -> Path: ...
+    def current(self, checkpoint: Checkpoint | None) -> Checkpoint | None: ...
+
+
+class Provenance(NamedTuple):
+    """What a snapshot knows beyond its fields, for its properties and for `add_trials`."""
+
+    # None in a sampler's view, which knows of no file.
+    place: Place | None
     study: str
     journal_id: str
     directions: tuple[str, ...]
@@ -48,17 +63,25 @@ class Provenance(NamedTuple):
     key: str | None
     # The names whose `distributions` only stand in for a range that is not known.
     rangeless: tuple[str, ...]
+    # These are of the first replicate in a fan. Few ask for the seed, which takes a while.
+    replicate: int | None
+    seed: Callable[[], int] | None
+    checkpoint: Checkpoint | None
+    fidelity: int | None
 
 
-class _Traceable:
+class _Traceable(GivenParams):
     """A place that is no field, so that equality and `dataclasses.replace` pass it by."""
 
     __slots__ = ("_provenance",)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class FrozenTrial(_Traceable):
-    """An immutable snapshot, safe to hold while the study moves on."""
+    """An immutable snapshot, safe to hold while the study moves on.
+
+    An objective can be called with it, and then gets these parameters and records nothing.
+    """
 
     id: int
     number: int
@@ -82,6 +105,55 @@ class FrozenTrial(_Traceable):
     def __reduce__(self) -> tuple[Any, ...]:
         values = [getattr(self, spec.name) for spec in fields(self)]
         return _unpickled, (values, provenance_of(self))
+
+    def __repr__(self) -> str:
+        values, last = self.objective_value, self.last_intermediate
+        shown: dict[str, Any] = {"number": self.number, "state": self.state}
+        if values:
+            shown |= {"value": values[0]} if len(values) == 1 else {"values": values}
+        shown |= {"params": self.params} | ({"step": last.step} if last else {})
+        rare = ("constraints", "user_attrs", "error", "retries", "parent")
+        shown |= {name: it for name in rare if (it := getattr(self, name)) != _DEFAULTS[name]}
+        return f"FrozenTrial({', '.join(f'{name}={it!r}' for name, it in shown.items())})"
+
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_member
+
+    @property
+    def seed(self) -> int | None:
+        """What the objective got as `trial.seed`. None unless atune ran it, in this study."""
+        return known.seed() if (known := provenance_of(self)) and known.seed else None
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest that it reported, or else the one that it was forked from."""
+        if (known := provenance_of(self)) is None:
+            return None
+        return known.place.current(known.checkpoint) if known.place else known.checkpoint
+
+    @property
+    def folder(self) -> Path:
+        """The path of `trial.folder`, which exists only if the objective used it."""
+        if (known := provenance_of(self)) is None or known.place is None:
+            raise UsageError(f"this copy of trial {self.number} does not know its journal")
+        return known.place.path(self.number, known.replicate)
+
+    @property
+    def duration(self) -> timedelta | None:
+        """From the start of its last attempt to its end."""
+        known = provenance_of(self)
+        if known is None or known.started_micros is None or known.finished_micros is None:
+            return None
+        return timedelta(microseconds=known.finished_micros - known.started_micros)
+
+    @property
+    def replicate(self) -> int | None:
+        """0 in a fan, whose first run `seed`, `checkpoint` and `folder` are about."""
+        return known.replicate if (known := provenance_of(self)) else None
+
+    @property
+    def fidelity(self) -> int | None:
+        return known.fidelity if (known := provenance_of(self)) else None
 
     @property
     def last_intermediate(self) -> Intermediate | None:
@@ -107,6 +179,9 @@ class FrozenTrial(_Traceable):
         if values is not None and len(values) > 1:
             raise UsageError(f"trial {self.number} has {len(values)} objectives: use `values`")
         return values[0] if values else None
+
+
+_DEFAULTS = {spec.name: spec.default for spec in fields(FrozenTrial)}
 
 
 def with_provenance(trial: FrozenTrial, provenance: Provenance | None) -> FrozenTrial:

@@ -5,21 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from atune.journal.carried import carried_key
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, is_unmeasured, leaders
 from atune.journal.snapshots import by_key, freeze
 from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
-from atune.model.config import StudyConfig
+from atune.model.config import Direction, StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import NoResult, UsageError
 from atune.model.extras import import_extra
 from atune.model.plain import whole
-from atune.model.spelling import knows_optunas
+from atune.model.printable import printable
+from atune.model.spelling import knows_optunas, no_such_member
 from atune.model.states import COMPLETE, FAILED, TrialState
-from atune.model.trial import FrozenTrial, Provenance, Replicate, Values, with_provenance
+from atune.model.trial import FrozenTrial, Replicate, Values
 from atune.reading.tables import trial_frame
+from atune.reading.words import rounded, show_members
+from atune.storage.folders import Folders
 
 if TYPE_CHECKING:
     import pandas
@@ -34,11 +36,21 @@ class StudyReader:
 
     config: StudyConfig
     _file: str | None = None
+    _folders: Folders | None = None
     _warned_of_incomplete = False
 
     def folded(self) -> AbstractContextManager[Folded]:
         """The fold's own state, up to date. For atune's commands: it is not a stable interface."""
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        with self.folded() as (_, study):
+            facts = filter(None, [describe_counts(study), describe_lead(study, with_params=True)])
+            text = f"study {self.name!r} in {self._file or 'memory'}: {'; '.join(facts)}"
+        return f"<{printable(text)}>"
+
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_member
 
     @property
     def name(self) -> str:
@@ -53,13 +65,13 @@ class StudyReader:
         return self.config.seed
 
     @property
-    def directions(self) -> list[str]:
-        return list(self.config.directions)
+    def directions(self) -> list[Direction]:
+        return list(map(Direction, self.config.directions))
 
     @property
-    def direction(self) -> str:
+    def direction(self) -> Direction:
         self._need_one_objective("direction", "directions")
-        return self.config.directions[0]
+        return self.directions[0]
 
     @property
     def metric_names(self) -> list[str] | None:
@@ -147,22 +159,8 @@ class StudyReader:
             return trial_frame(library, state, study)
 
     def _frozen(self, state: JournalState, study: StudyState, trial: TrialEntry) -> FrozenTrial:
-        config, extras = study.config, trial.extras
-        provenance = Provenance(
-            self._file,
-            config.name,
-            state.header["id"],
-            config.directions,
-            config.metric_names or (),
-            trial.created_micros,
-            trial.started_micros,
-            trial.finished_micros,
-            extras.set_aside,
-            extras.cost,
-            carried_key(trial) if study.carried else None,
-            tuple(trial.rangeless()),
-        )
-        return with_provenance(freeze(state, study, trial), provenance)
+        self._folders = self._folders or Folders.of(self._file, state, study)
+        return freeze(state, study, trial, self._folders)
 
     def _leading(self, study: StudyState, number: int) -> TrialEntry:
         """A leading trial. The first that is not complete is warned of."""
@@ -191,9 +189,6 @@ class ReplayedStudy(StudyReader):
     def __init__(self, state: JournalState, study: StudyState, file: str | None = None) -> None:
         self._folded, self.config, self._file = (state, study), study.config, file
 
-    def __repr__(self) -> str:
-        return f"ReplayedStudy({self.name!r}, {len(self._folded[1].trials)} trials)"
-
     @property
     def seed(self) -> int | None:
         """None for a study that only Optuna has run, which records no seed."""
@@ -206,6 +201,20 @@ class ReplayedStudy(StudyReader):
 
 def describe_counts(study: StudyState) -> str:
     return ", ".join(f"{n} {state}" for state, n in study.counts.items() if n) or "no trials"
+
+
+def describe_lead(study: StudyState, with_params: bool = False) -> str:
+    """As in "best is trial 3 with 0.8". Empty while no feasible trial has a result."""
+    if not (standings := feasible_leaders(study)):
+        return ""
+    tier, losses, number = standings[0]
+    if len(losses) > 1:
+        text = f"{len(standings)} on the front"
+    else:
+        text = f"best is trial {number} with {rounded(losses[0] * study.config.signs[0])}"
+        if with_params and (params := study.trials[number].values_by_name()):
+            text += f" ({show_members(params)})"
+    return f"{text}, though none is complete" if tier.incomplete else text
 
 
 def how_far(trial: TrialEntry) -> str:

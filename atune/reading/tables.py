@@ -128,6 +128,8 @@ def trial_frame(pandas: ModuleType, state: JournalState, study: StudyState) -> A
         for name, (kind, nullable) in column_types(Table(table.columns, rows.__iter__)).items()
         if name != "study"
     }
+    # The states themselves, so that Optuna's `frame.state == "COMPLETE"` holds too.
+    columns["state"] = pandas.Series([trial.state for trial in study.trials], dtype=object)
     return pandas.DataFrame(columns)
 
 

@@ -141,7 +141,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is self._shared.value:
             remote = messages.owners.remote(messages.owners.add(self._shared))
-            return Proxy, (remote, self._shared.methods())
+            return Proxy, (remote.answer, self._shared.methods())
         if isinstance(value, type | type(_outcome)) and value.__module__ == "__main__":
             self._of_the_script[value.__name__] = value
         return super().reducer_override(value)

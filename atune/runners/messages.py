@@ -32,6 +32,13 @@ class Owner(Protocol):
     def distributions(self) -> Space: ...
     def user_attrs(self) -> Mapping[str, Any]: ...
     def checkpoint(self) -> Checkpoint | None: ...
+    def folder(self) -> str: ...
+
+    def ask_study(self, message: str, *arguments: Any) -> Any:
+        """A message for the `Exposed` study."""
+
+    def commit_to_stop(self) -> None:
+        """`TrialPruned` is being raised, and stands even if a framework catches it."""
 
     def is_lost(self) -> bool:
         """Whether the trial was cancelled, or taken over by another worker."""
@@ -141,6 +148,9 @@ class Exposed:
     def __init__(self, value: object) -> None:
         self.value = value
 
+    def answer(self, message: str, *arguments: Any) -> Any:
+        return getattr(self, message)(*arguments)
+
     def methods(self) -> list[str]:
         kind = type(self.value)
         return [name for name in dir(kind) if callable(getattr(kind, name))]
@@ -155,16 +165,19 @@ class Exposed:
 class Proxy:
     """Stands for an `Exposed` object in another process."""
 
-    def __init__(self, remote: Any, methods: list[str]) -> None:
-        self._remote, self._methods = remote, methods
+    def __init__(self, send: Callable[..., Any], methods: list[str]) -> None:
+        self._send, self._methods = send, methods
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Proxy, (self._remote, self._methods)
+        return Proxy, (self._send, self._methods)
+
+    def __repr__(self) -> str:
+        return str(self._send("call", "__repr__", (), {}))
 
     def __getattr__(self, name: str) -> Any:
         if name in self._methods:
-            return lambda *arguments, **keywords: self._remote.call(name, arguments, keywords)
-        return self._remote.get(name)
+            return lambda *arguments, **keywords: self._send("call", name, arguments, keywords)
+        return self._send("get", name)
 
 
 owners = Owners()

@@ -93,7 +93,7 @@ def failed(why: str, error: str, kind: str | None = None, trace: Sequence[str] =
 
 def told(values: Any, state: TrialState | str | None, error: Any, objectives: int) -> Outcome:
     """The outcome that the arguments of `tell` stand for."""
-    target = TrialState(state or (COMPLETE if error is None else FAILED))
+    target = (COMPLETE if error is None else FAILED) if state is None else TrialState(state)
     if target is COMPLETE or (target is PRUNED and values is not None):
         return returned(values, objectives, "told", target)
     if target is PRUNED:

@@ -111,7 +111,7 @@ class Leader(Runner):
         self._round = ours = _Round(trial, slot, self._changed)
         facts = trial._facts._replace(variables=() if self.is_inline else fresh_rendezvous())
         self._tell_all("run", (facts, trial.checkpoint))
-        self._note(0, self._inner.run(Trial(ours, facts), slot))
+        self._note(0, self._inner.run(Trial(ours, facts, trial._study), slot))
         with self._changed:
             while len(ours.outcomes) < self._job.size and not self._lost:
                 if slot.is_leaving() and self.is_inline:
@@ -211,6 +211,7 @@ class _Following:
         self._leader, self._checkpoint, self._asked = leader, start, 0
         self.suggest, self.params = leader.suggest, leader.params
         self.distributions, self.user_attrs = leader.distributions, leader.user_attrs
+        self.folder, self.ask_study = leader.folder, leader.ask_study
         self.is_stopped = False
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
@@ -230,7 +231,7 @@ class _Following:
     def _ignore(self, *arguments: object) -> None:
         return None
 
-    set_attr = set_constraints = set_cost = stand_in = _ignore
+    set_attr = set_constraints = set_cost = commit_to_stop = stand_in = _ignore
 
 
 class Follower:

@@ -5,7 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from atune.host.secrets import refuse_secrets, value_without_secrets, without_secrets
 from atune.journal.study_rules import interned
@@ -20,9 +21,10 @@ from atune.model.distributions import (
 )
 from atune.model.errors import UsageError
 from atune.model.plain import plain, real, reals, scalar, storable, text, user_key, whole
+from atune.model.spelling import no_such_member
 from atune.model.trial import Checkpoint
 from atune.runners import messages
-from atune.runners.messages import Owner, Remote
+from atune.runners.messages import Owner, Proxy, Remote
 from atune.seeding.streams import objective_seed
 
 Choice = TypeVar("Choice")
@@ -36,6 +38,7 @@ class Facts(NamedTuple):
     study_seed: int
     objectives: int
     may_pause: bool
+    may_fork: bool
     number: int
     epoch: int
     replicate: int | None
@@ -51,8 +54,9 @@ class Trial:
     `should_prune()` says to stop.
     """
 
-    def __init__(self, owner: Owner, facts: Facts) -> None:
+    def __init__(self, owner: Owner, facts: Facts, study: object = None) -> None:
         self._given, self._facts, self._home = owner, facts, messages.owners
+        self._study = study
         self._key = None if isinstance(owner, Remote) else self._home.add(owner)
         self.number = facts.number
         # Which run of a fan this is, from 0. None in a study without fans.
@@ -70,6 +74,14 @@ class Trial:
     def __repr__(self) -> str:
         return f"Trial(number={self.number}, params={self.params})"
 
+    if not TYPE_CHECKING:
+        __getattr__ = no_such_member
+
+    @property
+    def _trial_id(self) -> int:
+        """Optuna's callback for Lightning reads it."""
+        return self.number
+
     @property
     def _owner(self) -> Owner:
         if self._home is not messages.owners:  # We are in a forked child.
@@ -83,6 +95,18 @@ class Trial:
             self._key, self._given.stand_in() if may_stand_in else None
         )
         return owner
+
+    @property
+    def study(self) -> Any:
+        """The `Study` that runs it. In another process, an object that asks that one."""
+        if self._study is not None and self._home is messages.owners and self._key is not None:
+            return self._study
+        return Proxy(self._owner.ask_study, self._owner.ask_study("methods"))
+
+    @property
+    def folder(self) -> Path:
+        """A folder beside the journal for this trial's files, made on first use."""
+        return Path(self._owner.folder())
 
     @property
     def seed(self) -> int:

@@ -19,6 +19,7 @@ from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.errors import UsageError
 from atune.model.grid import exact
 from atune.model.plain import real
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.cost_front import Front, front_of, log_gains, normal_scores
 from atune.samplers.cube import Cube, inside, value_at
 from atune.samplers.folding import study_of
@@ -51,6 +52,7 @@ _MAX_FITTED, _MAX_MODELLED = 100, 400
 _EXACT_REPEATS = 2
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Carbs:
     """Looks for the best value at every cost, near the trials that give the best so far.

@@ -14,6 +14,7 @@ from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.model.distributions import CategoricalDistribution, Distribution, Space
 from atune.model.errors import UsageError
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.cube import Cube, cube_of, has_one_value, value_at
 from atune.samplers.folding import Valued, not_set_aside, results_of, valued_since
 from atune.samplers.protocol import Proposal, Request
@@ -30,6 +31,7 @@ _MAX_DOUBLINGS = 5
 _MAX_FLAT_GENERATIONS = 4
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Cmaes:
     """Adapts a normal distribution over the numeric parameters that every trial has.

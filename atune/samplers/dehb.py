@@ -14,6 +14,7 @@ from atune.journal.comparable import losses_at
 from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.model.errors import UsageError
+from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE
 from atune.samplers.cube import cube_of, is_continuous, value_at
 from atune.samplers.folding import Valued, results_of, study_of, valued_since
@@ -29,6 +30,7 @@ _LEAST_MEMBERS = 5
 _MAX_REDRAWS = 8
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Dehb:
     """Gives each trial its parameters and the step to train to, `trial.fidelity`.

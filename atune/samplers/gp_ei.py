@@ -10,6 +10,7 @@ from atune.journal.cache import Cache
 from atune.journal.columns import Floats
 from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.acquisition import Acquisition, Search
 from atune.samplers.cube import Cube, inside
 from atune.samplers.gaussian_process import Kernel, Posterior, fit, on_one_thread, standardised
@@ -36,6 +37,7 @@ _Fitted = tuple[Kernel, bool]
 _Fit = Callable[[Cube, Floats, Floats], _Fitted]
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class GpEi:
     """Models the parameters that every trial has, for objectives that cost seconds or more.

@@ -22,6 +22,7 @@ from atune.model.distributions import (
 from atune.model.errors import UsageError
 from atune.model.grid import exact
 from atune.model.plain import user_key
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.protocol import Proposal, Request
 from atune.samplers.random import draw_at_random
 from atune.seeding.streams import SAMPLER, Stream, trial_seed
@@ -31,6 +32,7 @@ _EXAMPLE = "as in Grid({'rate': [0.01, 0.1], 'layers': [2, 4]})"
 _STRIDE = 0x9E3779B97F4A7C15
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Grid:
     """Gives each combination of values to one trial, and then ends the study.

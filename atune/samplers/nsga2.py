@@ -9,6 +9,7 @@ import numpy as np
 from atune.journal.cache import Cache
 from atune.journal.columns import Floats
 from atune.journal.view import StudyView
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.cube import Cube
 from atune.samplers.folding import Valued, not_set_aside, results_of, valued_since
 from atune.samplers.protocol import Proposal, Request
@@ -25,6 +26,7 @@ _CROSSOVER_INDEX, _MUTATION_INDEX = 15, 20
 _MAX_REDRAWS = 16
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Nsga2:
     """Breeds trials from a population that is spread along the Pareto front.

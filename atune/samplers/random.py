@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from atune.model.distributions import Space
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.protocol import Request
 from atune.seeding.streams import SAMPLER, Stream, sampler_words, trial_seed
 from atune.seeding.values import draw
 
 
+@knows_optunas_settings
 @dataclass
 class Random:
     """Draws each parameter from its own stream, so adding one moves no other.

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from atune.model.config import StudyConfig
 from atune.model.distributions import Space
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.protocol import Request
 from atune.samplers.random import completed_at_random
 from atune.seeding.streams import SAMPLER, Stream, trial_seed
@@ -16,6 +17,7 @@ _BITS = 32
 _MOST_DIMENSIONS = 1024
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Sobol:
     """Gives trial n point n of a sequence that fills the space more evenly than chance does.

@@ -12,6 +12,7 @@ import numpy as np
 
 from atune.journal.columns import Floats
 from atune.journal.view import StudyView
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.cube import Cube, inside
 from atune.samplers.parzen import Mixture
 from atune.samplers.protocol import Request
@@ -33,6 +34,7 @@ _STEP_SHARE = 0.4
 _RECENT_TRIALS = 8
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Tpe:
     """Proposes where good trials are dense and the others are not. It serves any study.

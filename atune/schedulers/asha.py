@@ -5,11 +5,13 @@ from typing import ClassVar
 
 from atune.journal.view import StudyView
 from atune.model.errors import UsageError
+from atune.model.spelling import knows_optunas_settings
 from atune.schedulers.protocol import Assignment, Decision, Vacancy
 from atune.schedulers.rungs import Rungs, check_rungs
 from atune.schedulers.tracking import Tracking
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Asha(Tracking[Rungs]):
     """Lets the best 1 in `reduction_factor` past each rung, and prunes the rest.

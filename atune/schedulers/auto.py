@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from atune.journal.view import StudyView
+from atune.model.spelling import knows_optunas_settings
 from atune.samplers.forecast import Forecast, forecast_at, last_seen, level_of
 from atune.samplers.ranking import Results, best_rows
 from atune.samplers.settings import check_count
@@ -22,6 +23,7 @@ _MOST_NEEDED, _NO_TRUST, _FULL_TRUST = 0.35, 0.2, 0.6
 _EARLY = 0.35
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Auto(ByMetric):
     """Prunes a trial that is unlikely to end ahead of the best. `max_resource` is the last step.

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 from atune.journal.cache import Cache
 from atune.journal.view import StudyView
+from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE
 from atune.schedulers.protocol import Decision
 from atune.schedulers.rungs import Rungs, check_rungs
@@ -33,6 +34,7 @@ class _Horizon:
         return self.steps
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Hyperband(Tracking[Rungs]):
     """Hedges against early reports that mislead: some trials are first judged late, or never.

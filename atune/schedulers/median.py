@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from atune.journal.view import StudyView
+from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE, PRUNED, TrialState
 from atune.samplers.settings import check_count
 from atune.schedulers.protocol import Decision
@@ -78,6 +79,7 @@ class _Peers(Tracker):
                     insort(self._at_step[step], score)
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Median(Tracking[_Peers]):
     """Prunes a trial whose report is worse than the complete trials' median at the same step.

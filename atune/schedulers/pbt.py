@@ -9,6 +9,7 @@ from atune.journal.view import StudyView
 from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.plain import text
+from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE
 from atune.samplers.settings import check_count, check_share
 from atune.schedulers.mutation import mutated
@@ -18,6 +19,7 @@ from atune.schedulers.tracking import Score, Tracking
 from atune.seeding.streams import SCHEDULER, Stream, trial_seed
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Pbt(Tracking[Population]):
     """Trains a population in rounds, and replaces the worst with altered forks of the best.

@@ -145,8 +145,20 @@ def share(fd: int, path: str, like: str | None) -> None:
         wanted = (model.st_mode if like else mine.st_mode | stat.S_IWGRP) & 0o666
         if mine.st_gid != model.st_gid:
             wanted = wanted & ~stat.S_IRWXG | mine.st_mode & stat.S_IRGRP
+        if stat.S_ISDIR(mine.st_mode):
+            # Whoever may read may enter, and what is made inside belongs to the same group.
+            wanted |= (wanted & 0o444) >> 2 | stat.S_IRWXU
+            wanted |= stat.S_ISGID if wanted & stat.S_IRWXG else 0
         if wanted != stat.S_IMODE(mine.st_mode):
             os.fchmod(fd, wanted)
+
+
+def share_folder(folder: str, like: str) -> None:
+    """A link to a folder elsewhere is left as its owner has set it."""
+    with suppress(OSError):
+        fd = os.open(folder, os.O_RDONLY | os.O_NOFOLLOW)
+        share(fd, folder, like)
+        os.close(fd)
 
 
 def _write_new(path: str, content: bytes, like: str | None, synced: bool) -> None:

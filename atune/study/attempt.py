@@ -16,6 +16,8 @@ from atune.model.frozen import EMPTY
 from atune.model.plain import user_key
 from atune.model.printable import printable
 from atune.model.states import COMPLETE, FAILED, PRUNED, RUNNING, WAITING
+from atune.reading.study import describe_lead
+from atune.reading.words import show_members
 from atune.runners.outcome import Outcome
 from atune.samplers.asking import (
     Drawn,
@@ -328,9 +330,14 @@ class Attempt:
         if self.lost and outcome.state is not WAITING:
             log.warning("trial %d is no longer this worker's: its result is not used", self.number)
         elif outcome.state is FAILED:
-            log.warning("trial %d failed: %.500s", self.number, printable(outcome.error or ""))
+            error = printable(outcome.error or "")
+            log.warning("trial %d failed: %.500s%s", self.number, error, self._shown_params())
         elif log.isEnabledFor(logging.INFO):
             result = ", ".join(map(repr, outcome.values)) if outcome.values else outcome.why
-            params = ", ".join(f"{name}={value!r}" for name, value in self.params.items())
-            result += f" ({params})" if params else ""
-            log.info("trial %d %s: %s", self.number, outcome.state, printable(result))
+            with self.worker.read() as study:
+                lead = describe_lead(study)
+            text = f"{result}{self._shown_params()}{lead and f'; {lead}'}"
+            log.info("trial %d %s: %s", self.number, outcome.state, text)
+
+    def _shown_params(self) -> str:
+        return printable(f" ({show_members(self.params)})") if self.params else ""

@@ -29,7 +29,7 @@ from atune.model.distributions import Space, can_hold
 from atune.model.errors import BudgetExhausted, UsageError
 from atune.model.plain import storable
 from atune.model.states import COMPLETE, RUNNING, TrialState
-from atune.model.trial import FrozenTrial, provenance_of
+from atune.model.trial import FrozenTrial, Provenance, provenance_of
 from atune.storage.cursor import collector_paused
 from atune.study.fitting import Fitted, fitted
 from atune.study.queueing import latest_distribution
@@ -129,13 +129,17 @@ def _is_own(study: StudyState, journal_id: str, trial: FrozenTrial) -> bool:
     return study.trials[trial.number].created_micros == provenance.created_micros
 
 
+def _source(provenance: Provenance) -> tuple[str | None, str]:
+    return provenance.place.journal if provenance.place else None, provenance.study
+
+
 def _made_ready(trials: Sequence[Fitted]) -> list[_Ready]:
     """Less repeats. The rules for secrets are applied once to all, since each use is slow."""
     for name, distribution in dict.fromkeys(item for t in trials for item in t.space.items()):
         refuse_secret_choices({name: distribution})
     values = (value for t in trials for part in (t.params, t.rangeless) for value in part.values())
     refuse_secrets(dict.fromkeys(values), "a carried parameter")
-    places = dict.fromkeys(t.provenance[:2] for t in trials if t.provenance)
+    places = dict.fromkeys(_source(t.provenance) for t in trials if t.provenance)
     shown = {p: value_without_secrets([_text(each) for each in p]) for p in places}
     texts = [
         [t.user_attrs, _text(t.given.error), _text(t.provenance and t.provenance.set_aside)]
@@ -146,7 +150,7 @@ def _made_ready(trials: Sequence[Fitted]) -> list[_Ready]:
     for trial, (attrs, error, set_aside) in zip(trials, value_without_secrets(texts), strict=True):
         mark: Record = {"key": trial.digest}
         if provenance := trial.provenance:
-            file, study = shown[provenance[:2]]
+            file, study = shown[_source(provenance)]
             mark = {"key": provenance.key or trial.digest, "file": file, "study": study}
         else:  # Trials that are made by hand may be repeated measurements, under one number.
             mark["key"] += f".{repeats[trial.digest]}" if repeats[trial.digest] else ""

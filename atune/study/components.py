@@ -37,6 +37,7 @@ class Components:
         self._config, self._given = config, {"sampler": sampler, "scheduler": scheduler}
         given = {role: describe(role, it) for role, it in self._given.items() if it is not None}
         self._described = {role: stored.get(role, DEFAULTS[role]) for role in DEFAULTS} | given
+        self.is_default_sampler = sampler is None and self._described["sampler"]["name"] == "Random"
         self.is_changed = any(stored.get(role) != it for role, it in given.items())
 
     @cached_property

@@ -18,7 +18,8 @@ from atune.runners.executor import Pool, is_loss
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import Runner
 from atune.study.loop import Loop, Plan
-from atune.study.session import Address
+from atune.study.progress import Progress
+from atune.study.session import Address, Handle
 
 # A shift ends with the first trial that ends after this long.
 SHIFT_SECONDS = 1.0
@@ -33,8 +34,12 @@ _BROKEN_POOL = (
 _last = threading.local()
 
 
+class _Stopped(Exception):
+    """An objective has called `trial.study.stop()`."""
+
+
 def work_a_shift(
-    token: str, address: Address, runner: Runner, budget: Budget, seconds: float
+    token: str, address: Address, handle: Handle, runner: Runner, budget: Budget, seconds: float
 ) -> None:
     if getattr(_last, "token", None) != token:
         # On a thread pool nothing was pickled, and samplers keep caches.
@@ -45,9 +50,15 @@ def work_a_shift(
 
     def is_last(ended: Outcome) -> bool:
         # The caller counts failures, so it must hear of each one at once.
-        return ended.state is FAILED or time.monotonic() >= until
+        return bool(stops) or ended.state is FAILED or time.monotonic() >= until
 
-    Loop(_last.session, runner, budget, Plan(), is_last=is_last).run(show_progress=False)
+    session = _last.session
+    loop = Loop(session, session.home(handle(session)), runner, budget, Plan(), is_last=is_last)
+    stops: list[str] = []
+    with session.optimizing(stops.append):
+        loop.run(None)
+    if stops:
+        raise _Stopped
 
 
 class Dispatcher:
@@ -56,12 +67,12 @@ class Dispatcher:
         self._pool = Pool(executor, size, shares_memory=not loop.session.journal.storage.path)
         # A callback may stop the study, so it is heard after every trial.
         seconds = 0.0 if loop.callbacks else SHIFT_SECONDS
-        work = loop.session.address, loop.runner, loop.budget, seconds
+        work = loop.session.address, type(loop.home.study), loop.runner, loop.budget, seconds
         self._shift = partial(work_a_shift, uuid4().hex, *work)
         self._losses, self._lost_at = 0, -1
 
-    def run(self, show_progress: bool) -> None:
-        self._loop.run(show_progress, self._work)
+    def run(self, progress: Progress) -> None:
+        self._loop.run(progress, self._work)
         self._follow()  # The last check of other workers may have failed a trial.
         if self._loop.error:
             raise self._loop.error
@@ -93,7 +104,9 @@ class Dispatcher:
         for error in errors:
             if isinstance(error, BrokenExecutor):
                 raise error
-            if not is_loss(error):
+            if isinstance(error, _Stopped):
+                self._loop.stop("stopped")
+            elif not is_loss(error):
                 self._loop.fail(error)
         if lost := next(filter(is_loss, errors), None):
             with self._loop.session.journal.read(fresh=True) as state:

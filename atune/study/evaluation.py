@@ -17,7 +17,7 @@ from atune.runners.outcome import Outcome
 from atune.runners.trial import Trial
 from atune.seeding.streams import objective_seed
 from atune.study.attempt import Attempt
-from atune.study.run import Reopen, Run, at_fidelity, verdict_on
+from atune.study.run import Home, Run, at_fidelity, verdict_on
 
 # Runs the objective once. An outcome of `waiting` says that the worker was interrupted.
 Call = Callable[[Trial], Outcome]
@@ -25,15 +25,15 @@ Call = Callable[[Trial], Outcome]
 _FINAL = ("time limit", "crashed", "exited")
 
 
-def evaluate(attempt: Attempt, config: StudyConfig, reopen: Reopen | None, call: Call) -> Outcome:
+def evaluate(attempt: Attempt, config: StudyConfig, home: Home, call: Call) -> Outcome:
     if config.seed_protocol.width == 1:
-        return verdict_on(attempt) if attempt.verdict else _run(Run(attempt, reopen), call)
+        return verdict_on(attempt) if attempt.verdict else _run(Run(attempt, home), call)
     while turns := _next_round(attempt):
         for index, boundary in turns:
             # A verdict on a replicate's last report, or from before a death, spares the rest.
             if attempt.verdict:
                 return verdict_on(attempt)
-            run = Run(attempt, reopen, index, boundary)
+            run = Run(attempt, home, index, boundary)
             ended = _run(run, call)
             if ended.state is PRUNED and run.told_to_stop and not attempt.verdict:
                 if run.at_boundary or not run.last:

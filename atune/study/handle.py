@@ -1,6 +1,6 @@
 """Study: one worker's handle on a study."""
 
-import sys
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +16,7 @@ from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.plain import real, whole
 from atune.model.spelling import knows_optunas
-from atune.model.states import TrialState
+from atune.model.states import WAITING, TrialState
 from atune.model.trial import FrozenTrial
 from atune.reading.study import Folded, StudyReader
 from atune.runners import outcome
@@ -28,7 +28,8 @@ from atune.study.carrying import carry, warn_of_carried_constraints
 from atune.study.faults import FailureStreak
 from atune.study.loop import Loop
 from atune.study.optimizing import plan_for, run_as_rank, runner_for
-from atune.study.queueing import enqueuing, use_enqueued
+from atune.study.progress import Progress
+from atune.study.queueing import add_rerun, enqueuing, failed_for_rerun, use_enqueued
 from atune.study.run import Run
 from atune.study.session import Address, Session
 
@@ -41,6 +42,9 @@ class Study(StudyReader):
     In a forked child, or once unpickled, it is a new worker on the same study.
     """
 
+    # Optuna's callback for Lightning asks whether this is one of Optuna's databases.
+    _storage = None
+
     def __init__(self, session: Session | Address) -> None:
         self._session = session.open() if isinstance(session, Address) else session
         self.config, self._streak = self._session.config, FailureStreak()
@@ -49,9 +53,6 @@ class Study(StudyReader):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Study, (self._session.address,)
-
-    def __repr__(self) -> str:
-        return f"Study({self.name!r}, in {self._session.journal.storage.name})"
 
     @property
     def sampler(self) -> Sampler:
@@ -100,21 +101,20 @@ class Study(StudyReader):
             raise UsageError("isolate, devices and time_limit cannot be used with an executor")
         plan = plan_for(n_jobs, session.options.n_jobs, devices, time_limit, grace)
         budget = self._budget(budget or session.options.budget, n_trials, timeout)
-        is_terminal = sys.stderr is not None and sys.stderr.isatty()
-        show_progress = is_terminal if show_progress_bar is None else show_progress_bar
+        progress = Progress(show_progress_bar, budget.trials)
         bound = [partial(callback, self) for callback in callbacks or ()]
         session.components.check()
 
         def work(runner: Runner) -> None:
-            loop = Loop(session, runner, budget, plan, bound, self._streak)
+            loop = Loop(session, session.home(self), runner, budget, plan, bound, self._streak)
             with session.optimizing(loop.stop):
                 if executor is None:
-                    loop.run(show_progress)
+                    loop.run(progress)
                 else:
                     from atune.study.dispatch import Dispatcher  # Few studies need it.
 
                     size = None if n_jobs in (None, -1) else plan.jobs
-                    Dispatcher(loop, executor, size).run(show_progress)
+                    Dispatcher(loop, executor, size).run(progress)
             loop.check_result()
             with session.worker.read() as study:
                 warn_of_carried_constraints(study)
@@ -128,6 +128,24 @@ class Study(StudyReader):
             raise UsageError(
                 f"the ranks of a job share each trial, and take no executor. {OPT_OUT}"
             )
+
+    def rerun_failed(self, func: Objective | Runner, **options: Any) -> list[int]:
+        """Run each failed trial's parameters again, in a new trial, and return those numbers.
+
+        A trial that was cancelled, or has had its rerun, is left out. `options` go to `optimize`.
+        """
+
+        def build(draft: Draft, study: StudyState) -> tuple[list[int], int, bool]:
+            numbers = [add_rerun(draft, study, trial) for trial in failed_for_rerun(study)]
+            draft.sync = bool(numbers)
+            return numbers, len(study.trials) + len(numbers), bool(numbers or study.open[WAITING])
+
+        numbers, total, has_work = self._session.worker.commit(build)
+        if has_work or this_job():  # The other ranks wait for this one.
+            self.optimize(func, **{"budget": Budget(trials=total), **options})
+        else:
+            logging.getLogger("atune").warning("no failed trial is left to run again")
+        return numbers
 
     def stop(self) -> None:
         """Make this handle's `optimize` return once its running trials have ended."""
@@ -148,7 +166,7 @@ class Study(StudyReader):
                 f"rank {job.rank} would get another trial than rank 0. Use optimize, or ask "
                 f"on rank 0 alone and send the values on. {OPT_OUT}"
             )
-        return Run(self._session.ask(detached), self._session.reopen).trial()
+        return Run(self._session.ask(detached), self._session.home(self)).trial()
 
     @knows_optunas("skip_if_finished")
     def tell(
@@ -169,7 +187,7 @@ class Study(StudyReader):
             if told.state.is_finished() and run.params().keys() - attempt.params:
                 attempt.write(use_enqueued)
             self._session.finish(attempt, told, lambda draft, study: None)
-            ended = None if attempt.lost else attempt.worker.view().trial(attempt.number)
+            ended = None if attempt.lost else attempt.worker.snapshot(attempt.number, run.folders)
         attempt.tell_sampler()
         return ended
 
@@ -221,7 +239,7 @@ class Study(StudyReader):
             raise UsageError("a trial of `optimize` ends when its objective returns")
         else:
             return run
-        run = Run(attempt, session.reopen)
+        run = Run(attempt, session.home(self))
         run.should_stop()
         return run
 

@@ -46,7 +46,9 @@ from atune.study.evaluation import evaluate
 from atune.study.failover import is_last_try
 from atune.study.faults import FailureStreak, why_endless
 from atune.study.goals import GOALS, why_met
-from atune.study.progress import ProgressBar
+from atune.study.progress import Progress
+from atune.study.queueing import failed_for_rerun
+from atune.study.run import Home
 from atune.study.session import Session
 from atune.study.signals import SignalGuard
 
@@ -73,6 +75,7 @@ class Loop:
     def __init__(
         self,
         session: Session,
+        home: Home,
         runner: Runner,
         budget: Budget,
         plan: Plan,
@@ -83,16 +86,18 @@ class Loop:
         self.session, self.runner, self.budget, self.callbacks = session, runner, budget, callbacks
         self._worker, self._plan, self._is_last = session.worker, plan, is_last
         self._streak, self._code = streak or FailureStreak(), runner.describe()
-        self._reopen = session.reopen
+        self.home = home
         grace = 0.0 if runner.is_inline else plan.grace
         self.signals = SignalGuard(session.journal.is_busy_in, lambda: self.stop("signal"), grace)
         self.has_run = self._is_recorded = self._is_interrupted = self._is_over = False
-        self._bar: ProgressBar | None = None
+        self._progress = Progress(False, None)
         self._limit = "trials"
         self._stop_reason: str | None = None
         self.error: BaseException | None = None
         with self._worker.read(fresh=True) as study:
             self.finished_before = len(study.finished)
+            codes = study.code, self._code.get("code")
+            self._is_code_changed = all(codes) and codes[0] != codes[1]
 
     def stop(self, why: str) -> None:
         """Claim nothing more. Trials that are running go on to their end."""
@@ -103,13 +108,15 @@ class Loop:
         self.error = self.error or error
         self.stop(why)
 
-    def run(self, show_progress: bool, work: Callable[[], None] | None = None) -> None:
+    def run(self, progress: Progress | None, work: Callable[[], None] | None = None) -> None:
         """`work` has the trials run elsewhere, and returns when there are none to run."""
         with self.signals:
             try:
                 try:
-                    if show_progress:
-                        self._bar = ProgressBar(self.session.config.name, self.budget.trials)
+                    if progress:
+                        self._progress = progress
+                        with self._worker.read() as study:
+                            progress.begin(study, self.session.components, self._is_code_changed)
                     self._work_until_settled(work or self._work_in_slots)
                 finally:
                     self.signals.releasing()
@@ -132,11 +139,10 @@ class Loop:
     def show(self, number: int | None) -> None:
         """Update the progress bar, and pass a finished trial to the callbacks."""
         with self._worker.read() as study:
-            if self._bar:
-                self._bar.show(study)
+            self._progress.show(study)
             if number is None or not self.callbacks:
                 return
-            trial = self._worker.view().trial(number)
+            trial = self._worker.snapshot(number, self.home.folders)
         for callback in self.callbacks:
             self.signals.call_exposed(forks.call_here, callback, trial)
 
@@ -156,7 +162,18 @@ class Loop:
                 )
                 log.warning(text, paused)
             if not self.has_run:
-                log.warning("%s", self._why_none_ran(study, all_failed))
+                log.warning("%s", self._why_none_ran(study, all_failed) + self._advice(study))
+
+    def _advice(self, study: StudyState) -> str:
+        advice = ""
+        if self._is_code_changed:
+            advice += (
+                ". The objective's code has changed since those trials ran, so their results are "
+                "of the old code: to start afresh, choose another name or journal"
+            )
+        if study.counts[FAILED] and (count := len(failed_for_rerun(study))):
+            advice += f". study.rerun_failed(objective) runs the {count} that failed again"
+        return advice
 
     def _why_none_ran(self, study: StudyState, all_failed: bool) -> str:
         if self._limit == NOTHING_ASSIGNED:
@@ -228,7 +245,7 @@ class Loop:
                 self.session.begin(attempt)
                 if self._is_leaving():
                     return
-                attempt = self._finish(attempt, evaluate(attempt, config, self._reopen, call), how)
+                attempt = self._finish(attempt, evaluate(attempt, config, self.home, call), how)
 
     def _take_devices(self, stack: ExitStack) -> "Group | None":
         """Wait for devices that no other script has, for as long as there is work."""
@@ -344,7 +361,7 @@ class Loop:
                 )
             following = self._hold(taken) if taken else None
         attempt.tell_sampler()
-        if self._bar or self.callbacks:
+        if self._progress.bar or self.callbacks:
             self.show(attempt.number if ended.state.is_finished() and not attempt.lost else None)
         return following
 
@@ -389,14 +406,12 @@ class Loop:
                             session.let_go(held.pop())
                 finally:
                     session.monitor.stop_if_idle()
-                if self._bar:
-                    self._bar.show(study, last=True)
+                self._progress.show(study, at_once=True)
         except AtuneError as error:
             log.warning("could not record the end of this run: %s", error)
         finally:
             self._log_unwritten(held, why)
-            if self._bar:
-                self._bar.close()
+            self._progress.close()
 
     def _log_unwritten(self, attempts: list[Attempt], why: str) -> None:
         """Each result that the journal lacks, but for the one that the caller is about to get."""

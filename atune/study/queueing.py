@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from atune.host.secrets import refuse_secrets
+from atune.journal.carried import is_carried
 from atune.journal.draft import Draft
 from atune.journal.entry import RANGELESS, TrialEntry
 from atune.journal.state import StudyState
@@ -14,9 +15,13 @@ from atune.model.budget import Budget
 from atune.model.distributions import Distribution, can_hold, exact_key
 from atune.model.errors import BudgetExhausted, UsageError
 from atune.model.plain import scalar, user_key
+from atune.model.states import FAILED
 from atune.runners.trial import checked_attr
 from atune.samplers.asking import enqueued_value
 
+# How the error of a cancelled trial begins.
+CANCELLED = "cancelled"
+_RERUN_OF = "atune:rerun_of"
 _Key = frozenset[tuple[str, object]]
 
 
@@ -51,6 +56,27 @@ def enqueuing(
         return number
 
     return build
+
+
+def add_rerun(draft: Draft, study: StudyState, trial: TrialEntry) -> int:
+    """Add a waiting trial with the parameters of a finished one."""
+    fixed = encode_members({**trial.extras.fixed, **trial.params()[0]})
+    number = draft.create(study, why=f"rerun of trial {trial.number}", fixed=fixed)
+    where = {"study": study.id, "trial": number}
+    draft.add("trial_attr", **where, key=_RERUN_OF, value=trial.number, system=True)
+    return number
+
+
+def failed_for_rerun(study: StudyState) -> list[TrialEntry]:
+    """The study's own failed trials, less those that are unwanted or have a successor."""
+    succeeded = {t.extras.system_attrs.get(_RERUN_OF, t.extras.replaces) for t in study.trials}
+    return [
+        trial
+        for trial in study.trials
+        if trial.state is FAILED
+        and (trial.extras.error or "").partition(":")[0] != CANCELLED
+        and not (trial.number in succeeded or trial.extras.set_aside or is_carried(trial))
+    ]
 
 
 def use_enqueued(draft: Draft, study: StudyState, trial: TrialEntry) -> None:

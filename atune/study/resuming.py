@@ -5,17 +5,17 @@ checkpoint, its loop would be empty, and the code after the loop would have noth
 Resumed from the one before, it does its last step again and ends as if it had never stopped.
 """
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.model.trial import Checkpoint
+from atune.storage.folders import Folders
 
 
 def starting_point(
-    study: StudyState, trial: TrialEntry, replicate: int | None, known_step: int
+    study: StudyState, trial: TrialEntry, replicate: int | None, known_step: int, folders: Folders
 ) -> Checkpoint | None:
     """The latest checkpoint if steps lie beyond it, which is so up to `known_step`.
 
@@ -24,9 +24,11 @@ def starting_point(
     latest = trial.checkpoint(replicate)
     if latest is None or latest.step < known_step or latest == trial.inherited(replicate):
         return latest
-    earlier = (each for each in _saved(study, trial, replicate) if each.step < latest.step)
+    earlier = (
+        each for each in saved_checkpoints(study, trial, replicate) if each.step < latest.step
+    )
     before = next(earlier, None)
-    return before if before == earlier_checkpoint(study, trial, replicate) else latest
+    return before if before == earlier_checkpoint(study, trial, replicate, folders) else latest
 
 
 def has_steps_left(trial: TrialEntry, replicate: int | None, known_step: int, is_own: bool) -> bool:
@@ -42,20 +44,22 @@ def has_steps_left(trial: TrialEntry, replicate: int | None, known_step: int, is
 
 
 def earlier_checkpoint(
-    study: StudyState, trial: TrialEntry, replicate: int | None
+    study: StudyState, trial: TrialEntry, replicate: int | None, folders: Folders
 ) -> Checkpoint | None:
     """The nearest before the latest that was neither overwritten nor deleted. None is the start."""
-    latest, *earlier = dict.fromkeys(_saved(study, trial, replicate))
+    latest, *earlier = dict.fromkeys(saved_checkpoints(study, trial, replicate))
     uses = Counter(each.reference for each in (latest, *earlier))
-    are_files = os.path.exists(latest.reference)
+    are_files = folders.exists(latest.reference)
     for each in earlier:
-        is_deleted = are_files and not os.path.exists(each.reference)
+        is_deleted = are_files and not folders.exists(each.reference)
         if each.step < latest.step and uses[each.reference] == 1 and not is_deleted:
             return each
     return None
 
 
-def _saved(study: StudyState, trial: TrialEntry, replicate: int | None) -> Iterator[Checkpoint]:
+def saved_checkpoints(
+    study: StudyState, trial: TrialEntry, replicate: int | None
+) -> Iterator[Checkpoint]:
     """A trial's checkpoints from the latest back, and then its ancestors' up to each fork."""
     fork: Checkpoint | None = None
     while True:

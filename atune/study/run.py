@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from atune.journal.draft import Draft
 from atune.journal.entry import Report, TrialEntry
@@ -17,8 +17,10 @@ from atune.model.distributions import Space
 from atune.model.errors import NeedsCheckpoint
 from atune.model.states import COMPLETE, PAUSED, PRUNED
 from atune.model.trial import Checkpoint, Values
-from atune.runners.outcome import Outcome
+from atune.runners.messages import Exposed
+from atune.runners.outcome import Outcome, pruned
 from atune.runners.trial import Facts, Trial
+from atune.storage.folders import Folders
 from atune.study.attempt import Attempt
 from atune.study.resuming import earlier_checkpoint, has_steps_left, starting_point
 
@@ -26,12 +28,22 @@ from atune.study.resuming import earlier_checkpoint, has_steps_left, starting_po
 Reopen = Callable[[int, int, int | None, int | None], "Run"]
 
 
+class Home(NamedTuple):
+    """What a run needs of its study, beyond its attempt."""
+
+    # The handle, which is `trial.study`.
+    study: Any
+    folders: Folders
+    # None for a study in memory, which no other process can open.
+    reopen: Reopen | None
+
+
 class OverwrittenCheckpoint(NeedsCheckpoint):
     def __str__(self) -> str:
         return (
             f"trial {self.args[1]} wrote over the checkpoint {self.args[0]!r}, which a fork or "
             "another replicate may still start from. Give each checkpoint a file of its own, as "
-            'in f"{trial.number}-{trial.replicate}-{step}.pt"'
+            'in trial.folder / f"{step}.pt"'
         )
 
 
@@ -41,16 +53,17 @@ class Run:
     def __init__(
         self,
         attempt: Attempt,
-        reopen: Reopen | None,
+        home: Home,
         replicate: int | None = None,
         boundary: int | None = None,
     ) -> None:
         self.attempt, self.suggest, self.set_cost = attempt, attempt.suggest, attempt.set_cost
-        self._reopen, self._replicate, self._boundary = reopen, replicate, boundary
+        self._home, self._replicate, self._boundary = home, replicate, boundary
+        self.folders, self._folder = home.folders, ""
         self.last: tuple[int, Values] | None = None
         # Whether `should_prune` has said yes since the last report. Only then is `TrialPruned`
         # an answer to us.
-        self.told_to_stop = self.at_boundary = self._has_stand_in = False
+        self.told_to_stop = self.at_boundary = self._has_stand_in = self._is_stopping = False
         with attempt.worker.journal.exclusive():
             study = attempt.worker.study()
             self._config, trial = study.config, study.trials[attempt.number]
@@ -64,7 +77,8 @@ class Run:
                 # Less one, because a loop over range(9) ends at 8.
                 traits = attempt.components.scheduler_traits
                 stated = (traits.max_resource or 0) - 1 if traits.forks else 0
-                self._checkpoint = starting_point(study, trial, replicate, max(reached, stated))
+                known = max(reached, stated)
+                self._checkpoint = starting_point(study, trial, replicate, known, home.folders)
             # The other watched replicates' reports. None if this one is not watched.
             self._others: list[dict[int, Report]] | None = []
             if replicate is not None:
@@ -79,12 +93,13 @@ class Run:
             study_seed=config.seed,
             objectives=len(config.signs),
             may_pause=attempt.components.pausing is not None,
+            may_fork=attempt.components.scheduler_traits.forks,
             number=attempt.number,
             epoch=attempt.epoch,
             replicate=self._replicate,
             fidelity=attempt.fidelity,
         )
-        return Trial(self, facts)
+        return Trial(self, facts, self._home.study)
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
         judged = self._judged_values(step, values)
@@ -140,17 +155,28 @@ class Run:
             return by_key(study.trials[self.attempt.number].extras.user_attrs)
 
     def checkpoint(self) -> Checkpoint | None:
-        return self._checkpoint
+        return self.folders.current(self._checkpoint)
+
+    def folder(self) -> str:
+        if not self._folder:
+            self._folder = str(self.folders.make(self.attempt.number, self._replicate))
+        return self._folder
+
+    def ask_study(self, message: str, *arguments: Any) -> Any:
+        return Exposed(self._home.study).answer(message, *arguments)
+
+    def commit_to_stop(self) -> None:
+        self._is_stopping = self.should_stop()
 
     def is_lost(self) -> bool:
         # The monitor keeps a file's state fresh, and a journal in memory has none.
-        with self.attempt.worker.read(fresh=self._reopen is None) as study:
+        with self.attempt.worker.read(fresh=self._home.reopen is None) as study:
             return self.attempt.lost or not self.attempt.stands(study)
 
     def stand_in(self) -> Callable[[], "Run"] | None:
-        self._has_stand_in = self._reopen is not None
+        self._has_stand_in = (reopen := self._home.reopen) is not None
         place = self.attempt.number, self.attempt.epoch, self._replicate, self._boundary
-        return self._reopen and partial(self._reopen, *place)
+        return reopen and partial(reopen, *place)
 
     def catch_up(self) -> None:
         """Take in what a copy of the trial on another machine has written for itself."""
@@ -171,13 +197,15 @@ class Run:
             return False
         with attempt.worker.read() as study:
             trial = study.trials[attempt.number]
-            self._checkpoint = earlier_checkpoint(study, trial, self._replicate)
+            self._checkpoint = earlier_checkpoint(study, trial, self._replicate, self.folders)
             if trial.extras.constraints != before.constraints:
                 attempt.add("constraints", values=encode_floats(before.constraints))
         return True
 
     def conclude(self, ended: Outcome) -> Outcome:
         """What a result or a `TrialPruned` means, given what the scheduler and the sampler want."""
+        if self._is_stopping and ended.state.is_finished():
+            ended, self.told_to_stop = pruned("objective"), True
         if ended.state is PRUNED and self.told_to_stop:
             if self.attempt.verdict:
                 return verdict_on(self.attempt, ended.values)

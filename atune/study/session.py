@@ -27,6 +27,7 @@ from atune.runners import outcome
 from atune.runners.outcome import Outcome
 from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
+from atune.storage.folders import Folders
 from atune.storage.live import LiveJournal
 from atune.storage.protocol import Storage
 from atune.study.attempt import Attempt
@@ -34,10 +35,12 @@ from atune.study.claims import NO_POINT_LEFT, NOTHING_ASSIGNED, Claim, claim
 from atune.study.components import Components
 from atune.study.failover import Failover, Requeue, add_retry, watched_trials
 from atune.study.monitor import Monitor
-from atune.study.run import Reopen, Run
+from atune.study.run import Home, Run
 from atune.study.worker import Worker
 
 T = TypeVar("T")
+# The class `Study`, which lies above this file.
+Handle = Callable[["Session"], object]
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,11 @@ class Address(NamedTuple):
             config = live_study(state, self.study_id).config
         return Session(journal, config, self.study_id, self.options)
 
-    def reopen(self, number: int, epoch: int, replicate: int | None, boundary: int | None) -> Run:
-        return Run(self.open().join(number, epoch), self.reopen, replicate, boundary)
+    def reopen(
+        self, handle: Handle, number: int, epoch: int, replicate: int | None, boundary: int | None
+    ) -> Run:
+        session = self.open()
+        return Run(session.join(number, epoch), session.home(handle(session)), replicate, boundary)
 
 
 class Session:
@@ -110,10 +116,10 @@ class Session:
     def address(self) -> Address:
         return Address(self.journal.storage, self.journal.id, self.worker.study_id, self.options)
 
-    @property
-    def reopen(self) -> Reopen | None:
-        """None for a study in memory, which no other process can open."""
-        return self.address.reopen if self.journal.storage.path else None
+    def home(self, handle: object) -> Home:
+        path, study_id = self.journal.storage.path, self.worker.study_id
+        reopen = partial(self.address.reopen, type(handle)) if path else None
+        return Home(handle, Folders(path, self.journal.id, study_id, self.config.name), reopen)
 
     @contextmanager
     def optimizing(self, stop: Callable[[str], None]) -> Iterator[None]:

@@ -9,9 +9,11 @@ from typing import Any, TypeVar, cast
 from atune.host.identity import describe_software
 from atune.host.threads import may_lose_the_gil
 from atune.journal.draft import Draft
+from atune.journal.snapshots import freeze
 from atune.journal.state import StudyState
 from atune.journal.study_rules import live_study
 from atune.journal.view import StudyView
+from atune.model.trial import FrozenTrial, Place
 from atune.storage.live import LiveJournal
 
 T = TypeVar("T")
@@ -64,6 +66,10 @@ class Worker:
     def view(self, seq: int | None = None) -> StudyView:
         """To be used within `read`."""
         return self.journal.view(self.study_id, seq)
+
+    def snapshot(self, number: int, place: Place) -> FrozenTrial:
+        with self.journal.read() as state:
+            return freeze(state, study := self.study(), study.trials[number], place)
 
     @contextmanager
     def sampling(self) -> Iterator[Callable[[StudyView], StudyView]]:

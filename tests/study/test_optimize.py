@@ -264,8 +264,8 @@ def test_failures_are_logged_without_their_terminal_escapes(caplog):
 
     with caplog.at_level(logging.INFO, logger="atune"):
         atune.create_study().optimize(objective, n_trials=2)
-    assert caplog.messages[0].startswith("trial 0 complete")
-    assert caplog.messages[1] == r"trial 1 failed: ValueError: \x1b]0;owned\x07"
+    assert caplog.messages[1].startswith("trial 0 complete")
+    assert caplog.messages[2] == r"trial 1 failed: ValueError: \x1b]0;owned\x07"
 
 
 def test_the_journal_says_which_code_ran_under_which_budget_and_why_it_stopped(journal):

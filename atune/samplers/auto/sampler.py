@@ -12,6 +12,7 @@ from atune.host.secrets import refuse_secrets
 from atune.journal.view import StudyView
 from atune.model.errors import UsageError
 from atune.model.plain import scalar, user_key
+from atune.model.spelling import knows_optunas_settings
 from atune.model.states import FAILED
 from atune.model.trial import FrozenTrial
 from atune.samplers.auto import start
@@ -30,6 +31,7 @@ _SPREAD = "trials are spread evenly until there are results to learn from"
 _BY_TPE = "good trials are dense here and others are not, by Tpe, which suits a study this large"
 
 
+@knows_optunas_settings
 @dataclass(frozen=True)
 class Auto:
     """Bayesian optimisation that serves any study, and fits itself to it.
