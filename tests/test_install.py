@@ -26,7 +26,8 @@ def run(*command, **options):
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_atune_runs_a_study_and_replays_it(tmp_path, route):
     source, pip = tmp_path / "source", [sys.executable, "-m", "pip"]
-    shutil.copytree(ROOT / "atune", source / "atune", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("atune", "hydra_plugins"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     if route == "wheel":
@@ -45,6 +46,10 @@ def test_an_installed_atune_runs_a_study_and_replays_it(tmp_path, route):
     run(sys.executable, "-c", STUDY.replace('"site"', repr(str(site))), **outside)
     assert "5 complete" in run(site / "bin" / "atune", "replay", "journal.jsonl", **outside)
     assert (site / "atune" / "py.typed").exists()
+    # An __init__.py in the namespace itself would hide every other plugin of Hydra's.
+    assert [path.relative_to(site).parts for path in site.glob("hydra_plugins/**/*.py")] == [
+        ("hydra_plugins", "atune_sweeper", "__init__.py")
+    ]
 
 
 def test_it_can_be_imported_from_a_zip_file(tmp_path):
