@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from atune.host.sockets import Address
 
 OPT_OUT = "If each rank is meant to run trials of its own, set ATUNE_RANKS=independent"
+_STARTED_AGAIN = (
+    "this process has LOCAL_RANK and no RANK, as when Lightning's ddp starts a script again, and "
+    "would take another trial than the ranks that it trains with. Start the script with torchrun, "
+    f"or give Trainer(devices=1) or strategy='ddp_spawn'. {OPT_OUT}"
+)
 # Ranks may take very different times to load their data.
 _NOTICE_SECONDS, _PATIENCE_SECONDS = 20.0, 1800.0
 _NOBODY = 65534
@@ -45,7 +50,11 @@ def this_job() -> Job | None:
         raise UsageError(f"ATUNE_RANKS must be together or independent, not {mode!r}")
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     master = os.environ.get("MASTER_ADDR")
-    if mode == "independent" or not (master and rank.isdecimal() and size.isdecimal()):
+    if mode == "independent" or not (master and size.isdecimal()):
+        return None
+    if not rank.isdecimal():
+        if os.environ.get("LOCAL_RANK", "0") != "0":
+            raise UsageError(_STARTED_AGAIN)
         return None
     is_local = master.startswith("127.") or master in ("localhost", "::1")
     is_local = is_local or os.environ.get("LOCAL_WORLD_SIZE") == size

@@ -7,11 +7,14 @@ from atune.host import forks
 from atune.model.errors import NeedsCheckpoint, RankLost, StorageError, TrialPruned
 from atune.runners import outcome
 from atune.runners.outcome import Outcome
-from atune.runners.protocol import Objective, Runner, Slot, fingerprint
+from atune.runners.protocol import CannotStart, Objective, Runner, Slot, fingerprint
 from atune.runners.trial import Trial
 
 # The errors are no fault of these parameters, and every other trial would meet them too.
-_FOR_THE_WORKER = (KeyboardInterrupt, SystemExit, StorageError, NeedsCheckpoint, RankLost)
+_FOR_THE_WORKER = (
+    *(KeyboardInterrupt, SystemExit),
+    *(StorageError, NeedsCheckpoint, RankLost, CannotStart),
+)
 
 
 @dataclass(frozen=True)

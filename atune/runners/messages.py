@@ -32,13 +32,14 @@ class Owner(Protocol):
     def distributions(self) -> Space: ...
     def user_attrs(self) -> Mapping[str, Any]: ...
     def checkpoint(self) -> Checkpoint | None: ...
+    def earlier_checkpoint(self) -> Checkpoint | None: ...
     def folder(self) -> str: ...
 
     def ask_study(self, message: str, *arguments: Any) -> Any:
         """A message for the `Exposed` study."""
 
-    def commit_to_stop(self) -> None:
-        """`TrialPruned` is being raised, and stands even if a framework catches it."""
+    def commit_to_stop(self) -> bool:
+        """`should_stop`, where a yes stands even if a framework then swallows `TrialPruned`."""
 
     def is_lost(self) -> bool:
         """Whether the trial was cancelled, or taken over by another worker."""

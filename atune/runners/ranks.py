@@ -42,7 +42,13 @@ class _Round:
         return getattr(self._owner, name)
 
     def should_stop(self) -> bool:
-        stop = self._owner.should_stop() or self.failure() is not None
+        return self._pass_on(self._owner.should_stop())
+
+    def commit_to_stop(self) -> bool:
+        return self._pass_on(self._owner.commit_to_stop())
+
+    def _pass_on(self, stop: bool) -> bool:
+        stop = stop or self.failure() is not None
         with self._changed:
             self._answers.append(stop)
             self._changed.notify_all()
@@ -212,6 +218,7 @@ class _Following:
         self.suggest, self.params = leader.suggest, leader.params
         self.distributions, self.user_attrs = leader.distributions, leader.user_attrs
         self.folder, self.ask_study = leader.folder, leader.ask_study
+        self.earlier_checkpoint, self.commit_to_stop = leader.earlier_checkpoint, self.should_stop
         self.is_stopped = False
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
@@ -231,7 +238,7 @@ class _Following:
     def _ignore(self, *arguments: object) -> None:
         return None
 
-    set_attr = set_constraints = set_cost = commit_to_stop = stand_in = _ignore
+    set_attr = set_constraints = set_cost = stand_in = _ignore
 
 
 class Follower:

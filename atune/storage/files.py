@@ -3,9 +3,11 @@
 import errno
 import fcntl
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from atune.model.errors import StorageError
 
@@ -183,3 +185,21 @@ def sync_folder(folder: str) -> None:
             sync_all(fd)
         finally:
             os.close(fd)
+
+
+def sync_tree(path: Path, up_to: Path) -> None:
+    """Make a file or a folder outlast a power cut, with its name in each folder up to `up_to`."""
+    for each in (*path.rglob("*"), path, *(p for p in path.parents if p.is_relative_to(up_to))):
+        if each.is_dir():
+            sync_folder(str(each))
+        else:
+            with each.open("rb") as file:
+                sync_all(file.fileno())
+
+
+def remove_tree(path: Path) -> None:
+    """A link is removed, and not what it leads to."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -157,6 +157,14 @@ class Run:
     def checkpoint(self) -> Checkpoint | None:
         return self.folders.current(self._checkpoint)
 
+    def earlier_checkpoint(self) -> Checkpoint | None:
+        """The one before the latest, for an objective that knows that no step is left."""
+        with self.attempt.worker.read() as study:
+            trial = study.trials[self.attempt.number]
+            return self.folders.current(
+                earlier_checkpoint(study, trial, self._replicate, self.folders)
+            )
+
     def folder(self) -> str:
         if not self._folder:
             self._folder = str(self.folders.make(self.attempt.number, self._replicate))
@@ -165,8 +173,9 @@ class Run:
     def ask_study(self, message: str, *arguments: Any) -> Any:
         return Exposed(self._home.study).answer(message, *arguments)
 
-    def commit_to_stop(self) -> None:
-        self._is_stopping = self.should_stop()
+    def commit_to_stop(self) -> bool:
+        self._is_stopping |= self.should_stop()
+        return self._is_stopping
 
     def is_lost(self) -> bool:
         # The monitor keeps a file's state fresh, and a journal in memory has none.
@@ -197,7 +206,7 @@ class Run:
             return False
         with attempt.worker.read() as study:
             trial = study.trials[attempt.number]
-            self._checkpoint = earlier_checkpoint(study, trial, self._replicate, self.folders)
+            self._checkpoint = self.earlier_checkpoint()
             if trial.extras.constraints != before.constraints:
                 attempt.add("constraints", values=encode_floats(before.constraints))
         return True

@@ -1,0 +1,77 @@
+"""One training's checkpoints and reports, for the callbacks of Lightning and Transformers."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from atune.integrations.torch_state import from_all_ranks
+from atune.model.errors import TrialPruned
+from atune.runners.protocol import CannotStart
+from atune.runners.trial import Trial
+from atune.storage import files
+
+# Beside a checkpoint after which the training had nothing left to do.
+_LAST = ".last"
+
+
+class Training:
+    """One call of a framework's training loop. Every rank makes the same calls."""
+
+    def __init__(self, trial: Trial, metric: str | Sequence[str]) -> None:
+        if trial._has_trained:
+            raise CannotStart(
+                "a trial has one curve and one checkpoint, so its callback can follow only one "
+                "training. For folds or stages, leave it out and report each one's score yourself"
+            )
+        trial._has_trained = True
+        self._trial, self._names = trial, [metric] if isinstance(metric, str) else list(metric)
+        self._trial_folder, start = trial.folder, trial.checkpoint
+        # Each attempt has its own, so that none writes over what the journal refers to.
+        self.folder = self._trial_folder / f"attempt-{trial._facts.epoch}"
+        is_own = start and Path(start.reference).is_relative_to(self._trial_folder)
+        if start and is_own and os.path.exists(start.reference + _LAST):
+            start = trial._owner.earlier_checkpoint()
+        self.step, self.start = (start.step, start.reference) if start else (0, None)
+        self._needed = [self.start]
+
+    def check_ranks(self) -> None:
+        trials = from_all_ranks((self._trial._facts.study, self._trial.number))
+        if len(set(trials)) > 1:
+            raise CannotStart(
+                "the ranks of this training each hold another trial. Start them with torchrun, "
+                "or set RANK, WORLD_SIZE and MASTER_ADDR for each before it calls optimize"
+            )
+
+    def values_in(self, metrics: Mapping[str, Any], prefix: str = "") -> list[float]:
+        keys = [name if name in metrics else prefix + name for name in self._names]
+        if missing := [name for name, k in zip(self._names, keys, strict=True) if k not in metrics]:
+            raise CannotStart(f"there is no metric {missing[0]!r}, only {sorted(metrics)}")
+        return [float(metrics[key]) for key in keys]
+
+    def report(
+        self, values: list[float], path: Path, is_last: bool, is_main: bool, best: str | None = None
+    ) -> None:
+        """Once this rank has saved its part of `path`, which may refer to the checkpoint `best`."""
+        self.step += 1
+        from_all_ranks(None)
+        if any(from_all_ranks(is_main and self._report(values, path, is_last, best))):
+            raise TrialPruned
+
+    def _report(self, values: list[float], path: Path, is_last: bool, best: str | None) -> bool:
+        if is_last:
+            Path(f"{path}{_LAST}").touch()
+        files.sync_tree(path, up_to=self._trial_folder)
+        self._trial.report(values, self.step, checkpoint=str(path))
+        # A fork may start from any step. A trial that is lost has another owner for its files.
+        if not (self._trial._facts.may_fork or self._trial._owner.is_lost()):
+            self._remove_all_but([*self._needed, str(path), best])
+        self._needed = [str(path), best]
+        return self._trial._owner.commit_to_stop()
+
+    def _remove_all_but(self, needed: Iterable[str | None]) -> None:
+        kept = {name for each in needed if each for name in (each, each + _LAST)}
+        for attempt in range(1, self._trial._facts.epoch + 1):
+            for path in self._trial_folder.glob(f"attempt-{attempt}/checkpoint-*"):
+                if str(path) not in kept:
+                    files.remove_tree(path)

@@ -1,0 +1,167 @@
+"""Lightning: report each validation, save a checkpoint with it, and carry on from there.
+
+A callback is told of nothing before `fit` has chosen its checkpoint and started other processes.
+So importing this module wraps `Trainer.fit`, which changes nothing for a trainer without ours.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from importlib.util import find_spec
+from typing import Any
+
+from atune.integrations import torch_state
+from atune.integrations.checkpoints import Training
+from atune.model.extras import import_extra
+from atune.runners.protocol import CannotStart
+from atune.runners.trial import Trial
+
+# It is published under two names, and each takes only callbacks of its own class.
+_NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
+_PACKAGES = [import_extra(name, "frameworks") for name in _NAMES]
+
+_OWN_LAUNCHER = (
+    "Lightning would start this script again for each further device, and each copy would take "
+    "another trial. Give Trainer(devices=1) and let optimize(devices='all') share the GPUs out, "
+    "or start the script with torchrun, or give strategy='ddp_spawn'"
+)
+
+
+class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
+    """`metric` is a name given to `self.log`, or one for each objective. A step is a validation.
+
+    With a `FixedTrial` or a finished trial it does nothing.
+    """
+
+    def __init__(self, trial: Any, metric: str | Sequence[str]) -> None:
+        self._trial, self._metric = trial, metric
+        self._training: Training | None = None
+        self._saved: dict[str, Any] = {}
+        self._is_due = False
+
+    def before_fit(self, trainer: Any) -> str | None:
+        """The checkpoint to start from."""
+        strategy = trainer.strategy
+        is_script = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
+        if isinstance(self._trial, Trial):
+            if is_script and not strategy.cluster_environment.creates_processes_externally:
+                raise CannotStart(_OWN_LAUNCHER)
+            self._training = Training(self._trial, self._metric)
+        return self._training.start if self._training else None
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if not self._training:
+            return
+        self._training.check_ranks()
+        self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
+        # The hooks come before early stopping and a plateau's scheduler have seen the result.
+        loop = trainer.fit_loop
+        _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
+        _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
+        # The first epoch's order is drawn right after this, long before the epoch starts.
+        _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        if self._training and self._training.start:
+            pair = _optimizers_and_schedulers(trainer)
+            torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
+            self._restore_data_order(trainer)
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        if self._training and not self._saved.pop("random", None) and trainer.current_epoch:
+            self._note_epoch_start(trainer)
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        self._is_due = trainer.state.fn == "fit" and not trainer.sanity_checking
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop):
+            for name in ("on_advance_end", "_load_combined_loader_states"):
+                vars(loop).pop(name, None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: it for key, it in self._saved.items() if it}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._saved = dict(state_dict)
+
+    def _note_epoch_start(self, trainer: Any) -> None:
+        self._epoch_random = torch_state.random_state(_generators(trainer))
+
+    def _after_batch(self, trainer: Any) -> None:
+        if self._is_due and not (trainer.fit_loop.epoch_loop.done or trainer.is_last_batch):
+            self._report(trainer, trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+
+    def _after_epoch(self, trainer: Any) -> None:
+        if self._is_due or not trainer.enable_validation:
+            self._report(trainer, batches=0)
+
+    def _report(self, trainer: Any, batches: int) -> None:
+        training = self._training
+        assert training
+        self._is_due, values = False, training.values_in(trainer.callback_metrics)
+        now = torch_state.random_state(_generators(trainer))
+        states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
+        self._saved = {"settings": self._settings, "random": states, "batches": batches}
+        trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
+        self._saved = {}
+        is_last = not batches and trainer.fit_loop.done
+        training.report(values, path, is_last, trainer.is_global_zero)
+
+    def _restore_data_order(self, trainer: Any) -> None:
+        """Lightning keeps no random state, and would begin a broken epoch's data again."""
+        states, batches = self._saved["random"], self._saved.get("batches", 0)
+        self._epoch_random, now = states[trainer.global_rank % len(states)]
+        fetcher, loader = trainer.fit_loop._data_fetcher, trainer.train_dataloader
+        if not batches:  # Under `max_steps` it would end the same epoch again.
+            trainer.fit_loop._restarting = trainer.fit_loop.epoch_loop.restarting = False
+        if hasattr(loader, "load_state_dict"):  # It keeps its own place.
+            torch_state.set_random_state(now, _generators(trainer))
+            return
+        if hasattr(sampler := getattr(loader, "sampler", None), "set_epoch"):
+            sampler.set_epoch(trainer.current_epoch)  # type: ignore[union-attr]
+        torch_state.set_random_state(self._epoch_random, _generators(trainer))
+        iter(fetcher)
+        for _ in range(batches):
+            next(fetcher)
+        if batches:
+            fetcher.fetched -= batches  # Lightning adds them itself.
+            torch_state.set_random_state(now, _generators(trainer))
+            del self._saved["random"]
+
+
+def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
+    return trainer.optimizers, [config.scheduler for config in trainer.lr_scheduler_configs]
+
+
+def _generators(trainer: Any) -> list[Any]:
+    return [it] if (it := getattr(trainer.train_dataloader, "generator", None)) else []
+
+
+def _after(loop: Any, method: str, then: Callable[[], None]) -> None:
+    def both(*arguments: Any) -> None:
+        getattr(type(loop), method)(loop, *arguments)
+        then()
+
+    setattr(loop, method, both)
+
+
+def _resuming(fit: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(fit)
+
+    @wraps(fit)
+    def resuming_fit(trainer: Any, *arguments: Any, **keywords: Any) -> Any:
+        ours = (each for each in trainer.callbacks if isinstance(each, Callback))
+        if (callback := next(ours, None)) and (path := callback.before_fit(trainer)):
+            call = signature.bind(trainer, *arguments, **keywords)
+            call.arguments["ckpt_path"] = path
+            if "weights_only" in signature.parameters:  # Hyper-parameters may be any objects.
+                call.arguments.setdefault("weights_only", False)
+            return fit(*call.args, **call.kwargs)
+        return fit(trainer, *arguments, **keywords)
+
+    return resuming_fit
+
+
+for _package in _PACKAGES:
+    _package.Trainer.fit = _resuming(_package.Trainer.fit)

@@ -1,0 +1,87 @@
+"""What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from atune.model.extras import import_extra
+
+torch = import_extra("torch", "frameworks")
+
+T = TypeVar("T")
+
+
+def from_all_ranks(value: T) -> list[T]:
+    """Each rank's value, once all have come this far."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return [value]
+    values = [value] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values
+
+
+def random_state(generators: Iterable[Any]) -> dict[str, Any]:
+    """In the types that `torch.load` takes by default."""
+    kind, keys, *rest = np.random.get_state()
+    return {
+        "python": random.getstate(),
+        "numpy": (kind, np.asarray(keys).tolist(), *rest),
+        "cpu": [each.get_state() for each in (torch.default_generator, *generators)],
+        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
+    }
+
+
+def set_random_state(state: Mapping[str, Any], generators: Iterable[Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    for each, saved in zip((torch.default_generator, *generators), state["cpu"], strict=False):
+        each.set_state(saved)
+    if state["cuda"] is not None and torch.cuda.is_initialized():
+        torch.cuda.set_rng_state(state["cuda"])
+
+
+def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:
+    """Of optimizers and rate schedulers that are new. A warm-up's rate of 0 would say nothing."""
+    groups = [
+        {**group, "params": None, "lr": group.get("initial_lr", group.get("lr"))}
+        for optimizer in optimizers
+        for group in optimizer.param_groups
+    ]
+    return _plain([groups, [scheduler.state_dict() for scheduler in schedulers]])
+
+
+def apply_settings(
+    optimizers: Sequence[Any], schedulers: Sequence[Any], saved: Any, ours: Any
+) -> None:
+    """Loading a checkpoint has brought its trial's rate back, and a fork must have its own."""
+    if saved == ours:
+        return
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    for group, old, new in zip(groups, saved[0], ours[0], strict=True):
+        group.update(_changed(group, old, new))
+    for scheduler, old, new in zip(schedulers, saved[1], ours[1], strict=True):
+        scheduler.load_state_dict(_changed(scheduler.state_dict(), old, new))
+
+
+def _changed(now: Any, old: Any, new: Any) -> Any:
+    """What has come from `old` to `now` in training, had it begun at `new`."""
+    if old == new:
+        return now
+    if all(isinstance(each, dict) for each in (now, old, new)) and old.keys() == new.keys():
+        return {key: _changed(it, old.get(key), new.get(key)) for key, it in now.items()}
+    if all(isinstance(each, list | tuple) and len(each) == len(now) for each in (now, old, new)):
+        return type(now)(map(_changed, now, old, new))
+    has_moved = isinstance(now, float) and old and new is not None and now != old
+    return now * new / old if has_moved else new
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, torch.Tensor | np.generic) and value.ndim == 0:
+        return value.item()
+    return value if isinstance(value, int | float | str) else None

@@ -1,0 +1,117 @@
+"""The Transformers `Trainer`: report each evaluation, save a checkpoint with it, and resume.
+
+A callback cannot reach its trainer, nor choose the checkpoint. So importing this module wraps
+`Trainer.train`, which changes nothing for a trainer without ours.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from atune.integrations import torch_state
+from atune.integrations.checkpoints import Training
+from atune.integrations.torch_state import torch
+from atune.model.extras import import_extra
+from atune.runners.protocol import CannotStart
+from atune.runners.trial import Trial
+
+transformers = import_extra("transformers", "frameworks")
+
+_SETTINGS_FILE = "initial_settings.pt"
+# While it trains, the trainer saves when we say so, and all that a resume needs.
+_ARGUMENTS = {
+    "save_strategy": "steps",
+    "save_steps": 0,
+    "save_total_limit": None,
+    "save_only_model": False,
+    "restore_callback_states_from_checkpoint": True,
+}
+
+
+class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
+    """`metric` is a name such as "eval_loss", or one for each objective. A step is an evaluation.
+
+    With a `FixedTrial` or a finished trial it does nothing.
+    """
+
+    def __init__(self, trial: Any, metric: str | Sequence[str]) -> None:
+        self._trial, self._metric = trial, metric
+        self._training: Training | None = None
+        self._metrics: dict[str, float] = {}
+        self._has_stepped = False
+        self._settings: Any = None
+
+    @contextmanager
+    def training(self, trainer: Any) -> Iterator[str | None]:
+        """Around `train`. It yields the checkpoint to start from."""
+        if not isinstance(self._trial, Trial):
+            yield None
+            return
+        if (theirs := trainer.args).eval_strategy == "no":
+            raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
+        self._training = training = Training(self._trial, self._metric)
+        training.check_ranks()
+        trainer.args = copy.copy(theirs)
+        vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
+        trainer._load_optimizer_and_scheduler = lambda path: self._load(trainer, training, path)
+        try:
+            yield training.start
+        finally:
+            self._training, trainer.args = None, theirs
+            del trainer._load_optimizer_and_scheduler
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        if self._training and self._training.start:
+            args.eval_on_start = False  # The first attempt has done that.
+        elif self._training and self._settings is None:
+            self._settings = torch_state.initial_settings(
+                [more["optimizer"]], [more["lr_scheduler"]]
+            )
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        if self._training:
+            self._has_stepped, self._metrics, control.should_save = True, {}, False
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        if self._training and self._has_stepped:
+            self._metrics |= more["metrics"]  # There is one call for each data set.
+            control.should_save = True
+
+    def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        if not (self._training and self._metrics):
+            return
+        values = self._training.values_in(self._metrics, prefix="eval_")
+        self._metrics, self._has_stepped = {}, False
+        path = self._training.folder / f"checkpoint-{state.global_step}"
+        if args.should_save:
+            torch.save(self._settings, path / _SETTINGS_FILE)
+        is_last, best = control.should_training_stop, state.best_model_checkpoint
+        self._training.report(values, path, is_last, state.is_world_process_zero, best)
+
+    def _load(self, trainer: Any, training: Training, path: str | None) -> None:
+        pair = [trainer.optimizer], [trainer.lr_scheduler]
+        self._settings = torch_state.initial_settings(*pair)
+        type(trainer)._load_optimizer_and_scheduler(trainer, path)
+        if training.start:
+            saved = torch.load(Path(training.start, _SETTINGS_FILE))
+            torch_state.apply_settings(*pair, saved, self._settings)
+
+
+def _resuming(train: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(train)
+    def resuming_train(
+        trainer: Any, resume_from_checkpoint: Any = None, *arguments: Any, **keywords: Any
+    ) -> Any:
+        ours = (each for each in trainer.callback_handler.callbacks if isinstance(each, Callback))
+        if (callback := next(ours, None)) is None:
+            return train(trainer, resume_from_checkpoint, *arguments, **keywords)
+        with callback.training(trainer) as start:
+            return train(trainer, start or resume_from_checkpoint, *arguments, **keywords)
+
+    return resuming_train
+
+
+transformers.Trainer.train = _resuming(transformers.Trainer.train)

@@ -1,0 +1,170 @@
+"""The callbacks for Lightning and Transformers, against the real libraries."""
+
+import contextlib
+
+import pytest
+
+import atune
+from tests.integrations.trainings import (
+    PauseEachStep,
+    lightning_objective,
+    transformers_objective,
+)
+from tests.support import need_module, records
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+BEST = {"load_best_model_at_end": True, "save_strategy": "epoch", "metric_for_best_model": "loss"}
+# Each training, and how many steps it has.
+TRAININGS = {
+    "lightning": ({}, 4),
+    "lightning by its old name": ({"package": "pytorch_lightning"}, 4),
+    "lightning on a plateau": ({"schedule": "plateau"}, 4),
+    "lightning stopping early": ({"patience": 2}, 3),
+    "lightning with loader processes": (
+        {"workers": 1, "max_epochs": 2, "val_check_interval": 2},
+        4,
+    ),
+    "lightning each second epoch": ({"check_val_every_n_epoch": 2}, 2),
+    "lightning within epochs": ({"val_check_interval": 2, "max_epochs": 3}, 6),
+    "lightning by steps": (
+        {"max_epochs": -1, "max_steps": 18, "val_check_interval": 3}
+        | {"check_val_every_n_epoch": None},
+        6,
+    ),
+    "transformers": ({}, 4),
+    "transformers by steps": ({"eval_strategy": "steps", "eval_steps": 3, "max_steps": 9}, 3),
+    "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
+    "transformers stopping early": (BEST | {"patience": 2}, 3),
+}
+
+
+@pytest.fixture(params=["lightning", "transformers"])
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def make(tmp_path):
+    def make(framework, **options):
+        need_module(framework)
+        if framework == "lightning":
+            return lightning_objective(**options)
+        return transformers_objective(tmp_path / "output", **options)
+
+    return make
+
+
+def hook(framework, at_start):
+    """A callback of the user's, which is given the trial and the optimizer as training starts."""
+    if framework == "lightning":
+        from lightning import Callback as Base
+    else:
+        from transformers import TrainerCallback as Base
+
+    class Hook(Base):
+        def __init__(self, trial):
+            self.trial = trial
+
+        def on_train_start(self, trainer, module):
+            at_start(self.trial, trainer.optimizers[0])
+
+        def on_train_begin(self, *arguments, optimizer, **more):
+            at_start(self.trial, optimizer)
+
+    return Hook
+
+
+def results(study):
+    return [(t.state, t.error, t.intermediates, t.values) for t in study.trials]
+
+
+@pytest.mark.parametrize("name", TRAININGS)
+def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name, make, journal):
+    options, steps = TRAININGS[name]
+    objective = make(name.split()[0], **options)
+    calm, paused = atune.create_study(), atune.create_study("s", journal, scheduler=PauseEachStep())
+    calm.optimize(objective, 1)
+    paused.optimize(objective, 1)
+    assert results(paused) == results(calm)
+    assert [*calm.best_trial.intermediate_values] == [*range(1, steps + 1)]
+    assert sum(move["to"] == "paused" for move in records(journal, "transition")) == steps
+    assert objective(calm.best_trial) == calm.best_value
+    assert len([*paused.best_trial.folder.glob("*/checkpoint-*")]) <= 4  # Two, the best, a mark.
+
+
+@pytest.mark.parametrize("name", ["lightning stopping early", "transformers by steps"])
+def test_a_training_that_had_ended_gets_no_step_more_because_another_went_further(name, make):
+    options, _ = TRAININGS[name]
+    short = make(name.split()[0], **options)
+    studies = [atune.create_study(), atune.create_study(scheduler=PauseEachStep())]
+    for study in studies:
+        (longer := study.ask()).report(9.0, 9, checkpoint="elsewhere")
+        study.tell(longer, 9.0)
+        study.optimize(short, 2)
+    assert results(studies[1]) == results(studies[0])
+    assert studies[0].best_trial.number == 1
+
+
+def test_a_fork_has_its_parents_weights_and_its_own_settings(framework, make, journal):
+    seen = []
+
+    def at_start(trial, optimizer):
+        group, start = optimizer.param_groups[0], trial.checkpoint
+        steps = int(optimizer.state[group["params"][0]].get("step", 0))
+        seen.append((trial.params, start.step if start else 0, steps, {**group}))
+
+    scheduler = atune.schedulers.Pbt(2, max_resource=4)
+    study = atune.create_study("s", journal, scheduler=scheduler)
+    study.optimize(make(framework, also=[hook(framework, at_start)]), 4)
+    assert study.counts == dict.fromkeys(study.counts, 0) | {"complete": 2, "pruned": 2}
+    assert sum(trial.parent is not None for trial in study.trials) == 2
+    for params, epochs, steps, group in seen:
+        share = 0.5**epochs if framework == "lightning" else epochs and (16 - 4 * epochs) / 14
+        assert steps == 4 * epochs and group["weight_decay"] == params["decay"]
+        assert group["lr"] == pytest.approx(params["rate"] * share)
+
+
+def test_a_pause_stands_though_the_objective_swallows_it(framework, make):
+    objective = make(framework)
+
+    def careless(trial):
+        with contextlib.suppress(Exception):
+            return objective(trial)
+        return 0.0
+
+    study = atune.create_study(scheduler=atune.schedulers.Asha(max_resource=4, promote=True))
+    study.optimize(careless, 3)
+    assert study.counts["paused"] and study.best_value > 0
+    assert {t.last_intermediate.step for t in study.get_trials(["complete"])} == {4}
+
+
+def test_a_second_training_in_one_trial_is_refused_and_resumes_nothing(framework, make):
+    objective, study = make(framework), atune.create_study()
+    with pytest.raises(atune.UsageError, match="only one training"):
+        study.optimize(lambda trial: objective(trial) + objective(trial), 5)
+    assert [trial.state for trial in study.trials] == ["waiting"]
+
+
+@pytest.mark.parametrize(
+    ("framework", "options", "cause"),
+    [
+        ("lightning", {"devices": 2}, "start this script again"),
+        ("lightning", {"limit_val_batches": 0}, "no metric 'val_loss'"),
+        ("transformers", {"eval_strategy": "no"}, "give eval_strategy"),
+    ],
+)
+def test_what_no_trial_could_do_stops_the_study_at_once(framework, options, cause, make):
+    study = atune.create_study()
+    with pytest.raises(atune.UsageError, match=cause):
+        study.optimize(make(framework, **options), 5)
+    assert [trial.state for trial in study.trials] == ["waiting"]
+
+
+def test_a_script_that_lightning_has_started_again_takes_no_trial(monkeypatch):
+    for name, value in {"LOCAL_RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    study = atune.create_study()
+    with pytest.raises(atune.UsageError, match="torchrun"):
+        study.optimize(lambda trial: 0.0, 1)
+    assert study.trials == []

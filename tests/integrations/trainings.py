@@ -1,0 +1,110 @@
+"""Small trainings as users write them, with dropout, shuffled data and a rate that changes."""
+
+import atune
+
+
+def lightning_objective(
+    *, schedule="step", patience=None, package="lightning", workers=0, also=(), **options
+):
+    import importlib
+
+    import torch
+    from torch.utils.data import DataLoader, TensorDataset
+
+    from atune.integrations.lightning import Callback
+
+    pl = importlib.import_module("lightning.pytorch" if package == "lightning" else package)
+    schedulers = torch.optim.lr_scheduler
+
+    class Net(pl.LightningModule):
+        def __init__(self, rate, decay):
+            super().__init__()
+            self.save_hyperparameters()
+            layers = [torch.nn.Linear(4, 8), torch.nn.Dropout(0.2), torch.nn.Linear(8, 1)]
+            self.layers = torch.nn.Sequential(*layers)
+
+        def training_step(self, batch, index):
+            return (self.layers(batch[0]) - batch[1]).square().mean()
+
+        def validation_step(self, batch, index):
+            self.log("val_loss", self.training_step(batch, index))
+
+        def configure_optimizers(self):
+            rate, decay = self.hparams.rate, self.hparams.decay
+            optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=decay)
+            if schedule == "plateau":
+                scheduler = schedulers.ReduceLROnPlateau(optimizer, patience=0, threshold=0.9)
+            else:
+                scheduler = schedulers.StepLR(optimizer, 1, 0.5)
+            config = {"scheduler": scheduler, "monitor": "val_loss"}
+            return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def objective(trial):
+        torch.manual_seed(0)
+        data = TensorDataset(x := torch.randn(24, 4), x.sum(1, keepdim=True))
+        torch.manual_seed(trial.seed)
+        model = Net(trial.suggest_float("rate", 0.01, 0.1), trial.suggest_float("decay", 0, 0.1))
+        callbacks = [Callback(trial, "val_loss"), *(make(trial) for make in also)]
+        if patience:
+            callbacks.append(pl.callbacks.EarlyStopping("val_loss", 10.0, patience))
+        quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
+        settings = {"max_epochs": 4, "enable_checkpointing": False} | quiet | options
+        trainer = pl.Trainer(callbacks=callbacks, **settings)
+        loader = DataLoader(data, 6, shuffle=True, num_workers=workers)
+        trainer.fit(model, loader, DataLoader(data, 12))
+        return trainer.callback_metrics["val_loss"].item()
+
+    return objective
+
+
+def transformers_objective(output_dir, *, patience=None, also=(), **options):
+    import torch
+    import transformers
+
+    from atune.integrations.transformers import Callback
+
+    def objective(trial):
+        transformers.set_seed(0)
+        rows = [{"input_ids": row, "labels": row[0] % 2} for row in torch.randint(20, (24, 5))]
+        transformers.set_seed(trial.seed)
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+        config = transformers.BertConfig(vocab_size=20, num_hidden_layers=1, **sizes)
+        settings = {"num_train_epochs": 4, "eval_strategy": "epoch", "warmup_steps": 2} | options
+        arguments = transformers.TrainingArguments(
+            output_dir,
+            learning_rate=trial.suggest_float("rate", 0.01, 0.1),
+            weight_decay=trial.suggest_float("decay", 0, 0.1),
+            per_device_train_batch_size=6,
+            seed=trial.seed,
+            use_cpu=True,
+            disable_tqdm=True,
+            **settings,
+        )
+        callbacks = [Callback(trial, "eval_loss"), *(make(trial) for make in also)]
+        if patience:
+            callbacks.append(transformers.EarlyStoppingCallback(patience, 10.0))
+        model = transformers.BertForSequenceClassification(config)
+        trainer = transformers.Trainer(
+            model, arguments, train_dataset=rows, eval_dataset=rows, callbacks=callbacks
+        )
+        trainer.train()
+        return trainer.evaluate()["eval_loss"]
+
+    return objective
+
+
+class PauseEachStep:
+    """Has a trial leave and come back after each report that is new."""
+
+    pauses = True
+
+    def judge(self, view, number):
+        return atune.schedulers.Decision("pause", "always")
+
+    def assign(self, view, vacancy):
+        if view.pending:
+            return atune.schedulers.Assignment("resume", "its turn", number=view.pending[0].number)
+        return atune.schedulers.Assignment("start", "none waits") if vacancy.may_create else None
+
+    def boundary(self, view, number):
+        return None
