@@ -1,7 +1,10 @@
 """atune run"""
 
 import logging
+import os
 import signal
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,12 +14,36 @@ from atune.cli.study_text import print_summary
 from atune.cli.values import devices_flag
 from atune.cli.warm_start import earlier_trials
 from atune.runners.program import Program
+from atune.runners.program_arguments import STYLES
 from atune.runners.protocol import GRACE_SECONDS
 from atune.study.optimizing import plan_for
 
 
 @click.command("run")
 @study_options
+@click.option(
+    "--style",
+    type=click.Choice(list(STYLES)),
+    help="Append parameters as --NAME=VALUE (the default), as --NAME VALUE, or as NAME=VALUE.",
+)
+@click.option(
+    "--metric",
+    multiple=True,
+    metavar="REGEX",
+    help=r"Find reports and the result in the program's log, as in 'val_loss=(\S+)' or "
+    r"'epoch (\d+).*val_loss=(\S+)'. Once for each objective.",
+)
+@click.option(
+    "--result-file",
+    metavar="PATH",
+    help="Read the result from this number or JSON, such as out/{ATUNE_TRIAL_NUMBER}.json.",
+)
+@click.option(
+    "--result-key",
+    multiple=True,
+    metavar="KEY",
+    help="Where the result file has the value, such as eval.loss. Once for each objective.",
+)
 @click.option("-j", "--jobs", type=int, help="Programs to run at once; -1 is one for each CPU.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Start no trial after this long.")
 @click.option("--time-limit", type=float, metavar="SECONDS", help="Fail a run that takes longer.")
@@ -50,8 +77,8 @@ def command(
     """Tune any program. The same command, started elsewhere, adds a worker.
 
     {NAME} in ARGS is replaced by that parameter, and the others are appended as --NAME=VALUE.
-    ATUNE_TRIAL_NUMBER and ATUNE_SEED are in the environment. The program answers on standard
-    output:
+    ATUNE_TRIAL_NUMBER and ATUNE_SEED are in the environment. Without --metric or --result-file,
+    the program answers on standard output:
 
     \b
       atune: value VALUE...
@@ -61,18 +88,28 @@ def command(
     """
     fan = None if seeds is None else {"width": seeds}
     settings = settings_from(**options, seed_protocol=fan)
-    objective = Program(program, echo=not quiet)
+    objective = Program(program, echo=not quiet, **settings.program)
     given = settings.optimize
     # Checked first, so that a wrong call leaves no file behind.
-    plan_for(given["n_jobs"], 1, given["devices"], given["time_limit"], given["grace"])
+    plan = plan_for(given["n_jobs"], 1, given["devices"], given["time_limit"], given["grace"])
+    if result_file := objective.result_file:
+        result_file.check_jobs(plan.jobs)
+    if "directions" in settings.study or not os.path.exists(journal):
+        directions = settings.study.get("directions")
+        objective.check_objectives(len(directions) if isinstance(directions, list | tuple) else 1)
     earlier = earlier_trials(journal, settings)
     study = open_study(journal, settings, objective.check)
+    objective.check_objectives(len(study.directions))
+    if result_file:
+        named = replace(result_file, metric_names=study.metric_names or ())
+        objective = replace(objective, result_file=named)
     logging.getLogger("atune").setLevel(logging.WARNING if quiet else logging.INFO)
     try:
-        if earlier:
-            study.add_trials(earlier)
-        bar = None if quiet else False
-        study.optimize(objective, **settings.optimize, show_progress_bar=bar)
+        with result_file.reserved(journal) if result_file else nullcontext():
+            if earlier:
+                study.add_trials(earlier)
+            bar = None if quiet else False
+            study.optimize(objective, **settings.optimize, show_progress_bar=bar)
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
     with study.folded() as folded:

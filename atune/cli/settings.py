@@ -22,6 +22,9 @@ from atune.model.distributions import (
 )
 from atune.model.errors import UsageError
 from atune.model.plain import real, text
+from atune.runners.program_arguments import STYLES
+from atune.runners.program_metrics import Metric
+from atune.runners.program_result import ResultFile
 from atune.runners.protocol import GRACE_SECONDS
 from atune.study import failover
 
@@ -33,39 +36,47 @@ _RANGES: Mapping[str, Callable[..., Distribution]] = {
     "int": IntDistribution,
 }
 _AS_GIVEN = ("name", "seed", "metric_names", "resource_unit")
+_MERGED = ("space", "seed_protocol")
+_SWITCH = CategoricalDistribution([False, True])
 _LIMITS = ("trials", "fidelity", "patience", "target")
 _KEYS = (
     *(*_AS_GIVEN, "direction", "space", "sampler", "scheduler", "seed_protocol", "failover"),
     *(*_LIMITS, "timeout", "time_limit", "grace", "jobs", "devices"),
-    *("warm_start", "warm_study"),
+    *("warm_start", "warm_study", "style", "switch", "metric", "result_file", "result_key"),
 )
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The arguments of `create_study` and of `optimize`, and where to carry trials over from."""
+    """The arguments of `create_study`, `optimize` and `Program`, and where earlier trials are."""
 
     study: Table
     optimize: Table
+    program: Table
     warm_start: list[str]
     warm_study: str | None
 
 
-def read_settings(path: str | None, flags: Table) -> Settings:
-    """A flag replaces the file's key of that name. The space and the fan are merged by key."""
-    table = {} if path is None else _read(path)
-    with _within(path or "the flags"):
+def read_table(path: str | None) -> Table:
+    if path is None:
+        return {}
+    table = _read(path)
+    with _within(path):
         _check_keys(table, _KEYS)
-        merged = {
-            key: _table(table.get(key, {}), key) | flags[key]
-            for key in ("space", "seed_protocol")
-            if key in flags
-        }
-    table |= flags | merged
+        for key in _MERGED:
+            _table(table.get(key, {}), key)
+    return table
+
+
+def settings_of(table: Table, flags: Table) -> Settings:
+    """A flag replaces the file's key of that name, but adds to the space and to the fan."""
+    switches = [name for each in (table, flags) for name in _texts(each, "switch", "name")]
+    merged = {key: table.get(key, {}) | flags[key] for key in _MERGED if key in flags}
+    table = table | flags | merged
     study = {key: table[key] for key in _AS_GIVEN if key in table}
     if (direction := table.get("direction")) is not None:
         study["directions"] = [direction] if isinstance(direction, str) else direction
-    study["space"] = dict(_parameters(_table(table.get("space", {}), "space"))) or None
+    study["space"] = _with_switches(dict(_parameters(table.get("space", {}))), switches) or None
     study["budget"] = Budget(**{key: table.get(key) for key in _LIMITS})
     for key, build in _PARTS.items():
         if key in table:
@@ -75,14 +86,40 @@ def read_settings(path: str | None, flags: Table) -> Settings:
     optimize |= {"n_jobs": table.get("jobs"), "devices": table.get("devices")}
     optimize["grace"] = table.get("grace", GRACE_SECONDS)
     name = text(table["warm_study"], "warm_study") if "warm_study" in table else None
-    return Settings(study, optimize, _paths(table.get("warm_start", [])), name)
+    program = _program(table) | {"switches": switches}
+    return Settings(study, optimize, program, _texts(table, "warm_start", "path"), name)
 
 
-def _paths(given: Any) -> list[str]:
-    paths = list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(path, str) for path in paths):
-        raise UsageError(f"warm_start must be a path or a list of paths, not {given!r}")
-    return paths
+def _with_switches(space: Table, switches: list[str]) -> Table:
+    for name in switches:
+        if not name or name.startswith("-") or "=" in name:
+            raise UsageError(f"a switch is a name alone, such as amp for --amp, not {name!r}")
+        choices = getattr(space.setdefault(name, _SWITCH), "choices", [None])
+        if not all(isinstance(choice, bool) for choice in choices):
+            raise UsageError(f"{name!r} is a switch, so its choices can only be true and false")
+    return space
+
+
+def _program(table: Table) -> Table:
+    if (style := text(table.get("style", "equals"), "style")) not in STYLES:
+        raise UsageError(f"style must be one of {', '.join(STYLES)}, not {style!r}")
+    keys, result_file = _texts(table, "result_key", "key"), None
+    if "result_file" in table:
+        if not isinstance(path := table["result_file"], str) or not path or "\0" in path:
+            raise UsageError(f"result_file must be a path, not {path!r}")
+        result_file = ResultFile(path, keys)
+    elif keys:
+        raise UsageError("--result-key needs --result-file")
+    metrics = list(map(Metric, _texts(table, "metric", "pattern")))
+    return {"style": style, "metrics": metrics, "result_file": result_file}
+
+
+def _texts(table: Table, key: str, what: str) -> list[str]:
+    given = table.get(key, [])
+    texts = list(given) if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(each, str) for each in texts):
+        raise UsageError(f"{key} must be a {what} or a list of {what}s, not {given!r}")
+    return texts
 
 
 def _read(path: str) -> Table:

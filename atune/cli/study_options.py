@@ -5,15 +5,21 @@ from typing import Any
 
 import click
 
-from atune.cli.settings import Settings, read_settings
-from atune.cli.values import component_flag, parameter_flag
+from atune.cli.settings import Settings, read_table, settings_of
+from atune.cli.values import choice, component_flag, hydra_choice, parameter_flag
 from atune.model.errors import JournalNotFound, NotFound, UsageError
 from atune.study.handle import Study
 from atune.study.opening import create_study, load_study
 
 
-def _parser(kind: str) -> Callable[[str], Any]:
-    return lambda text: parameter_flag(kind, text)
+def _checked(kind: str) -> Callable[[str], str]:
+    """The text is kept, because what a choice means depends on the style."""
+
+    def check(text: str) -> str:
+        parameter_flag(kind, text)
+        return text
+
+    return check
 
 
 _KINDS = {
@@ -26,8 +32,14 @@ _OPTIONS = [
     click.argument("journal", type=click.Path(readable=False)),
     click.option("-c", "--config", type=click.Path(), help="A TOML file. Flags override it."),
     *(
-        click.option(f"--{kind}", multiple=True, type=_parser(kind), metavar=form, help=what)
+        click.option(f"--{kind}", multiple=True, type=_checked(kind), metavar=form, help=what)
         for kind, (form, what) in _KINDS.items()
+    ),
+    click.option(
+        "--switch",
+        multiple=True,
+        metavar="NAME",
+        help="A parameter that is true or false. A program gets --NAME, or nothing.",
     ),
     click.option("--study", "name", metavar="NAME", help="The study's name."),
     click.option("--seed", type=int, help="The study's seed."),
@@ -63,22 +75,31 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def settings_from(config: str | None, **options: Any) -> Settings:
-    parameters = [parameter for kind in _KINDS for parameter in options.pop(kind)]
+    table = read_table(config)
+    read = hydra_choice if (options.get("style") or table.get("style")) == "hydra" else choice
+    parameters = [parameter_flag(kind, text, read) for kind in _KINDS for text in options.pop(kind)]
     if len(dict(parameters)) < len(parameters):
         raise click.UsageError("a parameter is given twice")
     flags = {key: value for key, value in options.items() if value not in (None, ())}
-    return read_settings(config, flags | {"space": dict(parameters)})
+    return settings_of(table, flags | {"space": dict(parameters)})
 
 
 def open_study(journal: str, settings: Settings, check: Callable[[list[str]], None]) -> Study:
     """`check` is shown the parameters' names before anything is written."""
-    if not (space := settings.study["space"]):
+    space, switches = settings.study["space"] or {}, settings.program["switches"]
+    # A study's space may be left out, but a program must be told its switches each time.
+    if space.keys() <= {*switches}:
         advice = "give the parameters with --float, --int, --choice or --config"
         try:
-            space = load_study(settings.study.get("name"), journal).config.space
+            known = load_study(settings.study.get("name"), journal).config.space
         except (JournalNotFound, NotFound) as error:
-            raise UsageError(f"{error}. To start a study, {advice}") from None
+            if not space:
+                raise UsageError(f"{error}. To start a study, {advice}") from None
+        else:
+            if known and all(known.get(name) == space[name] for name in space):
+                space = dict(known)
         if not space:
             raise UsageError(f"this study declares no space. Start another, and {advice}")
     check(list(space))
-    return create_study(storage=journal, **settings.study)
+    arguments: dict[str, Any] = settings.study | {"space": space}
+    return create_study(storage=journal, **arguments)

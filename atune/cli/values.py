@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +33,11 @@ def choice(word: str) -> Scalar:
     return parsed if isinstance(parsed, str) or as_text(parsed) == word else word
 
 
+def hydra_choice(word: str) -> Scalar:
+    """Hydra's values have types, so 1e-3 is a number and True a constant. Its 007 is text."""
+    return word if re.match(r"[+-]?0[\d_]", word) else value(word)
+
+
 def value_among(word: str, choices: Sequence[Scalar]) -> Scalar:
     """The one of `choices` that `word` names. Failing that, a value of their sort."""
     known, parsed = set(map(exact_key, choices)), value(word)
@@ -54,13 +59,15 @@ def assignment(text: str) -> tuple[str, str]:
     return name, word
 
 
-def parameter_flag(kind: str, text: str) -> tuple[str, dict[str, Any]]:
+def parameter_flag(
+    kind: str, text: str, read_choice: Callable[[str], Scalar] = choice
+) -> tuple[str, dict[str, Any]]:
     """`NAME=A,B,...` for a choice, and `NAME=LOW:HIGH` with perhaps `:log` or `:STEP` otherwise."""
     name, _, rest = text.partition("=")
     if kind == "choice":
         if not (name and rest):
             raise ValueError(f"{text!r} is not NAME=A,B,...")
-        return name, {kind: list(map(choice, _words(rest)))}
+        return name, {kind: list(map(read_choice, _words(rest)))}
     with suppress(ValueError):
         low, high, *more = rest.split(":")
         table: dict[str, Any] = {kind: [_number(low), _number(high)]}

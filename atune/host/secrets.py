@@ -19,7 +19,10 @@ _SHORTEST_SECRET = 6
 # These keys look something up, and open nothing.
 _LOOKUP = "".join(
     f"(?<!{word}[_-])"
-    for word in ("CACHE", "GROUP", "INPUT", "LABEL", "METRIC", "OUTPUT", "SORT", "TARGET", "TEXT")
+    for word in (
+        *("CACHE", "GROUP", "INPUT", "LABEL", "METRIC"),
+        *("OUTPUT", "RESULT", "SORT", "TARGET", "TEXT"),
+    )
 )
 # A filter's pass, as in `--lowpass butterworth`, or a network's.
 _FILTER = "".join(

@@ -17,26 +17,40 @@ from atune.runners import keeper, outcome
 from atune.runners import program_arguments as arguments
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.outcome import Outcome
+from atune.runners.program_lines import MAX_LINE_BYTES, Line, Splitter
+from atune.runners.program_metrics import BadMetric, Metric, Scanner
 from atune.runners.program_output import BadMessage, Listener
+from atune.runners.program_result import BadResultFile, ResultFile
 from atune.runners.protocol import CannotStart, Runner, Slot
 from atune.runners.trial import Trial
 
-# Of a longer line, only the end is kept.
-MAX_LINE_BYTES = 2**16
 _STDERR_BYTES, _STDERR_CHARACTERS = 2**13, 1500
-_NO_RESULT = "exit status 0, but no line such as `atune: value 0.93` on standard output"
+_NO_RESULT = (
+    "no line such as `atune: value 0.93` on standard output, and no --metric or --result-file"
+)
 
 
 @dataclass(frozen=True)
 class Program(Runner):
-    """`command` may hold placeholders. With `echo`, its output is passed to standard error."""
+    """`command` may hold placeholders. With `echo`, its output is passed to standard error.
+
+    The result is that of `result_file`, or else of `metrics`, or else of the program's messages.
+    """
 
     command: Sequence[str]
     echo: bool = True
+    style: str = "equals"
+    switches: Sequence[str] = ()
+    metrics: Sequence[Metric] = ()
+    result_file: ResultFile | None = None
 
     def check(self, names: Collection[str]) -> None:
         """Refuse what is wrong for every trial of a space with these names."""
         arguments.check_placeholders(self.command, names)
+        if self.result_file:
+            arguments.check_placeholders([self.result_file.path], names, "--result-file")
+        if len({metric.step is None for metric in self.metrics}) > 1:
+            raise UsageError("give a group for the step in every --metric, or in none")
         name = self.command[0]
         if not arguments.placeholders([name]) and not shutil.which(name):
             if not os.path.isfile(name):
@@ -44,20 +58,34 @@ class Program(Runner):
             why = "it is not executable" if os.sep in name else f"did you mean ./{name}?"
             raise UsageError(f"cannot start {name}: {why}")
 
+    def check_objectives(self, objectives: int) -> None:
+        keys = self.result_file.keys if self.result_file else ()
+        for flag, count in (("--metric", len(self.metrics)), ("--result-key", len(keys))):
+            if count not in (0, objectives):
+                raise UsageError(
+                    f"{flag} is given {count} time(s) for {objectives} objective(s): "
+                    "give it and --direction once for each"
+                )
+
     def describe(self) -> dict[str, str]:
         return {"objective": "Program"}
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:
-        command = arguments.command_line(self.command, trial.params, trial)
+        command = arguments.command_line(self.command, trial, self.style, self.switches)
         hide = partial(without_secrets, also=arguments.possible_secrets(self.command))
         listener = Listener(trial, hide)
+        scanner = Scanner(self.metrics, hide, trial.checkpoint.step if trial.checkpoint else 0)
+        read_file = self.result_file and self.result_file.expect(trial, hide)
         try:
             with closing(_Process(command, trial, slot, self.echo)) as process:
-                for line in process.lines():
-                    listener.hear(line)
+                for line in process.lines(with_stderr=bool(self.metrics)):
+                    if not line.is_stderr:
+                        listener.hear(line.text)
+                    for step, values in scanner.reports(line):
+                        listener.report(step, values)
         except TrialPruned:
             return outcome.pruned("objective")
-        except BadMessage as error:
+        except (BadMessage, BadMetric) as error:
             return outcome.raised(error)
         ending = marshal.loads(process.reply) if process.reply else KILLED
         if isinstance(ending, str):
@@ -71,10 +99,21 @@ class Program(Runner):
             trial.set_user_attr("exit_status", status)
         if ended:
             return ended
-        if status == 0 and (result := listener.result()):
-            return outcome.returned(result, trial._facts.objectives, "returned")
-        why, cause = ("raised", describe_status(status)) if status else ("bad result", _NO_RESULT)
-        return outcome.failed(why, f"ProgramFailed: {cause}{detail}", "ProgramFailed")
+        if status:
+            return _failed("raised", describe_status(status) + detail)
+        for step, values in scanner.last_report():  # The program has ended, so it is not pruned.
+            trial.report(values, step)
+        try:
+            result = read_file() if read_file else scanner.result() or listener.result()
+        except (BadMetric, BadResultFile) as error:
+            return _failed("bad result", f"exit status 0, but {error}{detail}")
+        if not result:
+            return _failed("bad result", f"exit status 0, but {_NO_RESULT}{detail}")
+        return outcome.returned(result, trial._facts.objectives, "returned")
+
+
+def _failed(why: str, cause: str) -> Outcome:
+    return outcome.failed(why, f"ProgramFailed: {cause}", "ProgramFailed")
 
 
 class _Process:
@@ -105,17 +144,17 @@ class _Process:
         finally:
             self._kept.close(wait=not has_ended)
 
-    def lines(self) -> Iterator[str]:
-        """The lines of standard output that are not blank, until the program ends."""
-        rest = b""
-        for data in self._output():
-            pieces = (rest + data).replace(b"\r", b"\n").split(b"\n")
-            *whole, rest = (piece[-MAX_LINE_BYTES:] for piece in pieces)
-            yield from map(os.fsdecode, filter(bytes.strip, whole))
-        if rest.strip():
-            yield os.fsdecode(rest)
+    def lines(self, with_stderr: bool) -> Iterator[Line]:
+        """The lines that are not blank, until the program ends."""
+        splitters = {is_stderr: Splitter(is_stderr) for is_stderr in (True, False)}
+        for arrival, (is_stderr, data) in enumerate(self._output()):
+            if data and (with_stderr or not is_stderr):
+                yield from splitters[is_stderr].feed(data, arrival)
+        for splitter in splitters.values():
+            yield from splitter.finish()
 
-    def _output(self) -> Iterator[bytes]:
+    def _output(self) -> Iterator[tuple[bool, bytes]]:
+        """Each piece, and whether it is of standard error."""
         control, stdout, stderr = self._kept.control, *self._streams()
         with selectors.PollSelector() as selector:
             for stream in (control.fileno(), stdout, stderr):
@@ -126,7 +165,8 @@ class _Process:
                 self._kept.stop_if_unwanted(self._trial, self._slot)
                 ready = selector.select(POLL_SECONDS if rounds == math.inf else 0)
                 rounds -= 1
-                for key, _ in ready:
+                # Two pipes keep no order, and a summary on standard output tends to come last.
+                for key, _ in sorted(ready, key=lambda event: event[0].fd == stdout):
                     data = b""
                     with suppress(ConnectionError):
                         data = os.read(key.fd, MAX_LINE_BYTES)
@@ -137,10 +177,9 @@ class _Process:
                         rounds = rounds if data else 32
                         continue
                     self._show(data)
-                    if key.fd == stdout:
-                        yield data
-                    else:
+                    if key.fd == stderr:
                         self.stderr = (self.stderr + data)[-_STDERR_BYTES:]
+                    yield key.fd == stderr, data
 
     def _streams(self) -> tuple[int, int]:
         process = self._kept.process

@@ -2,9 +2,12 @@
 
 import difflib
 import json
+import math
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from atune.host.secrets import named_secrets
@@ -15,8 +18,12 @@ VARIABLES = (
     *("ATUNE_TRIAL_NUMBER", "ATUNE_SEED", "ATUNE_REPLICATE", "ATUNE_FIDELITY"),
     *("ATUNE_CHECKPOINT", "ATUNE_CHECKPOINT_STEP"),
 )
+# No two trials of a study have the same value for one of these.
+UNIQUE_VARIABLES = ("ATUNE_TRIAL_NUMBER",)
 # `${name}` is a shell's, and `{{name}}` stands for `{name}`.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{[^{}]+\}|[^{}]+)\}")
+# What Hydra reads as text without quotes.
+_HYDRA_WORD = re.compile(r"(?!(?i:true|false|null|inf|nan)\Z)[A-Za-z_][\w./-]*", re.ASCII)
 
 
 def variables(trial: Trial) -> dict[str, str]:
@@ -30,17 +37,74 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def command_line(template: Sequence[str], params: Mapping[str, Any], trial: Trial) -> list[str]:
-    """Fill the placeholders in, and append `--name=value` for each parameter that has none."""
-    texts = variables(trial) | {name: as_text(value) for name, value in params.items()}
+def _joined(name: str, value: Any) -> list[str]:
+    return [f"--{name}={as_text(value)}"]
 
+
+def _spaced(name: str, value: Any) -> list[str]:
+    """argparse takes whatever begins with a dash for an option, unless it is a plain decimal."""
+    text = as_text(value)
+    if text.startswith("-") and isinstance(value, int | float) and math.isfinite(value):
+        return [f"--{name}", format(Decimal(text), "f") + (".0" if "e+" in text else "")]
+    return _joined(name, value) if text.startswith("-") else [f"--{name}", text]
+
+
+def _override(name: str, value: Any) -> list[str]:
+    """A choice cannot be a list, so text that spells one in JSON stands for it."""
+    if isinstance(value, str) and value.startswith("[") and "{" not in value:
+        with suppress(ValueError, RecursionError):
+            return [f"{name}={_for_hydra(json.loads(value))}"]
+    return [f"{name}={_for_hydra(value)}"]
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_for_hydra, value))}]"
+    if not isinstance(value, str):
+        return repr(value) if isinstance(value, float) else as_text(value)
+    if _HYDRA_WORD.fullmatch(value):
+        return value
+    # Within quotes, backslashes are escapes only before a quote, which may be the closing one.
+    escaped = re.sub(
+        r"""(\\++)('|\Z)?""", lambda run: run[1] * (run[2] is not None) + run[0], value
+    )
+    return "'" + escaped.replace("'", "\\'") + "'"
+
+
+STYLES: Mapping[str, Callable[[str, Any], list[str]]] = {
+    "equals": _joined,
+    "space": _spaced,
+    "hydra": _override,
+}
+
+
+def command_line(
+    template: Sequence[str], trial: Trial, style: str, switches: Collection[str]
+) -> list[str]:
+    """Fill the placeholders in, and append each parameter that has none."""
+    params, placed = trial.params, placeholders(template)
+    texts = placeholder_texts(trial)
+
+    def spelled(name: str) -> list[str]:
+        if name in switches and style != "hydra":  # Hydra has no bare flags.
+            return [f"--{name}"] if params[name] else []
+        return STYLES[style](name, params[name])
+
+    alone = {f"{{{name}}}": spelled(name) for name in switches}
+    given = [word for each in template for word in alone.get(each, [filled(each, texts)])]
+    return given + [word for name in params if name not in placed for word in spelled(name)]
+
+
+def placeholder_texts(trial: Trial) -> dict[str, str]:
+    return variables(trial) | {name: as_text(value) for name, value in trial.params.items()}
+
+
+def filled(template: str, texts: Mapping[str, str]) -> str:
     def fill(match: re.Match[str]) -> str:
         is_escaped = match[1].startswith("{") and match[1][1:-1] in texts
         return match[1] if is_escaped else texts.get(match[1], match[0])
 
-    placed = placeholders(template)
-    appended = [f"--{name}={texts[name]}" for name in params if name not in placed]
-    return [_PLACEHOLDER.sub(fill, argument) for argument in template] + appended
+    return _PLACEHOLDER.sub(fill, template)
 
 
 def placeholders(template: Sequence[str]) -> set[str]:
@@ -62,10 +126,12 @@ def _values(argument: str) -> list[str]:
     return [bare, assigned, assigned.partition("=")[2]]
 
 
-def check_placeholders(template: Sequence[str], names: Collection[str]) -> None:
+def check_placeholders(
+    template: Sequence[str], names: Collection[str], what: str = "the command"
+) -> None:
     """Braces around anything else are the program's own, unless they look like a slip."""
     placed = placeholders(template)
     unplaced = sorted({*names, *VARIABLES} - placed)
     for unknown in sorted(filter(str.isidentifier, placed - {*names, *VARIABLES})):
         for meant in difflib.get_close_matches(unknown, unplaced, 1, cutoff=0.8):
-            raise UsageError(f"the command has {{{unknown}}}: did you mean {{{meant}}}?")
+            raise UsageError(f"{what} has {{{unknown}}}: did you mean {{{meant}}}?")

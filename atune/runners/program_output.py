@@ -20,7 +20,6 @@ FORMS = {
 }
 # A logger's prefix or an unfinished progress bar may come first.
 _MESSAGE = re.compile(rf"{MARKER}\s*({'|'.join(FORMS)})(?:\s+(.*))?$")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class BadMessage(Exception):
@@ -46,7 +45,7 @@ class Listener:
         self._last_line, self._addressed = "", False
 
     def hear(self, line: str) -> None:
-        self._last_line = line = _COLOUR.sub("", line)
+        self._last_line = line
         if MARKER not in line:
             return
         if message := _MESSAGE.search(line):
@@ -77,10 +76,10 @@ class Listener:
                 self._value = _numbers(rest)
             case "report":
                 step, values = rest.split(maxsplit=1)
-                self._report(int(step), _numbers(values), None)
+                self.report(int(step), _numbers(values))
             case "checkpoint":
                 step, *texts, reference = rest.split(maxsplit=1 + self._trial._facts.objectives)
-                self._report(int(step), _numbers(" ".join(texts)), reference)
+                self.report(int(step), _numbers(" ".join(texts)), reference)
             case "constraints":
                 self._trial.record_constraints(_numbers(rest))
             case "cost":
@@ -91,7 +90,7 @@ class Listener:
             case "prune":
                 raise TrialPruned
 
-    def _report(self, step: int, values: list[float], reference: str | None) -> None:
+    def report(self, step: int, values: list[float], reference: str | None = None) -> None:
         last = self._trial.checkpoint if self._trial._facts.may_pause and reference else None
         if last and last.reference == reference and last.step != step:
             raise ReusedCheckpoint(last.reference, self._trial.number)

@@ -13,6 +13,10 @@ def test_the_page_on_any_program_runs(tmp_path):
         counts = atune.replay(tmp_path / f"{name}.jsonl").study().counts
         assert counts["complete"] + counts["pruned"] == count
         assert bool(counts["pruned"]) == (name != "third")
+    for name in ("logged", "filed"):
+        study = atune.replay(tmp_path / f"{name}.jsonl").study()
+        rate, amp = study.best_params["rate"], study.best_params.get("amp", False)
+        assert study.best_value == pytest.approx((rate - 0.3) ** 2 + 0.1 * amp + 1 / 9, abs=1e-4)
 
 
 def test_the_page_on_clusters_runs_and_shows_the_recipe_that_is_tested(tmp_path):
