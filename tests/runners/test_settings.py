@@ -3,7 +3,7 @@
 import pytest
 
 import atune
-from atune.cli.settings import read_settings
+from atune.cli.settings import read_table, settings_of
 from atune.cli.values import component_flag, parameter_flag
 
 FILE = """
@@ -27,7 +27,7 @@ kind = { choice = ["a", 1, 1.0, true] }
 def read(tmp_path, content, **flags):
     path = tmp_path / "study.toml"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_settings(str(path), flags)
+    return settings_of(read_table(str(path)), flags)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

@@ -222,6 +222,20 @@ def test_argparse_gets_spaced_values_and_switches_from_a_settings_file():
         assert trial.values == (trial.params["amp"] + 1, trial.params["shift"])
 
 
+def test_a_switch_goes_where_its_placeholder_is():
+    show = ["sh", "-c", "echo atune: attr seen $*; echo atune: value 1", "sh"]
+    flags = ["--switch", "amp", "--sampler", "Grid"]
+    run_atune("run", "j.jsonl", *flags, "--", *show, "{amp}", "fit", "amp-{amp}")
+    seen = {trial.params["amp"]: trial.user_attrs["seen"] for trial in trials_of()}
+    assert seen == {True: "--amp fit amp-true", False: "fit amp-false"}
+
+
+def test_a_result_key_is_not_taken_for_a_secret():
+    flags = ["--float", "x=0:1", "-n", 1, "--result-file", "r", "--result-key", "eval_loss"]
+    run_atune("run", "j.jsonl", *flags, "--", "sh", "-c", "echo {} >r")
+    assert "has no key 'eval_loss'" in trials_of()[0].error
+
+
 def test_hydras_parser_reads_each_value_back():
     need_module("hydra")
     from hydra.core.override_parser.overrides_parser import OverridesParser
