@@ -1,0 +1,89 @@
+"""A digest of data, estimators and scorers that is the same in every process."""
+
+import dis
+import inspect
+import sys
+import sysconfig
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from joblib.hashing import NumpyHasher
+from scipy import sparse
+
+from atune.model.errors import UsageError
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def digest(value: Any, what: str) -> str:
+    try:
+        return str(_Hasher().hash(value))[:16]
+    except Exception as error:
+        raise UsageError(
+            f"the search's {what} cannot be pickled ({error}), so a journal could not tell it "
+            "from another. Change that, or leave storage out"
+        ) from error
+
+
+class _Hasher(NumpyHasher):  # type: ignore[misc]
+    """joblib's own knows code only by name, and counts what a table or a matrix has cached."""
+
+    def __init__(self) -> None:
+        super().__init__("sha256", coerce_mmap=True)
+        self._seen: dict[Any, int] = {}
+
+    def save(self, value: Any) -> None:
+        super().save(self._content(value))
+
+    def _content(self, value: Any) -> Any:
+        pandas = sys.modules.get("pandas")
+        if pandas and isinstance(value, pandas.DataFrame):
+            return [column for _, column in value.items()]
+        if pandas and isinstance(value, pandas.Series):
+            return [value.name, repr(value.dtype), value.index.to_numpy(), value.to_numpy()]
+        if sparse.issparse(value):
+            rows = value.tocsr().sorted_indices()
+            return [rows.shape, rows.data, rows.indices, rows.indptr]
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, frozenset):  # Its order differs between processes.
+            return set(value)
+        if isinstance(value, type | FunctionType) and not _is_installed(value):
+            if value in self._seen:  # Code may refer to itself.
+                return self._seen[value]
+            self._seen[value] = len(self._seen)
+            return [value.__qualname__, _class(value) if isinstance(value, type) else _code(value)]
+        return value
+
+
+def _is_installed(value: type | FunctionType) -> bool:
+    """Whether a library has it under its name. The user's own code may change between runs."""
+    if value.__module__ == "__main__" or "<" in value.__qualname__:
+        return False
+    path = getattr(sys.modules.get(value.__module__), "__file__", None) or _STANDARD_LIBRARY
+    return path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
+
+
+def _class(kind: type) -> list[Any]:
+    members = {name: getattr(it, "__func__", it) for name, it in vars(kind).items()}
+    kept = (FunctionType, int, float, str, tuple)
+    own = {name: it for name, it in members.items() if isinstance(it, kept)}
+    for place in ("__module__", "__firstlineno__"):
+        own.pop(place, None)
+    return [kind.__bases__, own]
+
+
+def _code(function: FunctionType) -> list[Any]:
+    """Its instructions, and the values that they read."""
+    named = {name: function.__globals__.get(name) for name in _names(function.__code__)}
+    closed = inspect.getclosurevars(function).nonlocals
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, closed, named]
+
+
+def _names(code: CodeType) -> set[str]:
+    """The globals that it reads, in its comprehensions and inner functions too."""
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    return {each.argval for each in loads}.union(*inner)

@@ -1,0 +1,269 @@
+"""`SearchCV`, held against scikit-learn's own searches."""
+
+import os
+import pickle
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, stats
+from sklearn import config_context
+from sklearn.base import BaseEstimator, clone
+from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import atune
+from atune.integrations.sklearn import SearchCV
+from atune.samplers import Grid, Random
+from atune.schedulers import Asha, Median, Never
+from tests.support import ROOT
+
+X = np.random.default_rng(0).normal(size=(60, 3))
+y = X @ [1.0, 2.0, 0.0] + np.random.default_rng(1).normal(size=60)
+ALPHAS = {"alpha": [0.1, 10.0, 1000.0]}
+
+
+def ridge(**settings):
+    settings = {"n_trials": 3, "cv": 3, "sampler": Random(), **settings}
+    estimator = settings.pop("estimator", Ridge())
+    return SearchCV(estimator, settings.pop("space", {"alpha": stats.uniform(0, 9)}), **settings)
+
+
+class Scripted(BaseEstimator):
+    """Its score on fold i of `KFold(3)` over ROWS is `scores[i]`."""
+
+    def __init__(self, scores=()):
+        self.scores = scores
+
+    def fit(self, X, y=None):
+        return self
+
+    def score(self, X, y=None):
+        return self.scores[X[0, 0]]
+
+
+ROWS = np.arange(3).reshape(3, 1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [Ridge(), RidgeClassifier()])
+def test_it_passes_scikit_learns_checks(estimator):
+    check_estimator(SearchCV(estimator, {"alpha": [0.1, 1.0]}, n_trials=2, cv=2))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"n_jobs": 2},
+        {"scoring": ["r2", "neg_max_error"], "refit": "neg_max_error", "return_train_score": True},
+    ],
+)
+def test_its_results_are_those_of_a_grid_search(settings):
+    params = {"groups": np.arange(60) % 7, "sample_weight": np.linspace(0.1, 2, 60)}
+    if "scoring" in settings:
+        del params["sample_weight"]
+    ours = ridge(space=ALPHAS, cv=GroupKFold(3), sampler=Grid(), scheduler=Never(), **settings)
+    theirs = GridSearchCV(Ridge(), ALPHAS, cv=GroupKFold(3), **settings | {"n_jobs": None})
+    tables = [pd.DataFrame(each.fit(X, y, **params).cv_results_) for each in (ours, theirs)]
+    assert set(tables[0]) == {*tables[1], "state"}
+    columns = [name for name in tables[1] if not name.endswith("_time")]
+    in_order = tables[0].sort_values("param_alpha", ignore_index=True)
+    pd.testing.assert_frame_equal(in_order[columns], tables[1][columns])
+    assert (ours.best_params_, ours.best_score_) == (theirs.best_params_, theirs.best_score_)
+    assert ours.best_index_ == ours.study_.best_trial.number
+    assert ours.score(X, y) == theirs.score(X, y)
+
+
+def test_routed_metadata_reaches_the_fits_in_every_thread():
+    weights = np.linspace(0.1, 2, 60)
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        model = Pipeline([("ridge", model)])
+        search = ridge(estimator=model, space={"ridge__alpha": [5.0]}, n_jobs=2)
+        search.fit(X, y, sample_weight=weights)
+        scores = cross_val_score(
+            search.best_estimator_, X, y, cv=3, params={"sample_weight": weights}
+        )
+    assert search.best_score_ == scores.mean()
+
+
+@pytest.mark.parametrize("low", [0.0, -1e300, -np.inf])
+def test_a_pruned_trial_ranks_below_every_complete_one(low, tmp_path):
+    space = {"scores": [(0.9, low, low), (0.8, 0.8, 0.8)]}
+    settings = {"space": space, "scheduler": Median(1), "storage": tmp_path / "j.jsonl"}
+    search = ridge(estimator=Scripted(), n_trials=1, sampler=Grid(), **settings)
+    for seed in range(20):  # Until the grid begins with the first.
+        if search.set_params(random_state=seed).fit(ROWS).best_params_["scores"][0] == 0.9:
+            break
+    results = search.set_params(n_trials=2).fit(ROWS).cv_results_
+    assert list(results["state"]) == ["complete", "pruned"]
+    assert list(results["rank_test_score"]) == [1, 2] and search.best_index_ == 0
+    assert results["split0_test_score"][1] == 0.8 and np.isnan(results["mean_test_score"][1])
+
+
+def test_a_failing_fit_fails_only_its_trial_however_many_fail():
+    space = {"alpha": [*range(-11, 0), 1]}
+    search = ridge(space=space, n_trials=12, sampler=Grid(), random_state=0).fit(X, y)
+    assert search.best_params_ == {"alpha": 1} and search.study_.counts["failed"] == 11
+    assert search.best_index_ >= 10
+
+
+def test_if_every_fit_fails_the_estimators_error_is_raised(tmp_path):
+    search = ridge(space={"alfa": [1]}, storage=tmp_path / "j.jsonl")
+    for _ in range(2):
+        with pytest.raises(ValueError, match="Invalid parameter 'alfa'"):
+            search.fit(X, y)
+
+
+def test_scipys_distributions_and_lists_of_objects_are_taken_exactly():
+    model = Pipeline([("scale", "passthrough"), ("ridge", Ridge())])
+    space = {
+        "scale": [StandardScaler(), MinMaxScaler(), "passthrough"],
+        "ridge__alpha": stats.uniform(2, 3),
+        "ridge__tol": stats.loguniform(1e-4, 1e-2),
+        "ridge__max_iter": stats.randint(5, 9),
+        "ridge__random_state": np.arange(2),
+    }
+    search = ridge(estimator=model, space=space).fit(X, y)
+    assert dict(search.study_.config.space) == {
+        "scale": atune.CategoricalDistribution(
+            ["0: StandardScaler", "1: MinMaxScaler", "2: passthrough"]
+        ),
+        "ridge__alpha": atune.FloatDistribution(2, 5),
+        "ridge__tol": atune.FloatDistribution(1e-4, 1e-2, log=True),
+        "ridge__max_iter": atune.IntDistribution(5, 8),
+        "ridge__random_state": atune.CategoricalDistribution([0, 1]),
+    }
+    assert search.best_params_["scale"] in space["scale"]
+    assert not any(hasattr(each, "n_features_in_") for each in space["scale"])
+
+
+class Restless:
+    def get_n_splits(self, X=None, y=None, groups=None):
+        return 2
+
+    def split(self, X, y=None, groups=None):
+        return KFold(2, shuffle=True).split(X)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"space": {"alpha": stats.expon()}}, "'alpha': scipy's expon cannot"),
+        ({"space": {"alpha": stats.loguniform(1, 2, 3)}}, "with no loc"),
+        ({"space": {"solver": "svd"}}, "'svd' cannot be searched"),
+        ({"space": [ALPHAS]}, "one dict"),
+        ({"scheduler": Asha(promote=True)}, "pauses trials"),
+        ({"scoring": ["r2"], "refit": False}, "refit must name"),
+        ({"cv": Restless()}, "splits differently each time"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_journal_is_made(settings, message, tmp_path):
+    with pytest.raises(atune.UsageError, match=message):
+        ridge(storage=tmp_path / "j.jsonl", **settings).fit(X, y)
+    assert not list(tmp_path.iterdir())
+
+
+SCRIPT = """
+import sys, numpy as np, pandas as pd
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from atune.integrations.sklearn import SearchCV
+
+class Mine(Ridge):
+    def fit(self, X, y):
+        return super().fit(X, y)
+
+X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"]).assign(c="x")
+pick = FunctionTransformer(lambda X: X[[c for c in X if c in {"a", "b", "z"}]])
+space = {"mine__alpha": [1.0], "mine__tol": [0.1, 0.2, 0.3, 0.4]}
+search = SearchCV(make_pipeline(pick, Mine()), space, cv=KFold(2, shuffle=True), storage="j.jsonl")
+search.set_params(n_trials=int(sys.argv[1])).fit(X, X.a + X.b**2)
+"""
+
+
+def test_another_process_resumes_on_the_same_folds_though_they_are_shuffled(tmp_path):
+    for total in "13":
+        environment = os.environ | {"PYTHONHASHSEED": total, "PYTHONPATH": str(ROOT)}
+        command = [sys.executable, "-c", SCRIPT, total]
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    trials = atune.load_study(storage=tmp_path / "j.jsonl").trials
+    assert len(trials) == 3 and len({trial.intermediates for trial in trials}) == 1
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_matrix])
+def test_a_resumed_search_equals_an_undisturbed_one(form, tmp_path):
+    data, settings = form(X), {"cv": KFold(3, shuffle=True), "n_trials": 5}
+    search = ridge(storage=tmp_path / "j.jsonl", study_name="mine", **settings)
+    search.set_params(n_trials=2).fit(data, y).set_params(n_trials=5).fit(data, y)
+    calm = ridge(**settings).fit(data, y)
+    for key in ("param_alpha", "split0_test_score", "mean_test_score"):
+        np.testing.assert_array_equal(search.cv_results_[key], calm.cv_results_[key])
+
+
+def scaled(factor):
+    return Pipeline([("scale", FunctionTransformer(lambda X: X * factor)), ("ridge", Ridge())])
+
+
+@pytest.mark.parametrize(
+    ("part", "settings", "arguments"),
+    [
+        ("X", {}, {"X": X + 1}),
+        ("y", {}, {"y": -y}),
+        ("fit_params", {}, {"ridge__sample_weight": np.arange(60)}),
+        ("cv", {"cv": KFold(3, shuffle=True)}, {}),
+        ("scorer", {"scoring": lambda model, X, y: -model.score(X, y)}, {}),
+        ("estimator", {"estimator": scaled(3)}, {}),
+        ("estimator", {"estimator": scaled(2).set_params(ridge__fit_intercept=False)}, {}),
+        ("space", {"space": {"ridge": [Ridge(1), Ridge(3)]}}, {}),
+    ],
+)
+def test_a_journal_never_answers_for_another_search(part, settings, arguments, tmp_path):
+    first = ridge(estimator=scaled(2), space={"ridge": [Ridge(1), Ridge(2)]}, n_trials=1)
+    first.set_params(storage=tmp_path / "j.jsonl", scoring=lambda model, X, y: model.score(X, y))
+    second, arguments = clone(first).set_params(**settings), {"X": X, "y": y} | arguments
+    assert first.fit(X, y).study_.name != second.fit(**arguments).study_.name
+    first.set_params(study_name="mine").fit(X, y)
+    with pytest.raises(atune.ConfigMismatch, match=f"differs in: {part}\\."):
+        second.set_params(study_name="mine").fit(**arguments)
+
+
+def test_nested_cross_validation_gives_each_outer_fold_a_study(tmp_path):
+    path = tmp_path / "j.jsonl"
+    expected = cross_val_score(ridge(), X, y, cv=2)
+    for _ in range(2):
+        assert list(cross_validate(ridge(storage=path), X, y, cv=2)["test_score"]) == list(expected)
+    assert len(atune.replay(path).studies) == 2
+
+
+def test_a_trial_carried_over_from_another_search_cannot_win(tmp_path):
+    search = ridge(storage=tmp_path / "j.jsonl").fit(X, y)
+    best = search.best_score_
+    search.study_.add_trials(ridge(random_state=1).fit(X, X[:, 0]).study_.trials)
+    assert search.fit(X, y).best_score_ == best < search.study_.best_value
+
+
+@pytest.mark.parametrize("name", [None, "j.jsonl"])
+def test_a_fitted_search_is_pickled_and_predicts_without_its_journal(name, tmp_path):
+    search = ridge(storage=name and tmp_path / name).fit(X, y)
+    saved = pickle.dumps(search)
+    assert pickle.loads(saved).study_.trials == search.study_.trials
+    assert not hasattr(clone(search), "study_")
+    if name:
+        (tmp_path / name).unlink()
+    assert (pickle.loads(saved).predict(X) == search.predict(X)).all()
+    assert pickle.loads(saved)._repr_html_()
+
+
+def test_the_example_prunes_and_finds_a_good_model(tmp_path):
+    runpy.run_path(str(ROOT / "examples/frameworks/search_cv.py"))["main"](tmp_path / "j.jsonl")
+    study = atune.load_study(storage=tmp_path / "j.jsonl")
+    assert study.counts["pruned"] and not study.counts["failed"] and study.best_value > 0.97
