@@ -60,10 +60,13 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
 
 def _is_installed(value: type | FunctionType) -> bool:
     """Whether a library has it under its name. The user's own code may change between runs."""
-    if value.__module__ == "__main__" or "<" in value.__qualname__:
-        return False
-    path = getattr(sys.modules.get(value.__module__), "__file__", None) or _STANDARD_LIBRARY
-    return path.startswith(_STANDARD_LIBRARY) or "site-packages" in path or "dist-packages" in path
+    return "<" not in value.__qualname__ and _is_library(value.__module__)
+
+
+def _is_library(module: str) -> bool:
+    path = getattr(sys.modules.get(module), "__file__", None) or _STANDARD_LIBRARY
+    is_packaged = "site-packages" in path or "dist-packages" in path
+    return module != "__main__" and (is_packaged or path.startswith(_STANDARD_LIBRARY))
 
 
 def _class(kind: type) -> list[Any]:
@@ -77,13 +80,18 @@ def _class(kind: type) -> list[Any]:
 
 def _code(function: FunctionType) -> list[Any]:
     """Its instructions, and the values that they read."""
-    named = {name: function.__globals__.get(name) for name in _names(function.__code__)}
+    code = function.__code__
+    named = {name: function.__globals__.get(name) for name in _names(code, "LOAD_GLOBAL")}
+    attributes = _names(code, "LOAD_ATTR", "LOAD_METHOD")
+    for name, it in list(named.items()):
+        if isinstance(it, ModuleType) and not _is_library(it.__name__):
+            named[name] = {key: vars(it).get(key) for key in attributes}
     closed = inspect.getclosurevars(function).nonlocals
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, closed, named]
+    return [code, function.__defaults__, function.__kwdefaults__, closed, named]
 
 
-def _names(code: CodeType) -> set[str]:
-    """The globals that it reads, in its comprehensions and inner functions too."""
-    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    loads = (each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+def _names(code: CodeType, *operations: str) -> set[str]:
+    """The names that it loads so, in its comprehensions and inner functions too."""
+    inner = (_names(each, *operations) for each in code.co_consts if isinstance(each, CodeType))
+    loads = (each for each in dis.get_instructions(code) if each.opname in operations)
     return {each.argval for each in loads}.union(*inner)

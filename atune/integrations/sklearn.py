@@ -96,7 +96,8 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         """It takes whatever data its estimator takes."""
         tags, theirs = super().__sklearn_tags__(), copy.deepcopy(get_tags(self.estimator))
-        tags.input_tags, tags.target_tags = theirs.input_tags, theirs.target_tags
+        tags.input_tags = theirs.input_tags
+        tags.target_tags.multi_output = theirs.target_tags.multi_output
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -265,7 +266,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             started = time.perf_counter()
             best.fit(*([X] if y is None else [X, y]), **fit_params)
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - started
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
 

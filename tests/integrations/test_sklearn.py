@@ -5,6 +5,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,9 @@ import pytest
 from scipy import sparse, stats
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
-from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -52,9 +54,11 @@ ROWS = np.arange(3).reshape(3, 1)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("estimator", [Ridge(), RidgeClassifier()])
-def test_it_passes_scikit_learns_checks(estimator):
-    check_estimator(SearchCV(estimator, {"alpha": [0.1, 1.0]}, n_trials=2, cv=2))
+@pytest.mark.parametrize(
+    ("estimator", "name"), [(LinearRegression(), "tol"), (GaussianNB(), "var_smoothing")]
+)
+def test_it_passes_scikit_learns_checks(estimator, name):
+    check_estimator(SearchCV(estimator, {name: [1e-9, 1e-8]}, n_trials=1, cv=2))
 
 
 @pytest.mark.parametrize(
@@ -234,6 +238,18 @@ def test_a_journal_never_answers_for_another_search(part, settings, arguments, t
     first.set_params(study_name="mine").fit(X, y)
     with pytest.raises(atune.ConfigMismatch, match=f"differs in: {part}\\."):
         second.set_params(study_name="mine").fit(**arguments)
+
+
+def test_an_edit_of_the_users_own_module_makes_another_search(tmp_path, monkeypatch):
+    metrics = types.ModuleType("metrics")
+    metrics.__file__ = str(tmp_path / "metrics.py")
+    monkeypatch.setitem(sys.modules, "metrics", metrics)
+    scoring = eval("lambda model, X, y: metrics.score(model.predict(X) - y)", {"metrics": metrics})
+    search, names = ridge(scoring=scoring, n_trials=1, storage=tmp_path / "j.jsonl"), []
+    for power, how in [(2, "mean"), (2, "mean"), (4, "mean"), (2, "max")]:
+        exec(f"POWER = {power}\ndef score(gaps): return -(gaps**POWER).{how}()", vars(metrics))
+        names.append(search.fit(X, y).study_.name)
+    assert names[0] == names[1] and len(set(names)) == 3
 
 
 def test_nested_cross_validation_gives_each_outer_fold_a_study(tmp_path):
