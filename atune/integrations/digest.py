@@ -3,7 +3,8 @@
 import dis
 import inspect
 import sys
-import sysconfig
+from functools import cache
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -11,8 +12,6 @@ from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from atune.model.errors import UsageError
-
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def digest(value: Any, what: str) -> str:
@@ -63,10 +62,18 @@ def _is_installed(value: type | FunctionType) -> bool:
     return "<" not in value.__qualname__ and _is_library(value.__module__)
 
 
+@cache
 def _is_library(module: str) -> bool:
-    path = getattr(sys.modules.get(module), "__file__", None) or _STANDARD_LIBRARY
-    is_packaged = "site-packages" in path or "dist-packages" in path
-    return module != "__main__" and (is_packaged or path.startswith(_STANDARD_LIBRARY))
+    """Whether it is Python's own, or lies in a folder into which packages are installed."""
+    top = module.partition(".")[0]
+    path = getattr(sys.modules.get(module), "__file__", None)
+    if top == "__main__" or top in sys.stdlib_module_names or path is None:
+        return top != "__main__"
+    return any(
+        folder.name in ("site-packages", "dist-packages")
+        or (folder.name == top and any(folder.parent.glob("*.dist-info")))
+        for folder in Path(path).parents
+    )
 
 
 def _class(kind: type) -> list[Any]:

@@ -55,10 +55,11 @@ ROWS = np.arange(3).reshape(3, 1)
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("estimator", "name"), [(LinearRegression(), "tol"), (GaussianNB(), "var_smoothing")]
+    ("estimator", "space"),
+    [(LinearRegression(), {"copy_X": [True]}), (GaussianNB(), {"priors": [None]})],
 )
-def test_it_passes_scikit_learns_checks(estimator, name):
-    check_estimator(SearchCV(estimator, {name: [1e-9, 1e-8]}, n_trials=1, cv=2))
+def test_it_passes_scikit_learns_checks(estimator, space):
+    check_estimator(SearchCV(estimator, space, n_trials=1, cv=2))
 
 
 @pytest.mark.parametrize(
