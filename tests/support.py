@@ -49,7 +49,7 @@ def need_program(name):
 
 def need_module(name):
     """A large library that `tools/setup frameworks` installs. Only CI insists on it."""
-    if importlib.util.find_spec(name) is None:
+    if name not in sys.modules and importlib.util.find_spec(name) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 

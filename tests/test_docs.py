@@ -208,6 +208,7 @@ def test_the_words_of_the_core_each_name_one_class():
 
 # These are run beside the tests of their subject.
 RUN_ELSEWHERE = ["any-program", "clusters", "forensics", "incident", "optuna", "reports", "sqlite"]
+RUN_ELSEWHERE += ["frameworks"]
 # What the text around a page's code says that it prints.
 PRINTED = {
     "docs/isolation.md": ["4 complete"],

@@ -15,6 +15,7 @@ TOPICS = {
     "[Forensics](forensics.md)": "replay history verify audit diff repair",
     "[Acting on a study](forensics.md#acting-on-a-study)": "enqueue cancel requeue set-aside",
     "[Reports and exports](reports.md)": "export report",
+    "[A trial's folder](studies.md#a-trials-folder)": "clean",
     "[Any program](any-program.md)": "run ask tell",
     "[SQLite](sqlite.md#converting)": "convert",
     "[Importing a study](optuna.md#import-a-study)": "import",

@@ -9,6 +9,9 @@ from .acting import set_aside as set_aside
 from .auditing import TOPICS as TOPICS
 from .auditing import Audit as Audit
 from .auditing import audit as audit
+from .cleaning import Unneeded as Unneeded
+from .cleaning import clean as clean
+from .cleaning import unneeded_checkpoints as unneeded_checkpoints
 from .comparing import Difference as Difference
 from .comparing import diff as diff
 from .deriving.verdicts import Rederivation as Rederivation

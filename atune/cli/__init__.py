@@ -26,6 +26,7 @@ COMMANDS = {
     "cancel": "acting:cancel_command",
     "requeue": "acting:requeue_command",
     "set-aside": "acting:set_aside_command",
+    "clean": "clean:command",
     "run": "run:command",
     "ask": "ask:command",
     "tell": "tell:command",

@@ -68,7 +68,8 @@ class Reporter:
         """`training` has the training set's name, if the library knows it."""
         if not self._is_repeat:
             self._trial.report(self._values(measures, training), rounds)
-        if self._trial.should_prune():
+        # scikit-learn's searches catch whatever a fit raises.
+        if isinstance(self._trial, Trial) and self._trial._owner.commit_to_stop():
             raise TrialPruned(f"stopped after {rounds} rounds")
 
     def _values(self, measures: Measures, training: Collection[str]) -> list[float]:

@@ -29,11 +29,19 @@ class Training:
         self._trial_folder, start = trial.folder, trial.checkpoint
         # Each attempt has its own, so that none writes over what the journal refers to.
         self.folder = self._trial_folder / f"attempt-{trial._facts.epoch}"
-        is_own = start and Path(start.reference).is_relative_to(self._trial_folder)
-        if start and is_own and os.path.exists(start.reference + _LAST):
+        if start and self._is_own(start.reference) and os.path.exists(start.reference + _LAST):
             start = trial._owner.earlier_checkpoint()
-        self.step, self.start = (start.step, start.reference) if start else (0, None)
+        self.step = start.step if start else 0
+        self.start: str | None = start.reference if start else None
         self._needed = [self.start]
+
+    @property
+    def resumes_itself(self) -> bool:
+        """And not the trial that it was forked from."""
+        return self.start is not None and self._is_own(self.start)
+
+    def _is_own(self, reference: str) -> bool:
+        return Path(reference).is_relative_to(self._trial_folder)
 
     def check_ranks(self) -> None:
         trials = from_all_ranks((self._trial._facts.study, self._trial.number))

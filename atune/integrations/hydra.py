@@ -32,7 +32,7 @@ from hydra.errors import CompactHydraException, HydraException
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from atune.cli.settings import read_settings
+from atune.cli.settings import settings_of
 from atune.cli.values import component_flag
 from atune.host.secrets import named_secrets, without_secrets
 from atune.journal.draft import Draft
@@ -90,7 +90,7 @@ def _sweep(
     table = {key: given[key] for key in ("direction", "seed", "patience", "timeout")}
     table |= {"name": given["study_name"], "trials": given["n_trials"], "jobs": given["n_jobs"]}
     table |= {role: _component(given[role]) for role in ("sampler", "scheduler")}
-    settings = read_settings(None, {key: it for key, it in table.items() if it is not None})
+    settings = settings_of({}, {key: it for key, it in table.items() if it is not None})
 
     folder = Path(config.hydra.sweep.dir).absolute()
     journal = Path(given["storage"] or folder / "journal.jsonl").expanduser().resolve()
@@ -177,7 +177,7 @@ def _read_overrides(
 
 
 def _distribution(override: Override) -> Distribution:
-    """In Hydra, both a range and an interval leave out their end."""
+    """A range leaves out its end, as in Hydra. An interval has it, as in other sweepers."""
     swept: Any = override.value()
     if isinstance(swept, IntervalSweep | RangeSweep):
         is_log = "log" in swept.tags
@@ -192,12 +192,8 @@ def _distribution(override: Override) -> Distribution:
 
 
 def _interval(swept: Any, is_log: bool) -> Distribution:
-    if not swept.start < swept.end:
-        raise UsageError("it is empty, since its end is left out")
-    if isinstance(swept.start, int):
-        return IntDistribution(swept.start, swept.end - 1, log=is_log)
-    declared = FloatDistribution(swept.start, swept.end, log=is_log)
-    return FloatDistribution(declared.low, math.nextafter(declared.high, -math.inf), log=is_log)
+    kind = IntDistribution if isinstance(swept.start, int) else FloatDistribution
+    return kind(swept.start, swept.end, log=is_log)
 
 
 def _range(swept: Any, is_log: bool) -> Distribution:

@@ -6,7 +6,7 @@ from typing import Any
 from atune.integrations.boosting import Measure, Reporter
 from atune.model.extras import import_extra
 
-lightgbm = import_extra("lightgbm", "frameworks", least=(4,))
+lightgbm = import_extra("lightgbm", least=(4,))
 
 
 class Callback:

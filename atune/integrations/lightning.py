@@ -18,7 +18,7 @@ from atune.runners.trial import Trial
 
 # It is published under two names, and each takes only callbacks of its own class.
 _NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
-_PACKAGES = [import_extra(name, "frameworks") for name in _NAMES]
+_PACKAGES = [import_extra(name) for name in _NAMES]
 
 _OWN_LAUNCHER = (
     "Lightning would start this script again for each further device, and each copy would take "
@@ -78,6 +78,13 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop):
             for name in ("on_advance_end", "_load_combined_loader_states"):
                 vars(loop).pop(name, None)
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        """A `ModelCheckpoint` forgets its best score in a new folder, which each run gives it."""
+        if self._training and self._training.resumes_itself and trainer.state.fn == "fit":
+            for theirs in trainer.checkpoint_callbacks:
+                if folder := checkpoint["callbacks"].get(theirs.state_key, {}).get("dirpath"):
+                    theirs.dirpath = folder
 
     def state_dict(self) -> dict[str, Any]:
         return {key: it for key, it in self._saved.items() if it}

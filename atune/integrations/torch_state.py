@@ -8,7 +8,7 @@ import numpy as np
 
 from atune.model.extras import import_extra
 
-torch = import_extra("torch", "frameworks")
+torch = import_extra("torch")
 
 T = TypeVar("T")
 

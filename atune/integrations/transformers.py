@@ -18,7 +18,7 @@ from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 from atune.runners.trial import Trial
 
-transformers = import_extra("transformers", "frameworks")
+transformers = import_extra("transformers")
 
 _SETTINGS_FILE = "initial_settings.pt"
 # While it trains, the trainer saves when we say so, and all that a resume needs.

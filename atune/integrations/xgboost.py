@@ -6,7 +6,7 @@ from typing import Any
 from atune.integrations.boosting import Measure, Reporter
 from atune.model.extras import import_extra
 
-xgboost = import_extra("xgboost", "frameworks", least=(2,))
+xgboost = import_extra("xgboost", least=(2,))
 
 # XGBoost does not tell a callback which way a metric goes. These are its built-in ones.
 _METRICS = {

@@ -6,9 +6,10 @@ from typing import Any
 from atune.model.errors import MissingExtra
 
 
-def import_extra(module: str, extra: str, least: tuple[int, ...] = ()) -> Any:
+def import_extra(module: str, extra: str = "", least: tuple[int, ...] = ()) -> Any:
     """The named module, at version `least` or later, or a message that says how to install it."""
     advice = f'In a clone of atune, run: pip install ".[{extra}]"'
+    advice = advice if extra else f"Run: pip install --upgrade {module}"
     try:
         found = importlib.import_module(module)
     except ModuleNotFoundError as error:

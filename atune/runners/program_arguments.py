@@ -16,10 +16,10 @@ from atune.runners.trial import Trial
 
 VARIABLES = (
     *("ATUNE_TRIAL_NUMBER", "ATUNE_SEED", "ATUNE_REPLICATE", "ATUNE_FIDELITY"),
-    *("ATUNE_CHECKPOINT", "ATUNE_CHECKPOINT_STEP"),
+    *("ATUNE_CHECKPOINT", "ATUNE_CHECKPOINT_STEP", "ATUNE_FOLDER"),
 )
 # No two trials of a study have the same value for one of these.
-UNIQUE_VARIABLES = ("ATUNE_TRIAL_NUMBER",)
+UNIQUE_VARIABLES = ("ATUNE_TRIAL_NUMBER", "ATUNE_FOLDER")
 # `${name}` is a shell's, and `{{name}}` stands for `{name}`.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{[^{}]+\}|[^{}]+)\}")
 # What Hydra reads as text without quotes.
@@ -29,7 +29,8 @@ _HYDRA_WORD = re.compile(r"(?!(?i:true|false|null|inf|nan)\Z)[A-Za-z_][\w./-]*",
 def variables(trial: Trial) -> dict[str, str]:
     """Each is empty where it does not apply, so that none is left over from another trial."""
     step, reference = trial.checkpoint or (None, None)
-    values = (trial.number, trial.seed, trial.replicate, trial.fidelity, reference, step)
+    values: tuple[object, ...] = (trial.number, trial.seed, trial.replicate, trial.fidelity)
+    values += (reference, step, trial.folder)
     return {k: "" if v is None else str(v) for k, v in zip(VARIABLES, values, strict=True)}
 
 

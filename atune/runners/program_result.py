@@ -15,7 +15,7 @@ from atune.runners.program_numbers import read_value
 from atune.runners.trial import Trial
 
 MAX_RESULT_BYTES = 2**24
-_ADVICE = "Put {ATUNE_TRIAL_NUMBER} in its path, and have the program write there"
+_ADVICE = "Put {ATUNE_FOLDER} or {ATUNE_TRIAL_NUMBER} in its path, and have the program write there"
 _MISSING = object()
 _KINDS: dict[type, str] = {list: "a list", dict: "an object"}
 

@@ -107,8 +107,8 @@ def test_a_range_or_an_interval_means_what_it_does_in_hydra(sweep):
         "range(0,0.9,0.3)": atune.FloatDistribution(0, 0.6, step=0.3),
         "range(0,10,3.3)": atune.FloatDistribution(0, 9.9, step=3.3),
         "float(range(1,3))": atune.FloatDistribution(1, 2, step=1),
-        "tag(log,int(interval(1,65)))": atune.IntDistribution(1, 64, log=True),
-        "tag(log,interval(0.5,1))": atune.FloatDistribution(0.5, 1 - 2**-53, log=True),
+        "tag(log,int(interval(1,64)))": atune.IntDistribution(1, 64, log=True),
+        "tag(log,interval(0.5,1))": atune.FloatDistribution(0.5, 1, log=True),
         "shuffle(e,d,c,b,a)": atune.CategoricalDistribution(list("edcba")),
         "sort(3,1,2)": atune.CategoricalDistribution([1, 2, 3]),
     }

@@ -168,3 +168,24 @@ def test_a_script_that_lightning_has_started_again_takes_no_trial(monkeypatch):
     with pytest.raises(atune.UsageError, match="torchrun"):
         study.optimize(lambda trial: 0.0, 1)
     assert study.trials == []
+
+
+def test_ranks_that_lightning_forks_are_paused_and_resumed_together(make, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    objective = make("lightning", devices=2, strategy="ddp_fork", max_epochs=2)
+    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
+    for study in (calm, paused):
+        study.optimize(objective, 1, isolate=True)
+    assert results(paused) == results(calm) and calm.counts["complete"] == 1
+
+
+def test_lightnings_own_best_score_outlasts_a_pause(make, tmp_path):
+    need_module("lightning")
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    also = [lambda trial: ModelCheckpoint(monitor="val_loss", mode="max")]
+    options = {"enable_checkpointing": True, "logger": True, "default_root_dir": tmp_path}
+    study = atune.create_study(scheduler=PauseEachStep())
+    study.optimize(make("lightning", also=also, **options), 1)
+    curve = study.best_trial.intermediate_values
+    assert study.best_value == curve[1] == max(curve.values())

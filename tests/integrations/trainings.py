@@ -52,6 +52,8 @@ def lightning_objective(
         trainer = pl.Trainer(callbacks=callbacks, **settings)
         loader = DataLoader(data, 6, shuffle=True, num_workers=workers)
         trainer.fit(model, loader, DataLoader(data, 12))
+        if best := trainer.checkpoint_callback:
+            return best.best_model_score.item()
         return trainer.callback_metrics["val_loss"].item()
 
     return objective

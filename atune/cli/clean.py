@@ -1,0 +1,38 @@
+"""atune clean"""
+
+import sys
+
+import click
+from rich.filesize import decimal
+
+from atune.audit.cleaning import Unneeded, clean, unneeded_checkpoints
+from atune.cli.output import say, study_option, warn
+from atune.reading.words import count_of
+
+
+def _total(found: list[Unneeded]) -> str:
+    return f"{count_of(len(found), 'checkpoint')} ({decimal(sum(each.size for each in found))})"
+
+
+@click.command("clean")
+@click.argument("journal", type=click.Path(readable=False))
+@click.option("--keep", type=click.IntRange(1), default=1, help="How many best trials keep theirs.")
+@click.option("-y", "--yes", is_flag=True, help="Remove them without asking.")
+@study_option
+def command(journal: str, keep: int, yes: bool, name: str | None) -> None:
+    """Remove checkpoints that nothing needs from the trials' folders.
+
+    It lists them first, and then asks. Those of unfinished and leading trials stay, as do those
+    that a fork starts from, and every file that was never reported as a checkpoint.
+    """
+    if not (found := unneeded_checkpoints(journal, name, keep=keep)):
+        say("no checkpoint can be removed")
+        return
+    for each in found:
+        say(f"{each.path} (trial {each.number}, step {each.step}, {decimal(each.size)})")
+    say(f"{_total(found)} can be removed")
+    sys.stdout.flush()
+    if yes or (sys.stdin.isatty() and click.confirm("Remove them?", err=True)):
+        say(f"removed {_total(clean(journal, name, keep=keep, only=found))}")
+    else:
+        warn("nothing was removed: give --yes to remove them")

@@ -1,0 +1,107 @@
+"""What a study says of itself: in a real kernel, in a log, and in a batch job."""
+
+import logging
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+import atune
+from tests.support import bowl, need_module
+
+OBJECTIVE = """
+def objective(trial):
+    x = trial.suggest_float("x", 0, 1)
+    return x if trial.number % 3 else RESULT
+"""
+OPTIMIZE = "study = atune.create_study('net', 'j.jsonl'); study.optimize(objective, n_trials=6)"
+
+
+@pytest.fixture
+def run_cell(tmp_path):
+    """Returns what a notebook would show below a cell, with each update in its place."""
+    need_module("ipykernel")
+    from jupyter_client.manager import KernelManager
+
+    manager = KernelManager(transport="ipc", ip=str(tmp_path / "kernel"))
+    manager.kernel_spec.argv[0] = sys.executable
+    manager.start_kernel(cwd=tmp_path)
+    (client := manager.client()).start_channels()
+    client.wait_for_ready(120)
+
+    def hear(shown, message):
+        content = message["content"]
+        if "data" in content:
+            assert [*content["data"]] == ["text/plain"]
+            shown[content.get("transient", {}).get("display_id")] = content["data"]["text/plain"]
+        elif "text" in content:
+            shown[len(shown)] = content["text"]
+
+    def run_cell(code):
+        hook = partial(hear, shown := {})
+        reply = client.execute_interactive(code, timeout=120, output_hook=hook)["content"]
+        assert reply["status"] == "ok", reply
+        return "\n".join(text.strip() for text in shown.values())
+
+    yield run_cell
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def test_a_notebook_shows_progress_says_why_nothing_ran_and_reruns_failures(run_cell):
+    run_cell("import sys, atune; sys.modules['ipywidgets'] = None")
+    run_cell(OBJECTIVE.replace("RESULT", "typo"))
+    first, *_ = (shown := run_cell(OPTIMIZE)).splitlines()
+    assert first.startswith("study 'net': sampler Random") and "samplers.Auto()" in first
+    [bar] = [line for line in shown.splitlines() if "█" in line]
+    assert "6/6" in bar and "2 failed; best is trial" in bar
+
+    shown = run_cell(OPTIMIZE)
+    assert "so none was run" in shown and "code has changed" not in shown
+    run_cell(OBJECTIVE.replace("RESULT", "-x"))
+    shown = run_cell(OPTIMIZE)
+    assert "code has changed" in shown and "rerun_failed(objective) runs the 2 that" in shown
+
+    assert run_cell("study.rerun_failed(objective)").endswith("[6, 7]")
+    assert "no failed trial is left" in run_cell("study.rerun_failed(objective)")
+    assert run_cell("study.trials[6].params == study.trials[0].params") == "True"
+    assert "6 complete, 2 failed; best is trial 6 with -0." in run_cell("study")
+    assert run_cell("study.best_trial").startswith("FrozenTrial(number=6, state='complete', value=")
+    assert "'complete': 6" in run_cell("study.counts")
+
+
+def test_a_log_names_the_sampler_and_has_each_trials_parameters_and_the_best(caplog):
+    study = atune.create_study("net", sampler=atune.samplers.Tpe())
+    for x in (0.25, 0.5, 0.0):
+        study.enqueue_trial({"x": x})
+    with caplog.at_level(logging.INFO, "atune"):
+        study.optimize(lambda trial: -1 / trial.suggest_float("x", 0, 1), 3)
+    assert caplog.messages == [
+        "study 'net': sampler Tpe, scheduler Never; it has 3 waiting",
+        "trial 0 complete: -4.0 (x=0.25); best is trial 0 with -4.0",
+        "trial 1 complete: -2.0 (x=0.5); best is trial 0 with -4.0",
+        "trial 2 failed: ZeroDivisionError: float division by zero (x=0.0)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("creating", "optimizing", "lines"),
+    [("", "", 1), ("sampler=atune.samplers.Random()", "", 0), ("", "show_progress_bar=False", 0)],
+)
+def test_a_batch_job_is_told_of_random_search_that_it_did_not_choose(creating, optimizing, lines):
+    code = f"import atune; atune.create_study({creating}).optimize(lambda t: 0, 2, {optimizing})"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout == "" and len(done.stderr.splitlines()) == lines
+    assert done.stderr.count("This is random search") == lines
+
+
+def test_a_failure_is_rerun_once_and_a_cancelled_trial_never(journal):
+    study = atune.create_study("s", journal, budget=atune.Budget(trials=4))
+    study.optimize(lambda trial: bowl(trial) / (trial.number == 0), 3)
+    atune.audit.cancel(journal, study.enqueue_trial({}), reason="a slip")
+    assert atune.audit.requeue(journal, 1).number == 4
+    assert study.rerun_failed(lambda trial: bowl(trial) / (trial.number == 4)) == [5]
+    assert study.rerun_failed(bowl) == [6]
+    assert [t.number for t in study.get_trials(["complete"])] == [0, 4, 6]
+    assert study.trials[6].params == study.trials[2].params
