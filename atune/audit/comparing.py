@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.view import StudyView
-from atune.model.distributions import exact_key
-from atune.reading.opening import JournalPath
-from atune.reading.replaying import Replay, replay
-from atune.reading.words import (
+from atune.journal.words import (
     show_component,
     show_distribution,
     show_members,
     show_numbers,
     show_values,
 )
+from atune.model.distributions import exact_key
+from atune.reading.opening import JournalPath
+from atune.reading.replaying import Replay, replay
 
 _UNEXPLAINED = "nothing that both journals record explains it: try `atune audit --rederive` on each"
 

@@ -7,8 +7,8 @@ from typing import Any
 from atune.journal.carried import CARRIED
 from atune.journal.records import SHAPES, Record
 from atune.journal.values import decode_members, decode_value
+from atune.journal.words import Who, shortened, show_members, show_result, show_trials, show_values
 from atune.reading.replaying import Replay
-from atune.reading.words import Who, shortened, show_members, show_result, show_trials, show_values
 
 # Fields of another trial's record that make it part of this trial's story.
 _RELATIONS = {"create": ("parent", "replaces"), "decision": ("prunes",)}

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from atune.audit.evidence import StudyEvidence
 from atune.journal.state import StudyState
+from atune.journal.words import Who
 from atune.reading.replaying import Replay
-from atune.reading.words import Who
 
 # A fact; something that the journal cannot say; something to look into; a broken promise.
 Level = Literal["note", "unknown", "warning", "broken"]

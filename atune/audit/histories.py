@@ -14,6 +14,7 @@ from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
 from atune.journal.values import decode_members
 from atune.journal.view import StudyView
+from atune.journal.words import Who
 from atune.model.errors import Damage, NotFound
 from atune.model.plain import whole
 from atune.model.states import PAUSED, PRUNED, RUNNING
@@ -22,7 +23,6 @@ from atune.reading.attempts import Attempts
 from atune.reading.opening import JournalPath, opened
 from atune.reading.replaying import Replay, read
 from atune.reading.source import Source
-from atune.reading.words import Who
 from atune.seeding.streams import objective_seed
 
 _ORIGINS = {

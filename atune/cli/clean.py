@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from atune.audit.cleaning import Unneeded, clean, unneeded_checkpoints
 from atune.cli.output import say, study_option, warn
-from atune.reading.words import count_of
+from atune.journal.words import count_of
 
 
 def _total(found: list[Unneeded]) -> str:

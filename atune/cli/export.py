@@ -4,7 +4,7 @@ import click
 
 from atune.audit.exporting import FORMATS, TABLES, export
 from atune.cli.output import journal_argument, study_option, warn
-from atune.reading.words import count_of
+from atune.journal.words import count_of
 
 
 @click.command("export")

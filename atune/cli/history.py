@@ -15,7 +15,7 @@ from atune.cli.output import (
     study_option,
     warn,
 )
-from atune.reading.words import (
+from atune.journal.words import (
     shortened,
     show_component,
     show_distribution,

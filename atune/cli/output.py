@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from atune.journal.words import rounded, show_numbers
 from atune.model.printable import printable
 from atune.reading.study_json import json_pieces
-from atune.reading.words import rounded, show_numbers
 
 _GAP = "  "
 # Rows are printed as they come, so widths are taken from this many.

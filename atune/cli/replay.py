@@ -19,12 +19,12 @@ from atune.cli.output import (
 )
 from atune.cli.study_text import print_summary, print_trials, trial_line
 from atune.journal.state import JournalState, StudyState
+from atune.journal.words import show_time
 from atune.model.clock import SystemClock, to_datetime, to_micros
 from atune.model.states import TrialState
 from atune.reading.replaying import JournalHead, Replay, replay
 from atune.reading.selecting import Selection
 from atune.reading.study_json import study_json, trial_json
-from atune.reading.words import show_time
 
 if TYPE_CHECKING:
     from atune.reading.following import Update

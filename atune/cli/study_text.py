@@ -7,9 +7,9 @@ from atune.cli.output import print_table, say, show
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, is_unmeasured, ranked_values
 from atune.journal.state import JournalState, StudyState
+from atune.journal.words import shortened, show_seconds, show_time
 from atune.model.states import COMPLETE
 from atune.reading.study import NONE_COMPLETE, describe_counts, how_far, why_no_result
-from atune.reading.words import shortened, show_seconds, show_time
 
 _TERMINAL_ROWS = 200
 # Past this many names, a column for each would be mostly blank and grow with trials squared.

@@ -10,6 +10,7 @@ from atune.journal.ranking import feasible_leaders, is_unmeasured, leaders
 from atune.journal.snapshots import by_key, freeze
 from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
+from atune.journal.words import rounded, show_members
 from atune.model.config import Direction, StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import NoResult, UsageError
@@ -20,7 +21,6 @@ from atune.model.spelling import knows_optunas, no_such_member
 from atune.model.states import COMPLETE, FAILED, TrialState
 from atune.model.trial import FrozenTrial, Replicate, Values
 from atune.reading.tables import trial_frame
-from atune.reading.words import rounded, show_members
 from atune.storage.folders import Folders
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from atune.journal.draft import Draft
 from atune.journal.entry import Note, TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.study_rules import check_kinds
+from atune.journal.words import show_members
 from atune.model.distributions import Distribution, Space
 from atune.model.errors import Conflict, NeedsCheckpoint, ResultNotWritten, StorageError
 from atune.model.frozen import EMPTY
@@ -17,7 +18,6 @@ from atune.model.plain import user_key
 from atune.model.printable import printable
 from atune.model.states import COMPLETE, FAILED, PRUNED, RUNNING, WAITING
 from atune.reading.study import describe_lead
-from atune.reading.words import show_members
 from atune.runners.outcome import Outcome
 from atune.samplers.asking import (
     Drawn,

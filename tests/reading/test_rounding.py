@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from atune.reading.words import rounded
+from atune.journal.words import rounded
 
 
 def awkward_floats():

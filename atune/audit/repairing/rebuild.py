@@ -19,11 +19,11 @@ from atune.journal.entry import TrialEntry
 from atune.journal.records import SHAPES, Record, check_version
 from atune.journal.state import StudyState
 from atune.journal.values import encode_members
+from atune.journal.words import shortened, show_distribution, show_values
 from atune.model.distributions import distribution_to_plain
 from atune.model.errors import AtuneError, Conflict, NewerFormat, UsageError
 from atune.model.states import FAILED, PAUSED, RUNNING, WAITING, TrialState
 from atune.reading.replaying import LineIndex
-from atune.reading.words import shortened, show_distribution, show_values
 
 WHY = "repair"
 _FRAMING = ("seq", "hash", "more")

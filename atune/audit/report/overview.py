@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, is_unmeasured, ranked_values, standing
 from atune.journal.state import JournalState, StudyState
+from atune.journal.words import shortened, show_component
 from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.pareto import Standing, violation
 from atune.model.printable import printable
 from atune.model.states import COMPLETE
 from atune.reading.study import how_far, why_no_result
-from atune.reading.words import shortened, show_component
 
 T = TypeVar("T")
 

@@ -15,10 +15,10 @@ from atune.audit.report.overview import overview
 from atune.audit.report.stories import TRIALS_IN_A_PACK, story_packs
 from atune.audit.report.timeline import short_name, timeline
 from atune.audit.writing import output
+from atune.journal.words import Who, show_numbers
 from atune.model.errors import Damage
 from atune.model.printable import printable
 from atune.reading.opening import JournalPath
-from atune.reading.words import Who, show_numbers
 from atune.version import __version__
 
 # They share one scope, and the last starts the page.

@@ -11,9 +11,9 @@ from atune.audit.report.diary import Diary
 from atune.audit.report.overview import curve_points
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
+from atune.journal.words import shortened, show_distribution
 from atune.model.printable import printable
 from atune.reading.replaying import Replay
-from atune.reading.words import shortened, show_distribution
 
 TRIALS_IN_A_PACK = 100
 

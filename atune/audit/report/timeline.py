@@ -6,9 +6,9 @@ from typing import Any
 
 from atune.audit.report.diary import Diary
 from atune.journal.state import JournalState, StudyState
+from atune.journal.words import Who
 from atune.model.printable import printable
 from atune.reading.attempts import RecordedAttempt
-from atune.reading.words import Who
 
 
 def timeline(state: JournalState, study: StudyState, diary: Diary) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from atune.audit.findings import Case, Finding
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, standing
+from atune.journal.words import show_distribution, show_time, show_trials, show_values
 from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.pareto import Standing, Tier
 from atune.model.states import COMPLETE, PRUNED
 from atune.reading.study import NONE_COMPLETE, how_far, why_no_result
-from atune.reading.words import show_distribution, show_time, show_trials, show_values
 
 # A value counts as near a bound within this share of its range.
 _MARGIN = 0.01

@@ -7,8 +7,8 @@ from typing import Any
 from atune.audit.findings import Case, Finding
 from atune.journal.records import Record
 from atune.journal.values import decode_members
+from atune.journal.words import show_component, show_distribution, show_members, show_time
 from atune.model.states import COMPLETE
-from atune.reading.words import show_component, show_distribution, show_members, show_time
 
 # A seq, a worker, a time, and what held from there on.
 Setting = tuple[int, int, int, str]

@@ -6,7 +6,7 @@ from typing import Any
 
 from atune.audit.deriving.verdicts import Doubt, Rederivation
 from atune.audit.findings import Finding, Level
-from atune.reading.words import count_of, show_trials
+from atune.journal.words import count_of, show_trials
 
 
 def derivation(result: Rederivation) -> Iterator[Finding]:

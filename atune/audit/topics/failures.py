@@ -8,8 +8,8 @@ from typing import Any
 from atune.audit.evidence import Failure
 from atune.audit.findings import Case, Finding
 from atune.journal.entry import TrialEntry
+from atune.journal.words import count_of, shortened, show_trials
 from atune.model.distributions import exact_key
-from atune.reading.words import count_of, shortened, show_trials
 
 _FIGURES = re.compile(r"0x[0-9a-f]+|-?\d[\d.e+-]*")
 _MOST_CAUSES = 20

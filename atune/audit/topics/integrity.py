@@ -6,9 +6,9 @@ from typing import Any
 from atune.audit.evidence import Evidence
 from atune.audit.findings import Finding, Level, cite
 from atune.journal.values import decode_members
+from atune.journal.words import count_of, show_members, show_micros, show_time
 from atune.reading.replaying import Replay
 from atune.reading.source import Foreign, Source
-from atune.reading.words import count_of, show_members, show_micros, show_time
 from atune.storage.cursor import Cursor
 
 _FRAGMENT_BYTES = 200

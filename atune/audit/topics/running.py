@@ -7,8 +7,8 @@ from contextlib import suppress
 from atune.audit.findings import Case, Finding
 from atune.audit.topics.work import unstopped
 from atune.host.processes import Life, life_of
+from atune.journal.words import show_micros, show_time, show_trials
 from atune.model.states import PAUSED, RUNNING, WAITING
-from atune.reading.words import show_micros, show_time, show_trials
 from atune.storage.heartbeats import GONE, Heartbeats, heartbeat_path
 from atune.study.failover import Failover
 

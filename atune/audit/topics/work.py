@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from atune.audit.events import event
 from atune.audit.findings import Case, Finding
 from atune.journal.records import Record
+from atune.journal.words import count_of, show_members, show_micros, show_time, show_trials
 from atune.model.distributions import exact_key
 from atune.reading.attempts import RecordedAttempt
-from atune.reading.words import count_of, show_members, show_micros, show_time, show_trials
 
 _OUTCOMES = {
     "complete": "that completed",

@@ -51,7 +51,7 @@ function gradualList(items, render, first) {
 }
 
 // So many significant digits, or all those before the point: no zero stands in for a digit.
-// `rounded` in atune/reading/words.py does the same.
+// `rounded` in atune/journal/words.py does the same.
 function showNumber(value, digits = 6) {
   if (value === null) return "";
   if (!Number.isFinite(value) || value === 0) return String(value); // A BigInt too.
