@@ -87,7 +87,8 @@ def _transition(record: Record) -> str:
         return f"{text}, attempt {record['epoch']}"
     if "values" in record:
         text += f", value {show_values(record['values'])}"
-    return f"{text}: {record['error']}" if "error" in record else text
+    said = record.get("error") or record.get("message")
+    return f"{text}: {said}" if said else text
 
 
 def _params(record: Record) -> str:

@@ -64,6 +64,9 @@ def _print_summary(told: History) -> None:
     say(f"trial {trial.number} of study {told.study}: {trial.state}{result}")
     if trial.error:
         say(f"error: {trial.error}")
+    moves = [event.record for event in told.events if event.record["op"] == "transition"]
+    if moves and (message := moves[-1].get("message")):
+        say(f"the objective said: {message}")
     if told.set_aside is not None:
         say(f"set aside: {told.set_aside}")
     lineage = f", from trial {', from '.join(map(str, told.ancestors))}" if told.ancestors else ""

@@ -76,7 +76,7 @@ SHAPES: dict[str, Shape] = {
     "transition": _shape(
         _TRIAL | {"from": str},
         {"epoch": int, "ahead": bool, "device": str, "used": list, "values": list, "cost": float}
-        | {"error": str, "error_type": str, "traceback": str},
+        | {"error": str, "error_type": str, "traceback": str, "message": str},
         to=str,
         why=str,
     ),

@@ -33,8 +33,8 @@ def call(objective: Objective, trial: Trial) -> Outcome:
     """Whatever the objective raises fails its trial, unless it is meant for the worker."""
     try:
         result = forks.call_here(objective, trial)
-    except TrialPruned:
-        return outcome.pruned("objective")
+    except TrialPruned as signal:
+        return outcome.gave_up(signal)
     except _FOR_THE_WORKER:
         raise
     except BaseException as error:

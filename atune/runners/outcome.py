@@ -30,10 +30,14 @@ class Outcome(NamedTuple):
     # A copy of the exception. The original would keep its frames, and so the model, alive.
     cause: BaseException | None = None
     is_death: bool = False
+    # What the objective said with `TrialPruned`.
+    message: str | None = None
 
     def fields(self) -> dict[str, Any]:
         """What the transition says."""
         fields: dict[str, Any] = {"why": self.why}
+        if self.message:
+            fields["message"] = self.message
         if self.values is not None:
             fields["values"] = encode_floats(self.values)
         if self.error is not None:
@@ -61,12 +65,8 @@ def raised(error: BaseException, why: str = "raised", own_frames: int = 1) -> Ou
     # Optuna's callbacks for training libraries prune with Optuna's own exception.
     theirs = getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ())
     if why == "raised" and isinstance(error, theirs):
-        return pruned("objective")
-    kind = type(error).__name__
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its message cannot be shown)"
+        return gave_up(error)
+    kind, message = type(error).__name__, _message_of(error)
     frames = error.__traceback__
     for _ in range(own_frames):  # Our own call of the objective explains nothing.
         frames = frames and frames.tb_next
@@ -126,6 +126,20 @@ def died(why: str) -> Outcome:
 
 def pruned(why: str) -> Outcome:
     return Outcome(PRUNED, why)
+
+
+def gave_up(signal: BaseException) -> Outcome:
+    """For an objective that has raised `TrialPruned`."""
+    message = _message_of(signal)
+    message = message and storable(without_secrets(message), MAX_ERROR_CHARACTERS)
+    return Outcome(PRUNED, "objective", message=message or None)
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be shown)"
 
 
 def released(why: str) -> Outcome:

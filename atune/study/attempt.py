@@ -334,6 +334,7 @@ class Attempt:
             log.warning("trial %d failed: %.500s%s", self.number, error, self._shown_params())
         elif log.isEnabledFor(logging.INFO):
             result = ", ".join(map(repr, outcome.values)) if outcome.values else outcome.why
+            result += printable(f": {outcome.message}") if outcome.message else ""
             with self.worker.read() as study:
                 lead = describe_lead(study)
             text = f"{result}{self._shown_params()}{lead and f'; {lead}'}"

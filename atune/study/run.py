@@ -214,10 +214,10 @@ class Run:
     def conclude(self, ended: Outcome) -> Outcome:
         """What a result or a `TrialPruned` means, given what the scheduler and the sampler want."""
         if self._is_stopping and ended.state.is_finished():
-            ended, self.told_to_stop = pruned("objective"), True
+            ended, self.told_to_stop = ended if ended.state is PRUNED else pruned("objective"), True
         if ended.state is PRUNED and self.told_to_stop:
             if self.attempt.verdict:
-                return verdict_on(self.attempt, ended.values)
+                return verdict_on(self.attempt, ended.values)._replace(message=ended.message)
             if self._reached_fidelity():
                 return ended._replace(why="fidelity")
         if ended.state is COMPLETE and ended.values:

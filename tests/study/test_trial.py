@@ -227,3 +227,16 @@ def test_what_a_call_acknowledges_is_synced_before_it_returns(journal, monkeypat
     monkeypatch.setattr("atune.storage.files.sync", synced.append)
     acknowledge(study, trial)
     assert len(synced) == 1
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_the_message_of_a_pruning_is_in_the_history(journal, monkeypatch, isolate):
+    monkeypatch.setenv("API_TOKEN", "swordfish")
+
+    def objective(trial):
+        raise atune.TrialPruned("too slow for swordfish")
+
+    atune.create_study(storage=journal).optimize(objective, 1, isolate=isolate)
+    told = atune.audit.history(journal, 0)
+    assert told.events[-1].text == "running -> pruned (objective): too slow for [hidden]"
+    assert told.trial.error is None
