@@ -15,6 +15,9 @@ from atune.model.states import FAILED, RUNNING, WAITING
 from atune.runners.outcome import crashed
 from atune.storage.crashes import Crash
 
+# The system attribute of a trial that ran beside others when a library's own thread crashed.
+_SUSPECT = "atune:suspect"
+
 
 @dataclass(frozen=True)
 class Failover:
@@ -72,7 +75,11 @@ def fail_over(
         number = trials[0].number
     for trial in trials:
         move = partial(draft.move, study, trial.number, RUNNING, epoch=trial.epoch)
-        if not (crash and crash.culprit) or (is_ours and number is None):
+        is_unclear = not (crash and crash.culprit) or (is_ours and number is None)
+        if is_unclear and crash and _SUSPECT not in trial.extras.system_attrs:
+            draft.add_to(study, trial, "trial_attr", key=_SUSPECT, value=True, system=True)
+            move(WAITING, why=f"one of several trials crashed their worker ({crash.signal})")
+        elif is_unclear:
             add_retry(draft, study, trial, crash.signal if crash else why, failover, limit)
         elif is_ours and number == trial.number:
             # It would crash the next worker too.
@@ -85,9 +92,10 @@ def fail_over(
     return [trial.number for trial in trials]
 
 
-def is_last_try(trial: TrialEntry, failover: Failover | None) -> bool:
-    """Whether its workers have died so often that one more death would fail it."""
-    return failover is not None and 0 < trial.extras.retries >= failover.max_retries
+def must_run_alone(trial: TrialEntry, failover: Failover | None) -> bool:
+    """Whether it may have crashed a worker, or one more death would fail it."""
+    is_last_try = failover is not None and 0 < trial.extras.retries >= failover.max_retries
+    return is_last_try or _SUSPECT in trial.extras.system_attrs
 
 
 def add_retry(

@@ -43,7 +43,7 @@ from atune.study.claims import (
     is_foreseeable,
 )
 from atune.study.evaluation import evaluate
-from atune.study.failover import is_last_try
+from atune.study.failover import must_run_alone
 from atune.study.faults import FailureStreak, why_endless
 from atune.study.goals import GOALS, why_met
 from atune.study.progress import Progress
@@ -309,11 +309,11 @@ class Loop:
             time.sleep(_WAIT_SECONDS)
 
     def _must_run_alone(self, study: StudyState) -> bool:
-        """A kill does not show which thread's trial caused it, so a last try has no neighbours."""
+        """A death may not show which thread's trial caused it, so a suspect has no neighbours."""
         if self._plan.jobs == 1 or not self.runner.is_inline or not (held := self._held()):
             return False
         numbers = [*study.open[WAITING][:1], *(attempt.number for attempt in held)]
-        return any(is_last_try(study.trials[n], self.session.options.failover) for n in numbers)
+        return any(must_run_alone(study.trials[n], self.session.options.failover) for n in numbers)
 
     def _hold(self, taken: Claim) -> Attempt:
         self.has_run = self._is_recorded = True

@@ -50,6 +50,16 @@ def test_a_crash_fails_its_own_trial_at_once_and_charges_no_other(
     assert cluster.litter == []
 
 
+def test_a_crash_that_names_no_trial_charges_none_and_is_pinned_down_by_the_next(cluster):
+    code = CRASHING.replace("CRASH", f"{IN_A_NATIVE_THREAD}; time.sleep(600)")
+    for _ in range(2):
+        cluster.start(code.replace("DRIVE", OPTIMIZE), JOBS=3).ends(-signal.SIGSEGV)
+    cluster.open_study().optimize(objective, 4)
+    assert cluster.states == ["failed", "complete", "complete", "complete"]
+    assert [trial.retries for trial in cluster.trials[1:]] == [0, 0, 0]
+    assert "Segmentation fault" in cluster.trials[0].error
+
+
 def test_the_crash_of_a_data_loader_is_not_held_against_a_trial_that_is_then_preempted(cluster):
     code = """
         def train(trial):
