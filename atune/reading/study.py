@@ -151,6 +151,18 @@ class StudyReader:
         with self.folded() as (state, study):
             return replayed_ranges(StudyView(state, study))
 
+    def importances(self, objective: int | str = 0) -> dict[str, float]:
+        """Each parameter's share, largest first. `objective` is an index or a metric's name."""
+        from atune.analysis.importances import importances  # It needs numpy.
+
+        with self.folded() as (state, study):
+            found = importances(state, study, objective)
+        if not found.shares:
+            raise NoResult(f"study {self.name!r} has no importances. {found.caveat}")
+        if found.caveat:
+            logging.getLogger("atune").warning("study %r: %s", self.name, found.caveat)
+        return {each.name: each.share for each in found.shares}
+
     @knows_optunas("attrs", "multi_index")
     def trials_dataframe(self) -> "pandas.DataFrame":
         """One row for each trial."""

@@ -1,23 +1,19 @@
 """Which trial led when, and what speaks against the present best."""
 
 import heapq
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from atune.analysis.bounds import near_bound
 from atune.audit.findings import Case, Finding
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, standing
 from atune.journal.words import show_distribution, show_time, show_trials, show_values
-from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.pareto import Standing, Tier
 from atune.model.states import COMPLETE, PRUNED
 from atune.reading.study import NONE_COMPLETE, how_far, why_no_result
-
-# A value counts as near a bound within this share of its range.
-_MARGIN = 0.01
 
 
 class _Moment(NamedTuple):
@@ -118,7 +114,7 @@ def _warnings(case: Case, trial: TrialEntry) -> Iterator[Finding]:
         yield case.found("warning", text, seqs, [trial.number], retries=trial.extras.retries)
     params, space = trial.params()
     for name, value in params.items():
-        if found := _bound(value, space[name]):
+        if found := near_bound(value, space[name]):
             where, bound = found
             text = (
                 f"{start} has {name}={value!r}, {where} the {bound} bound of its range "
@@ -126,19 +122,3 @@ def _warnings(case: Case, trial: TrialEntry) -> Iterator[Finding]:
             )
             seq = next(d.seq for d in reversed(trial.draws) if name in d.layout.space)
             yield case.found("warning", text, [seq], [trial.number], parameter=name, bound=bound)
-
-
-def _bound(value: float, distribution: Distribution) -> tuple[str, str] | None:
-    """How the value lies to a bound, and to which. Only an enqueued one can be past it."""
-    if isinstance(distribution, CategoricalDistribution):
-        return None
-    low, high = distribution.low, distribution.high
-    if low == high or (distribution.step is not None and distribution.size <= 2):
-        return None
-    where = "near" if low < value < high else "at" if value in (low, high) else "past"
-    if where == "near" and distribution.log:
-        low, high, value = math.log(low), math.log(high), math.log(value)
-    margin = _MARGIN * high - _MARGIN * low
-    if value - low <= margin:
-        return where, "lower"
-    return (where, "upper") if high - value <= margin else None

@@ -1,0 +1,89 @@
+"""A model of the loss over the whole space: a Gaussian process, and draws from it.
+
+The kernel is fitted to a few hundred trials, and every trial then counts in a regression on the
+kernel's values at those (a subset of regressors). So the cost is linear in the trials.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from atune.journal.columns import Floats
+from atune.samplers.gaussian_process import Kernel, Mask, evidence, whitener_of
+from atune.samplers.ranking import Rows, thinned
+from atune.seeding.arrays import normals
+from atune.seeding.streams import Stream
+
+FITTED = 240
+_DRAWS = 40
+# Basis points that are no trials let the draws differ where no trial has been.
+_UNTRIED = 80
+_BLOCK = 2048
+# How hard the fit is pulled towards leaving a parameter out.
+_SPARSITY = 0.5
+
+
+class Surrogate:
+    """`spread` covers the space evenly, and `closest` has the nearest row to each of its points."""
+
+    def __init__(
+        self, points: Floats, losses: Floats, categorical: Mask, spread: Floats, closest: Rows
+    ) -> None:
+        rows = _fitted_rows(closest, len(points))
+        targets = (losses - losses[rows].mean()) / (losses[rows].std() or losses.std())
+        # The gain is the log of how much likelier the results are under the model than as noise.
+        self._kernel, self.gain = _fit(points[rows], targets[rows], categorical)
+        self._basis = np.concatenate([points[rows], spread[:_UNTRIED]])
+        whitener = whitener_of(self._covariances(self._basis), 1e-9 * self._kernel.scale)
+        features = self._covariances(points) @ whitener.T
+        root = whitener_of(features.T @ features, self._kernel.noise)
+        whitened = features @ root.T
+        mean = whitened.T @ targets
+        leverages = np.minimum((whitened**2).sum(axis=1), 1 - 1e-9)
+        errors = (targets - whitened @ mean) / (1 - leverages)
+        # How much of the variance it predicts in trials that it has not seen, one at a time.
+        self.explained = float(max(0.0, 1 - np.mean(errors**2) / targets.var()))
+        noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self._kernel.noise)
+        self._weights = whitener.T @ (root.T @ np.column_stack([mean, mean[:, None] + noise]))
+
+    def at(self, points: Floats) -> Floats:
+        """A row for each point: the mean, and then each draw."""
+        values: Floats = self._covariances(points) @ self._weights
+        return values
+
+    def _covariances(self, points: Floats) -> Floats:
+        blocks = (points[start : start + _BLOCK] for start in range(0, len(points), _BLOCK))
+        return np.concatenate([self._kernel.between(block, self._basis)[0] for block in blocks])
+
+
+def nearest(points: Floats, wanted: Floats, categorical: Mask) -> Rows:
+    """For each of `wanted`, the row of `points` that lies closest."""
+    numbers, asked = points[:, ~categorical], wanted[:, ~categorical]
+    squares = (numbers**2).sum(axis=1) - 2 * asked @ numbers.T
+    for axis in np.flatnonzero(categorical):
+        squares += 0.5 * (wanted[:, axis, None] != points[:, axis])
+    rows: Rows = squares.argmin(axis=1)
+    return rows
+
+
+def _fitted_rows(closest: Rows, count: int) -> NDArray[np.intp]:
+    """Most cover the space, since an adaptive sampler puts nearly all its trials in one place."""
+    covering = np.array([*dict.fromkeys(closest.tolist())][: FITTED * 3 // 4], np.intp)
+    rest = thinned(np.setdiff1d(np.arange(count), covering), FITTED - len(covering))
+    return np.sort(np.concatenate([covering, rest]))
+
+
+def _fit(points: Floats, targets: Floats, categorical: Mask) -> tuple[Kernel, float]:
+    """The samplers' prior keeps every parameter in play. This one lets a parameter drop out."""
+
+    def misfit(logs: Floats) -> tuple[float, Floats]:
+        found = evidence(Kernel.of(logs, categorical), points, targets)
+        pulls = np.r_[_SPARSITY * np.exp(logs[:-2] / 2), 0.0, 0.0]
+        return pulls.sum() - found.log, pulls / 2 - found.by_logs
+
+    width = len(categorical)
+    start = np.r_[np.full(width, np.log(2 / width)), 0.0, -2.0]
+    bounds = [(-14.0, 7.0)] * width + [(-5.0, 6.0), (-12.0, 1.0)]
+    options = {"maxiter": 50, "maxfun": 60, "ftol": 1e-5, "gtol": 1e-2}
+    found = minimize(misfit, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    return Kernel.of(found.x, categorical), float(targets @ targets / 2 - found.fun)

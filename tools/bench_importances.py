@@ -1,0 +1,173 @@
+"""Importances against known truth, beside Optuna's evaluators: python -m tools.bench_importances
+
+It also shows how often noise is taken for an effect, whether the chance that more trials help
+comes true, and the CPU time for 10,000 trials.
+"""
+
+import argparse
+import math
+import random
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import atune
+from atune.analysis.advice import advise
+from atune.analysis.importances import importances
+
+
+class Task(NamedTuple):
+    """`function` takes a row for each parameter, from 0 to 1."""
+
+    width: int
+    function: Callable[[Any], Any]
+    noise: float = 0.0
+    # The trial with this number returns 1e9.
+    diverges: int | None = None
+
+
+def ishigami(x: Any) -> Any:
+    a, b, c = (2 * x[:3] - 1) * np.pi
+    return np.sin(a) + 7 * np.sin(b) ** 2 + 0.1 * c**4 * np.sin(a)
+
+
+def friedman(x: Any) -> Any:
+    return 10 * np.sin(np.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
+
+
+def bowl(x: Any) -> Any:
+    return (2 * x[0] - 1) ** 2 + 0.5 * (2 * x[1] - 1) ** 2 + 0.2 * (2 * x[2] - 1) ** 2
+
+
+TASKS = {
+    "line": Task(4, lambda x: 10 * x[0] + x[1]),
+    "bowl": Task(6, bowl),
+    "bowl, noisy": Task(6, bowl, noise=0.15),
+    "bowl, one outlier": Task(6, bowl, diverges=7),
+    "interaction": Task(5, lambda x: 4 * (x[0] - 0.5) * (x[1] - 0.5) + x[2]),
+    "steps": Task(5, lambda x: 2.0 * (x[0] > 0.6) + np.floor(3 * x[1]) / 2),
+    "Ishigami": Task(4, ishigami),
+    "Friedman": Task(10, friedman, noise=1.0),
+}
+SAMPLERS = ("Random", "Tpe", "Cmaes")
+PEERS = {
+    "fANOVA": lambda module: module.FanovaImportanceEvaluator(seed=0),
+    "PED-ANOVA": lambda module: module.PedAnovaImportanceEvaluator(),
+    "MDI": lambda module: module.MeanDecreaseImpurityImportanceEvaluator(seed=0),
+}
+
+
+def truth(task: Task) -> Any:
+    """The total effects, from the function itself."""
+    first, second = np.random.default_rng(0).random((2, task.width, 200_000))
+    redrawn = (
+        np.where(np.arange(task.width)[:, None] == a, second, first) for a in range(task.width)
+    )
+    effects = np.array([np.mean((task.function(x) - task.function(first)) ** 2) for x in redrawn])
+    return effects / effects.sum()
+
+
+def objective_of(task: Task) -> Callable[[Any], float]:
+    def objective(trial: Any) -> float:
+        x = np.array([trial.suggest_float(f"x{axis}", 0, 1) for axis in range(task.width)])
+        noise = random.Random(trial.seed).gauss(0, task.noise)
+        return 1e9 if trial.number == task.diverges else float(task.function(x)) + noise
+
+    return objective
+
+
+def run(task: Task, sampler: str, trials: int, seed: int) -> Any:
+    study = atune.create_study(seed=seed, sampler=getattr(atune.samplers, sampler)())
+    study.optimize(objective_of(task), n_trials=trials)
+    return study
+
+
+def ours(study: Any) -> Any:
+    with study.folded() as folded:
+        return importances(*folded)
+
+
+def theirs(study: Any) -> dict[str, dict[str, float]]:
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    copy, unit = optuna.create_study(), optuna.distributions.FloatDistribution(0, 1)
+    for trial in study.trials:
+        space = dict.fromkeys(trial.params, unit)
+        params = dict(trial.params)
+        copy.add_trial(optuna.create_trial(params=params, distributions=space, value=trial.value))
+    with warnings.catch_warnings(action="ignore"):
+        return {
+            name: optuna.importance.get_param_importances(copy, evaluator=make(optuna.importance))
+            for name, make in PEERS.items()
+        }
+
+
+def row(*cells: Any) -> None:
+    print("|", " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in cells), "|")
+
+
+def accuracy(trials: int, seeds: int) -> None:
+    print(
+        f"\nThe share that goes to the wrong parameter, in {trials} trials; mean of {seeds} seeds"
+    )
+    row("Function", "Sampler", "atune", *PEERS)
+    covered, refused, totals = [], 0, defaultdict(list)
+    for title, task in TASKS.items():
+        true = {f"x{axis}": share for axis, share in enumerate(truth(task))}
+        for sampler in SAMPLERS:
+            errors = defaultdict(list)
+            for seed in range(seeds):
+                study = run(task, sampler, trials, seed)
+                shares = ours(study).shares
+                refused += not shares
+                covered += [
+                    s.low - 1e-3 <= true[s.name] <= s.high + 1e-3 for s in shares if true[s.name]
+                ]
+                # No answer is scored as equal shares.
+                mine = {s.name: s.share for s in shares} or dict.fromkeys(true, 1 / len(true))
+                for name, found in ({"atune": mine} | theirs(study)).items():
+                    errors[name].append(sum(abs(found[x] - true[x]) for x in true) / 2)
+                    totals[name].append(errors[name][-1])
+            row(title, sampler, *(float(np.mean(each)) for each in errors.values()))
+    row("mean", "", *(float(np.mean(each)) for each in totals.values()))
+    print(f"No answer: {refused} of {len(totals['atune'])} studies")
+    print(f"Intervals that hold a true share above 0: {sum(covered)} of {len(covered)}")
+
+
+def noise(seeds: int) -> None:
+    answered = [
+        bool(ours(run(Task(width, lambda x: 0.0, noise=1.0), sampler, trials, seed)).shares)
+        for sampler in SAMPLERS
+        for width, trials in ((2, 15), (5, 30), (5, 100), (10, 50))
+        for seed in range(seeds)
+    ]
+    print(f"\nStudies of pure noise that were given shares: {sum(answered)} of {len(answered)}")
+
+
+def speed() -> None:
+    print("\nCPU seconds for 10,000 trials")
+    for width in (10, 30):
+        study = run(Task(width, friedman, noise=1.0), "Random", 10_000, 0)
+        start = time.process_time()
+        with study.folded() as folded:
+            advise(*folded)
+        print(f"{width} parameters, importances and advice: {time.process_time() - start:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    accuracy(arguments.trials, arguments.seeds)
+    noise(10)
+    speed()
+
+
+if __name__ == "__main__":
+    main()
