@@ -5,7 +5,6 @@ comes true, and the CPU time for 10,000 trials.
 """
 
 import argparse
-import math
 import random
 import time
 import warnings

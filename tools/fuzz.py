@@ -27,6 +27,7 @@ with atheris.instrument_imports(include=["atune"]):
     from atune.cli import main
     from atune.journal.lines import START, chain, suffix
     from atune.journal.records import SHAPES
+    from atune.model.printable import printable
     from atune.storage import cursor
 
     LOADED = [main.get_command(None, name) for name in READERS]
@@ -92,7 +93,8 @@ def run(*arguments: object) -> int:
     stdout, stderr = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         status = main(list(map(str, arguments)), standalone_mode=False) or 0
-    assert (stdout.getvalue() + stderr.getvalue()).replace("\n", "").isprintable()
+    lines = (stdout.getvalue() + stderr.getvalue()).split("\n")
+    assert lines == list(map(printable, lines))
     if "--json" in arguments and stdout.getvalue():
         json.loads(stdout.getvalue())
     return status

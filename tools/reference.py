@@ -14,7 +14,7 @@ PAGE = Path(__file__).parent.parent / "docs/commands.md"
 TOPICS = {
     "[Forensics](forensics.md)": "replay history verify audit diff repair",
     "[Acting on a study](forensics.md#acting-on-a-study)": "enqueue cancel requeue set-aside",
-    "[Reports and exports](reports.md)": "export report",
+    "[Reports and exports](reports.md)": "export report serve",
     "[A trial's folder](studies.md#a-trials-folder)": "clean",
     "[Any program](any-program.md)": "run ask tell",
     "[SQLite](sqlite.md#converting)": "convert",

@@ -1,6 +1,8 @@
 from ..reading.following import follow as follow
 from ..reading.replaying import Replay as Replay
 from ..reading.replaying import replay as replay
+from ..web.report import WrittenReport as WrittenReport
+from ..web.report import write_report as write_report
 from .acting import Action as Action
 from .acting import cancel as cancel
 from .acting import enqueue as enqueue
@@ -24,7 +26,5 @@ from .histories import history as history
 from .histories import trial_events as trial_events
 from .repairing.repair import Repair as Repair
 from .repairing.repair import repair as repair
-from .report.page import WrittenReport as WrittenReport
-from .report.page import write_report as write_report
 from .verifying import Verification as Verification
 from .verifying import verify as verify

@@ -14,6 +14,7 @@ from atune.model.clock import Clock, SystemClock
 from atune.model.errors import UsageError
 from atune.reading.opening import JournalPath, opened
 from atune.reading.replaying import Observer, Replay, read
+from atune.reading.source import Source
 
 if TYPE_CHECKING:
     from atune.audit.deriving.verdicts import Rederivation
@@ -73,17 +74,7 @@ def audit(
 
     with opened(path) as source:
         replayed = read(source, observe_all)
-        findings = [
-            finding
-            for finding in integrity.integrity(source, replayed, noted)
-            if "integrity" in wanted or finding.level == "broken"
-        ]
-        noted.mark_imports(replayed.state)
-        now = (clock or SystemClock()).now_micros()
-        for each in replayed.chosen(study):
-            for topic in (topic for topic in _OF_A_STUDY if topic in wanted):
-                case = Case(topic, replayed, each, noted.studies[each.id], source.name, now)
-                findings += _OF_A_STUDY[topic](case)
+        findings = findings_of(source, replayed, noted, study, wanted, clock)
         rederived = []
         if rederive:
             # These load every algorithm's machinery.
@@ -93,3 +84,26 @@ def audit(
             rederived = verdicts.rederive(source, replayed, choices, replayed.chosen(study))
             findings += [finding for each in rederived for finding in derivation(each)]
     return Audit(replayed, findings, rederived)
+
+
+def findings_of(
+    source: Source,
+    replayed: Replay,
+    noted: Evidence,
+    study: str | None,
+    topics: Sequence[str] = TOPICS,
+    clock: Clock | None = None,
+) -> list[Finding]:
+    """What an audit finds in a journal that has been read, with `noted` looking on."""
+    findings = [
+        finding
+        for finding in integrity.integrity(source, replayed, noted)
+        if "integrity" in topics or finding.level == "broken"
+    ]
+    noted.mark_imports(replayed.state)
+    now = (clock or SystemClock()).now_micros()
+    for each in replayed.chosen(study):
+        for topic in (topic for topic in _OF_A_STUDY if topic in topics):
+            case = Case(topic, replayed, each, noted.studies[each.id], source.name, now)
+            findings += _OF_A_STUDY[topic](case)
+    return findings

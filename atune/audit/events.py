@@ -1,6 +1,6 @@
 """What each record about a trial says, in words."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ from atune.journal.carried import CARRIED
 from atune.journal.records import SHAPES, Record
 from atune.journal.values import decode_members, decode_value
 from atune.journal.words import Who, shortened, show_members, show_result, show_trials, show_values
+from atune.model.printable import as_written
 from atune.reading.replaying import Replay
 
 # Fields of another trial's record that make it part of this trial's story.
@@ -37,13 +38,17 @@ def trials_concerned(record: Record) -> list[int]:
 
 def event(replayed: Replay, record: Record, number: int) -> Event:
     """`record`, as the history of trial `number` tells it."""
-    named = record
-    if record["op"] in _WITH_RESULTS and "values" in record:
-        names = replayed.state.studies[record["study"]].config.metric_names
-        named = record | {"values": [show_result(record["values"], names)]}
-    text = _WORDS[record["op"]](named) if record["trial"] == number else _relation(record, number)
+    text = in_words(record, number, replayed.state.studies[record["study"]].config.metric_names)
     who = Who.of(replayed.state.workers[record["worker"]])
     return Event(replayed.line(record["seq"]), record["time"], who, text, record)
+
+
+def in_words(record: Record, number: int, metric_names: Sequence[str] | None) -> str:
+    if record["trial"] != number:
+        return _relation(record, number)
+    if metric_names and record["op"] in _WITH_RESULTS and "values" in record:
+        record = record | {"values": [show_result(record["values"], metric_names)]}
+    return _WORDS[record["op"]](record)
 
 
 def _relation(record: Record, number: int) -> str:
@@ -117,6 +122,11 @@ def _decision(record: Record) -> str:
     return f"{text} ({evidence})" if evidence else text
 
 
+def _attribute(record: Record) -> str:
+    value = as_written(repr(decode_value(record["value"])), line_breaks=True)
+    return f"attribute {record['key']} = {shortened(value, 500)}"
+
+
 def _late(record: Record) -> str:
     result = f" with {show_values(record['values'])}" if "values" in record else ""
     return f"attempt {record['epoch']} came too late to end as {record['to']}{result}: refused"
@@ -134,9 +144,7 @@ _WORDS: dict[str, Callable[[Record], str]] = {
     "replicate": lambda r: (
         f"replicate {r['index']} (seed {r['seed']}) ends with {show_values(r['values'])}"
     ),
-    "trial_attr": lambda r: (
-        f"attribute {r['key']} = {shortened(repr(decode_value(r['value'])), 500)}"
-    ),
+    "trial_attr": _attribute,
     "detach": lambda r: "detached: it outlives its worker, and waits to be told",
     "retry": lambda r: f"worker {r['dead']} is taken for dead ({r['why']}): {r['policy']}",
     "set_aside": lambda r: f"set aside as invalid: {r['why']}",

@@ -21,6 +21,7 @@ COMMANDS = {
     "diff": "diff:command",
     "export": "export:command",
     "report": "report:command",
+    "serve": "serve:command",
     "repair": "repair:command",
     "enqueue": "acting:enqueue_command",
     "cancel": "acting:cancel_command",

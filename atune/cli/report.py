@@ -2,20 +2,30 @@
 
 import click
 
-from atune.audit.report.page import write_report
-from atune.cli.output import journal_argument, study_option, warn
+from atune.cli.output import study_option, warn
 from atune.journal.words import count_of
 
 
 @click.command("report")
-@journal_argument
+@click.argument(
+    "journals",
+    metavar="JOURNAL...",
+    nargs=-1,
+    required=True,
+    type=click.Path(allow_dash=True, readable=False),
+)
 @click.option(
     "-o", "--output", default="report.html", show_default=True, metavar="OUT", help="The page."
 )
 @study_option
-def command(journal: str, output: str, name: str | None) -> None:
-    """Write one offline HTML page: charts, findings, and each trial's history."""
-    done = write_report(journal, output, name, partial=True)
+def command(journals: tuple[str, ...], output: str, name: str | None) -> None:
+    """Write one offline HTML page: charts, advice, findings, and each trial's history.
+
+    Given several journals, it also lays their studies' progress over each other.
+    """
+    from atune.web.report import write_report  # Or `atune --help` would load it all.
+
+    done = write_report(journals, output, name, partial=True)
     if output != "-":
         warn(f"wrote a report on {count_of(done.trials, 'trial')} to {output}")
     if done.damage:

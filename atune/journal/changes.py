@@ -19,6 +19,7 @@ class ChangeFeed:
     def __init__(self) -> None:
         self.seq = 0
         self._unfinished: dict[TrialEntry, tuple[object, ...]] = {}
+        self._studies: dict[str, str] = {}
 
     def changed(self, state: JournalState) -> dict[str, list[int]]:
         """The numbers since the last call, by study. O(new lines + unfinished trials)."""
@@ -32,3 +33,10 @@ class ChangeFeed:
             changed[name] = sorted(numbers)
         self.seq = state.seq
         return changed
+
+    def changed_studies(self, state: JournalState) -> list[str]:
+        """The names of those that came, went or got other attributes since the last call."""
+        # As text, because 1, 1.0 and True are equal, and NaN is not equal to itself.
+        now = {name: repr((s.id, s.user_attrs, s.system_attrs)) for name, s in state.named.items()}
+        before, self._studies = self._studies, now
+        return [name for name in before | now if before.get(name) != now.get(name)]

@@ -7,6 +7,7 @@ from typing import Any
 from atune.journal.state import WorkerEntry
 from atune.model.clock import to_datetime
 from atune.model.distributions import CategoricalDistribution, Distribution
+from atune.model.printable import as_written
 
 _DIGITS = 6
 _LARGEST_WITHOUT_EXPONENT = 1e9
@@ -52,7 +53,7 @@ def show_micros(micros: float) -> str:
 def rounded(number: float) -> str:
     """Six significant digits, or all those before the point. No zero stands in for a digit.
 
-    `showNumber` in the report's text.js does the same.
+    `showNumber` in the page's text.js does the same.
     """
     if not abs(number) < _LARGEST_WITHOUT_EXPONENT:
         return f"{number:.{_DIGITS}g}"
@@ -79,7 +80,7 @@ def show_trials(numbers: Sequence[int]) -> str:
 
 
 def show_members(members: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key}={value!r}" for key, value in members.items())
+    return ", ".join([f"{key}={as_written(repr(value))}" for key, value in members.items()])
 
 
 def show_values(values: Iterable[Any]) -> str:
@@ -94,7 +95,7 @@ def show_result(values: Sequence[Any], metric_names: Sequence[str] | None) -> st
 
 def show_distribution(distribution: Distribution) -> str:
     if isinstance(distribution, CategoricalDistribution):
-        return f"one of {list(distribution.choices)}"
+        return f"one of {as_written(repr(list(distribution.choices)))}"
     has_step = distribution.step not in (None, 1 if distribution.kind == "int" else None)
     scale = ", log" if distribution.log else f", step {distribution.step}" if has_step else ""
     return f"{distribution.kind} from {distribution.low} to {distribution.high}{scale}"

@@ -24,6 +24,8 @@ class Update(NamedTuple):
     state: JournalState
     # For each study by name, the trials of which anything has changed.
     changed: dict[str, list[int]]
+    # The studies that are new or deleted, or whose own attributes have changed.
+    changed_studies: list[str]
 
     def study(self, name: str | None = None) -> ReplayedStudy:
         return ReplayedStudy(self.state, self.state.study_named(name))
@@ -39,13 +41,17 @@ def follow(path: JournalPath, interval_seconds: float = 0.5) -> Iterator[Update]
     return _translations(name, interval_seconds) if is_foreign else _commits(path, interval_seconds)
 
 
+def stamps_of(path: str) -> list[tuple[int, int, int]]:
+    """They differ once the file has changed. A database may change in its log alone."""
+    files = map(os.stat, filter(os.path.exists, (path, f"{path}-wal")))
+    return [(file.st_ino, file.st_size, file.st_mtime_ns) for file in files]
+
+
 def _translations(path: str, interval_seconds: float) -> Iterator[Update]:
     shown: dict[tuple[str, int], int] = {}
-    stamps = None
+    stamps, feed = None, ChangeFeed()
     while True:
-        # A database may change in its log alone.
-        files = map(os.stat, filter(os.path.exists, (path, f"{path}-wal")))
-        earlier, stamps = stamps, [(file.st_size, file.st_mtime_ns) for file in files]
+        earlier, stamps = stamps, stamps_of(path)
         if stamps == earlier:
             time.sleep(interval_seconds)
             continue
@@ -61,7 +67,7 @@ def _translations(path: str, interval_seconds: float) -> Iterator[Update]:
                 if shown.get((name, trial.number)) != facts:
                     shown[name, trial.number] = facts
                     changed[name].append(trial.number)
-        yield Update(replayed.head, replayed.state, changed)
+        yield Update(replayed.head, replayed.state, changed, feed.changed_studies(replayed.state))
         time.sleep(interval_seconds)
 
 
@@ -73,4 +79,5 @@ def _commits(path: JournalPath, interval_seconds: float) -> Iterator[Update]:
         if state.seq == feed.seq:
             time.sleep(interval_seconds)
         else:
-            yield Update(JournalHead.of(journal.head), state, feed.changed(state))
+            head = JournalHead.of(journal.head)
+            yield Update(head, state, feed.changed(state), feed.changed_studies(state))

@@ -1,7 +1,7 @@
 """Reading a study, from a live handle or from a replay."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from atune.storage.folders import Folders
 
 if TYPE_CHECKING:
     import pandas
+    import plotly.graph_objects
 
 Folded = tuple[JournalState, StudyState]
 
@@ -169,6 +170,23 @@ class StudyReader:
         library = import_extra("pandas", "pandas")
         with self.folded() as (state, study):
             return trial_frame(library, state, study)
+
+    def plot(
+        self,
+        kind: str,
+        *,
+        params: Sequence[str] | None = None,
+        objective: int | str | Sequence[int | str] | None = None,
+        scale: str = "fitted",
+    ) -> "plotly.graph_objects.Figure":
+        """A chart, such as "progress" or "slice", that a notebook shows."""
+        from plotly.graph_objects import Figure
+
+        from atune.analysis.charts import figure
+
+        with self.folded() as (state, study):
+            plain = figure(state, study, kind, params, objective, scale)
+        return Figure(plain)
 
     def _frozen(self, state: JournalState, study: StudyState, trial: TrialEntry) -> FrozenTrial:
         self._folders = self._folders or Folders.of(self._file, state, study)

@@ -26,7 +26,7 @@ def running(case: Case) -> Iterator[Finding]:
         return
     for number in study.open[RUNNING]:
         yield _held(case, number)
-    takers = [worker for worker in unstopped(case) if _sign_of_life(case, worker)[0]]
+    takers = [worker for worker in unstopped(case) if sign_of_life(case, worker)[0]]
     for state in (WAITING, PAUSED):
         if numbers := study.open[state]:
             who = ", ".join(str(case.who(worker)) for worker in takers[:5])
@@ -53,7 +53,7 @@ def _held(case: Case, number: int) -> Finding:
             "unknown", text, [attempt.claim_seq], [number], worker=trial.worker, alive=None
         )
     owner = case.replayed.state.workers[trial.worker]
-    alive, sign = _sign_of_life(case, trial.worker)
+    alive, sign = sign_of_life(case, trial.worker)
     text = f"trial {number} is held by {who} since {since}, "
     text += f"last heard {show_time(owner.heard_micros)}; {sign}"
     if trial.extras.detached_epoch == trial.epoch:
@@ -65,7 +65,7 @@ def _held(case: Case, number: int) -> Finding:
     return case.found("note" if alive else "warning", text, seqs, [number], **evidence)
 
 
-def _sign_of_life(case: Case, worker: int) -> tuple[bool | None, str]:
+def sign_of_life(case: Case, worker: int) -> tuple[bool | None, str]:
     """Whether it lives, if that can be seen from here, and how it shows."""
     entry = case.replayed.state.workers[worker]
     if (life := life_of(entry.about)) in _LIVES:

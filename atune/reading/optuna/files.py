@@ -60,7 +60,7 @@ def read_optuna(
                 copy.flush()
                 read_database(copy.name, name, reading, guess_zone)
         return reading, raw.sha256
-    reading = Reading("Optuna journal", zone, limits=list(_JOURNAL_LIMITS))
+    reading = journal_reading(zone)
     number_entries(list(_limited(entries_of(_lines(stream, name), reading), name)), reading)
     if not reading.calls and reading.skipped:
         line, why = reading.skipped[0]
@@ -68,9 +68,17 @@ def read_optuna(
             f"{name} looks like an Optuna journal, but no line of it can be used. It must have "
             f"one whole JSON object a line, and no formatter's layout. Line {line}: {why}"
         )
+    name_the_tuner(reading)
+    return reading, raw.sha256
+
+
+def journal_reading(zone: tzinfo | None) -> Reading:
+    return Reading("Optuna journal", zone, limits=list(_JOURNAL_LIMITS))
+
+
+def name_the_tuner(reading: Reading) -> None:
     if reading.calls and _RUSTUNA_WORKER.search(reading.calls[0].worker or ""):
         reading.kind = "Rustuna journal"
-    return reading, raw.sha256
 
 
 def _lines(stream: IO[bytes], name: str) -> Iterator[bytes]:

@@ -53,8 +53,8 @@ class Gap:
         return self.hints.get("op_code", op) == op
 
 
-def entries_of(lines: Iterable[bytes], reading: Reading) -> Iterator[Call | Gap]:
-    for line, text in enumerate(lines, 1):
+def entries_of(lines: Iterable[bytes], reading: Reading, first: int = 1) -> Iterator[Call | Gap]:
+    for line, text in enumerate(lines, first):
         if not (content := text.removeprefix(codecs.BOM_UTF8).strip()):
             continue
         if (given := _load(content)) is None:

@@ -16,8 +16,8 @@ def number_entries(entries: Sequence[Call | Gap], reading: Reading) -> None:
     """Give `reading` the calls that Optuna's rules for studies accept, with their ids."""
     gaps = [entry for entry in entries if isinstance(entry, Gap)]
     if gaps:
-        _Numbering(Reading(reading.kind, None)).run(entries, learning=True)
-    numbering = _Numbering(reading)
+        Numbering(Reading(reading.kind, None)).run(entries, learning=True)
+    numbering = Numbering(reading)
     numbering.run(entries, learning=False)
     for gap in gaps:
         reading.skipped.append((gap.line, gap.why + _consequence(gap, numbering)))
@@ -25,7 +25,7 @@ def number_entries(entries: Sequence[Call | Gap], reading: Reading) -> None:
             reading.damaged.add(gap.line)
 
 
-class _Numbering:
+class Numbering:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._next = dict.fromkeys(_NOUNS, 0)
@@ -117,7 +117,7 @@ class _Numbering:
                 self.unplaced.add(gap)
 
 
-def _consequence(gap: Gap, numbering: _Numbering) -> str:
+def _consequence(gap: Gap, numbering: Numbering) -> str:
     if gap.lost[Op.STUDY]:
         return ". It created a study, which is left out, and later ids may have shifted"
     if gap in numbering.unplaced:

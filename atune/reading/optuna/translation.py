@@ -47,26 +47,29 @@ class _Refused(Exception):
 
 def translated(readable: Readable, name: str) -> Source:
     reading, _ = read_optuna(readable, name, UTC)
+    (translation := translation_of(reading, name)).run()
+    lines = MemoryStorage(bytes(translation.content)).connect()
+    return Source(lines, name, foreign_of(reading, translation), translation)
+
+
+def translation_of(reading: Reading, name: str) -> "Translation":
     # From the start alone, so that the translation of a file grows as the file does.
     first = [(call.worker, call.content) for call in reading.calls[:1]]
     journal_id = sha256(ascii(first).encode()).hexdigest()[:32]
-    translation = Translation(reading, name, header_line(journal_id, "kernel"), _stable_json)
-    translation.run()
-    if reading.assumed_zone and reading.made_in_utc:
-        reading.limits.append(_TAKEN_AS_UTC)
-    elif reading.assumed_zone:
-        reading.changed[_UNKNOWN_ZONE] = None
-    foreign = Foreign(
+    return Translation(reading, name, header_line(journal_id, "kernel"), _stable_json)
+
+
+def foreign_of(reading: Reading, translation: "Translation") -> Foreign:
+    is_utc, is_assumed = reading.made_in_utc, reading.assumed_zone
+    return Foreign(
         reading.kind,
         translation.lines,
         reading.skipped,
         reading.refused,
-        reading.limits,
-        changes(reading),
+        [*reading.limits, *([_TAKEN_AS_UTC] if is_assumed and is_utc else [])],
+        [*changes(reading), *([_UNKNOWN_ZONE] if is_assumed and not is_utc else [])],
         sorted(reading.damaged),
     )
-    lines = MemoryStorage(bytes(translation.content)).connect()
-    return Source(lines, name, foreign, translation)
 
 
 def _stable_json(record: Record) -> bytes:

@@ -8,10 +8,10 @@ from importlib.resources import files
 
 import pytest
 from selenium.webdriver.support.select import Select
+from tests.audit.browser import Browser
 
 import atune
 from atune.audit import history, set_aside, write_report
-from tests.audit.browser import Browser
 from tests.audit.journals import Cluster, cli, climbing
 from tests.reading.test_rounding import awkward_floats, has_only_true_digits
 from tests.support import run_atune

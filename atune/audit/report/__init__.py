@@ -1,1 +1,0 @@
-"""The HTML report: Python gathers the data, and the scripts in `assets` draw it."""

@@ -1,0 +1,52 @@
+"""The HTML: one file with its style, its scripts and plotly.js, which can load nothing else."""
+
+import json
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from atune.analysis.charts_parts import COLOURS, SCALES
+from atune.version import __version__
+
+# They share one scope, and the last starts the page.
+_SCRIPTS = ("text", "elements", "view", "packs", "plots", "table", "history", "cards", "page")
+
+
+def page(report: dict[str, Any] | None) -> bytes:
+    """Without a report's data, the page asks its server, and may reach that alone."""
+    library = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    policy = {
+        "default-src": "'none'",
+        "script-src": f"{_hash(library)} {_hash(script)}",
+        # plotly styles what it draws. A style can fetch nothing, as no source is allowed.
+        "style-src": "'unsafe-inline'",
+        "img-src": "data:",
+        "connect-src": "'none'" if report else "'self'",
+        "base-uri": "'none'",
+        "form-action": "'none'",
+    }
+    data = {"version": __version__, "scales": SCALES, "report": report}
+    tones = "".join(f"--{tone}:{colour};" for tone, colour in COLOURS.items())
+    return (
+        Template(_asset("page.html"))
+        .substitute(
+            policy="; ".join(f"{name} {sources}" for name, sources in policy.items()),
+            style=f":root{{{tones}}}\n{_asset('page.css')}",
+            # With no "<" in it, no text can end the element that holds the data.
+            data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+            library=library,
+            script=script,
+        )
+        .encode()
+    )
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
