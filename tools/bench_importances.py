@@ -5,19 +5,21 @@ comes true, and the CPU time for 10,000 trials.
 """
 
 import argparse
-import math
 import random
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 
 import atune
 from atune.analysis.advice import advise
 from atune.analysis.importances import importances
+from atune.analysis.outlook import LEARNING
 
 
 class Task(NamedTuple):
@@ -149,6 +151,69 @@ def noise(seeds: int) -> None:
     print(f"\nStudies of pure noise that were given shares: {sum(answered)} of {len(answered)}")
 
 
+def made_up(seed: int) -> Task:
+    """A bowl or a cone, which may be rippled, narrow, twisted or noisy."""
+    draws = np.random.default_rng(seed)
+    width = int(draws.choice([1, 2, 3, 4, 6, 8, 12]))
+    centre = draws.uniform(-0.1, 1.1, width)
+    weights = draws.uniform(0, 1, width) ** draws.choice([1, 3])
+    power = draws.choice([1, 2, 2])
+
+    def function(x: Any) -> float:
+        base = (weights * abs(x - centre) ** power).sum()
+        ripple = 0.05 * (weights * np.cos(20 * (x - centre))).sum()
+        twist = weights[0] * np.sin(5 * x[0] * x[-1]) / 2
+        return [base, base + ripple, -np.exp(-4 * base), base + twist][seed % 4]
+
+    spread = np.std([function(x) for x in draws.random((100, width))])
+    return Task(width, function, noise=float(spread * draws.choice([0, 0, 0.03, 0.15])))
+
+
+def forecasts(task: Task, sampler: str, seed: int, stops: tuple[int, ...]) -> Iterator[Any]:
+    """At each stop, the outlook, and whether as many trials again bore it out."""
+    study, outlooks = run(task, sampler, 1, seed), {}
+    for stop in stops:
+        study.optimize(objective_of(task), n_trials=stop)
+        with study.folded() as folded:
+            outlooks[stop] = advise(*folded).outlook
+    study.optimize(objective_of(task), n_trials=2 * stops[-1])
+    values = [trial.value for trial in study.trials]
+    for stop, ahead in outlooks.items():
+        if ahead:
+            yield ahead, min(values[:stop]) - min(values[: 2 * stop]) >= ahead.gain
+
+
+def calibration(seeds: int) -> None:
+    print("\nWhether as many trials again helped, on functions that the forecast was not fitted to")
+    tasks = [*TASKS.values(), *map(made_up, range(1000, 1008))]
+    runs = product(enumerate(tasks), SAMPLERS, range(seeds))
+    found = [
+        (ahead.chance, helped)
+        for (index, task), sampler, seed in runs
+        for ahead, helped in forecasts(task, sampler, 100 * index + seed, (30, 100))
+    ]
+    row("Chance given", "Forecasts", "Mean chance", "Came true")
+    for low, high in pairwise((0, 0.25, 0.6, 1)):
+        inside = [pair for pair in found if low <= pair[0] < high]
+        row(f"{low} to {high}", len(inside), *np.mean(inside, axis=0).tolist())
+
+
+def fit() -> None:
+    pairs = [
+        pair
+        for seed in range(360)
+        if (sampler := SAMPLERS[seed % 3]) != "Random"
+        for pair in forecasts(made_up(seed), sampler, seed, (20, 40, 80, 120))
+    ]
+    data = np.array([ahead.signs for ahead, _ in pairs]), np.array([each for _, each in pairs])
+    print(minimize(surprise, np.zeros(len(LEARNING.weights)), data).x.round(2))
+
+
+def surprise(weights: Any, signs: Any, helped: Any) -> float:
+    chances = LEARNING._replace(weights=weights).chance(signs)
+    return -np.log(np.where(helped, chances, 1 - chances)).mean()
+
+
 def speed() -> None:
     print("\nCPU seconds for 10,000 trials")
     for width in (10, 30):
@@ -163,9 +228,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--fit", action="store_true", help="only fit the outlook's weights")
     arguments = parser.parse_args()
+    if arguments.fit:
+        fit()
+        return
     accuracy(arguments.trials, arguments.seeds)
     noise(10)
+    calibration(arguments.seeds)
     speed()
 
 

@@ -14,6 +14,7 @@ PAGE = Path(__file__).parent.parent / "docs/commands.md"
 TOPICS = {
     "[Forensics](forensics.md)": "replay history verify audit diff repair",
     "[Acting on a study](forensics.md#acting-on-a-study)": "enqueue cancel requeue set-aside",
+    "[What mattered](explain.md)": "explain",
     "[Reports and exports](reports.md)": "export report",
     "[A trial's folder](studies.md#a-trials-folder)": "clean",
     "[Any program](any-program.md)": "run ask tell",

@@ -18,12 +18,12 @@ from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
 from atune.journal.words import count_of
 from atune.model.errors import UsageError
+from atune.samplers.cube import has_one_value
 from atune.samplers.gaussian_process import on_one_thread
-from atune.samplers.ranking import Rows
 
 LEAST_TRIALS, _TRIALS_A_PARAMETER = 10, 2
 _POINTS, _COVERING = 1024, 384
-# Fitted to noise, a model gains this much by luck about once in a hundred studies.
+# Fitted to noise, a model seldom gains this much by luck.
 _LUCK, _LUCK_A_PARAMETER = 4.0, 0.25
 # With many trials: the variance explained, times their number, that luck does not reach.
 _LUCK_OF_MANY = 25.0
@@ -117,12 +117,13 @@ def _examine(searched: Searched, measured: Floats) -> Findings:
     if count < LEAST_TRIALS:
         return answer(f"There are too few trials to say what matters: {count} did not diverge.")
     if cause is not None and used.min() == used.max():
-        used = diverged * 1.0
+        used = diverged.astype(np.float64)
     if used.min() == used.max():
         return answer("Every trial has the same result, so no parameter is seen to matter.")
     if count < len(losses):
         closest = nearest(points[kept], spread[:_COVERING], inputs.categorical)
-    model = _model(points[kept], used, inputs, spread, closest)
+    # Squares of very large or very small losses would leave the range of a float.
+    model = Surrogate(points[kept], used / np.abs(used).max(), inputs.categorical, spread, closest)
     effects = _total_effects(model, inputs, first, second)
     if _is_luck(model, count, width) or not effects[:, 0].any():
         return answer(
@@ -135,7 +136,7 @@ def _examine(searched: Searched, measured: Floats) -> Findings:
             f"The parameters explain only {model.explained:.0%} of how the results vary, and the "
             "shares are of that part. The rest is noise, or too fine for so many trials to show."
         )
-    return answer(caveat, _shares(searched, effects, model.explained, count))
+    return answer(caveat, _shares(searched, effects, model.doubt))
 
 
 class _Inputs:
@@ -152,7 +153,7 @@ class _Inputs:
         self._groups = np.zeros((len(unexplained), 0))
         if unexplained.any():
             groups = np.unique(unexplained, axis=0, return_inverse=True)[1]
-            self._groups = groups.reshape(-1, 1) * 1.0
+            self._groups = groups.astype(np.float64).reshape(-1, 1)
         self.categorical = np.r_[choices, np.ones(self._groups.shape[1], bool)]
 
     def of_trials(self) -> Floats:
@@ -164,13 +165,6 @@ class _Inputs:
 
     def _filled(self, points: Floats) -> Floats:
         return np.where(np.isnan(points), self._absent, points)
-
-
-def _model(
-    points: Floats, losses: Floats, inputs: _Inputs, spread: Floats, closest: Rows
-) -> Surrogate:
-    # Squares of very large or very small losses would leave the range of a float.
-    return Surrogate(points, losses / np.abs(losses).max(), inputs.categorical, spread, closest)
 
 
 def _is_luck(model: Surrogate, count: int, width: int) -> bool:
@@ -194,19 +188,19 @@ def _total_effects(model: Surrogate, inputs: _Inputs, first: Floats, second: Flo
     return np.array(effects)
 
 
-def _shares(searched: Searched, effects: Floats, explained: float, count: int) -> list[Share]:
+def _shares(searched: Searched, effects: Floats, doubt: float) -> list[Share]:
     parts = effects / effects.sum(axis=0)
     best = parts[:, 0]
     # The draws take the kernel as known. So allow too for an effect that what is unexplained could
     # hide or feign, and for the error of the estimate over a finite set of points.
-    doubt = 2 * np.sqrt((1 - explained) / (max(explained, 0.01) * count))
     angles = np.arcsin(np.sqrt(best))
-    margins = np.hypot(doubt, 0.03 * np.sin(2 * angles))
+    margins = np.hypot(2 * doubt, 0.03 * np.sin(2 * angles))
     low = np.sin(np.maximum(angles - margins, 0)) ** 2
     high = np.sin(np.minimum(angles + margins, np.pi / 2)) ** 2
     low = np.minimum(np.minimum(low, best), np.quantile(parts[:, 1:], 0.05, axis=1))
     high = np.maximum(np.maximum(high, best), np.quantile(parts[:, 1:], 0.95, axis=1))
     shares = list(map(Share, searched.names, best.tolist(), low.tolist(), high.tolist()))
-    # What did not vary has done nothing to the results.
-    shares += [Share(name, 0.0, 0.0, 0.0) for name in searched.space.keys() - {*searched.names}]
+    # What did not vary has done nothing to the results, though it might have if it had a range.
+    for name in searched.space.keys() - {*searched.names}:
+        shares.append(Share(name, 0.0, 0.0, 0.0 if has_one_value(searched.space[name]) else 1.0))
     return sorted(shares, key=lambda each: (-each.share, each.name))

@@ -1,15 +1,17 @@
 """The space that a study has searched, as its trials show it, and the trials as points in it."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from atune.journal.columns import Floats
+from atune.journal.columns import Floats, as_number
 from atune.journal.state import StudyState
 from atune.journal.view import StudyView
 from atune.model.distributions import CategoricalDistribution, Distribution, exact_key
@@ -35,7 +37,7 @@ class Condition(NamedTuple):
     def holds(self, points: Floats) -> Mask:
         column = points[:, self.parent]
         if self.is_span:
-            return (self.among[0] <= column) & (column <= self.among[1])
+            return np.asarray((self.among[0] <= column) & (column <= self.among[1]))
         return np.isin(column, self.among)
 
 
@@ -46,11 +48,18 @@ class Searched:
         self.columns = columns = view.columns
         numbers = columns.numbers.tolist()
         self.own = np.array([not view.is_carried(number) for number in numbers], bool)
-        spaces = [study.trials[number].space() for number in numbers]
+        trials = [study.trials[number].params() for number in numbers]
+        spaces = [space for _, space in trials]
         own = [space for space, is_own in zip(spaces, self.own, strict=True) if is_own]
         # A carried trial's ranges are another study's, so they count only for want of others.
         self.space = _covering(own or spaces, {} if own else view.config.space or {})
-        values = {name: columns.param(name, each) for name, each in self.space.items()}
+        # `columns.param` would read each trial once for each of its parameters.
+        holders = Counter(chain.from_iterable(spaces))
+        values = {
+            name: np.array([as_number(name, each, *trial) for trial in trials])
+            for name, each in self.space.items()
+            if holders[name] >= _LEAST_HOLDERS
+        }
         self.cube = Cube({name: self.space[name] for name in values if _varies(values[name])})
         self.names = self.cube.names
         table = np.array([values[name] for name in self.names], np.float64)
@@ -103,7 +112,7 @@ class Searched:
 
     def _candidates(self, used: Mask) -> Iterator[Condition]:
         """Choices come first and integers next, so that they win a tie."""
-        parents = self.present[used].all(axis=0) & self.present[~used].any(axis=0)
+        parents = np.asarray(self.present[used].all(axis=0) & self.present[~used].any(axis=0))
         for parent in np.lexsort((~self.cube.discrete, ~self.cube.categorical)).tolist():
             if not parents[parent]:
                 continue

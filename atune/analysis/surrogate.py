@@ -43,6 +43,11 @@ class Surrogate:
         errors = (targets - whitened @ mean) / (1 - leverages)
         # How much of the variance it predicts in trials that it has not seen, one at a time.
         self.explained = float(max(0.0, 1 - np.mean(errors**2) / targets.var()))
+        # The standard error of an effect, as a part of the whole. Errors count by how much of the
+        # space their trials stand for, and trials that crowd together count as few.
+        unexplained = np.mean(errors[closest] ** 2)
+        signal = max(np.var((targets - errors)[closest]), 1e-12)
+        self.doubt = float(np.sqrt(unexplained / signal / _effective_count(closest, len(points))))
         noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self._kernel.noise)
         self._weights = whitener.T @ (root.T @ np.column_stack([mean, mean[:, None] + noise]))
 
@@ -66,6 +71,12 @@ def nearest(points: Floats, wanted: Floats, categorical: Mask) -> Rows:
     return rows
 
 
+def _effective_count(closest: Rows, count: int) -> float:
+    """One over the chance that two points of the space have the same nearest trial."""
+    sizes, total = np.bincount(closest), len(closest)
+    return min(count, total * (total - 1) / max(int(sizes @ (sizes - 1)), 1))
+
+
 def _fitted_rows(closest: Rows, count: int) -> NDArray[np.intp]:
     """Most cover the space, since an adaptive sampler puts nearly all its trials in one place."""
     covering = np.array([*dict.fromkeys(closest.tolist())][: FITTED * 3 // 4], np.intp)
@@ -82,8 +93,11 @@ def _fit(points: Floats, targets: Floats, categorical: Mask) -> tuple[Kernel, fl
         return pulls.sum() - found.log, pulls / 2 - found.by_logs
 
     width = len(categorical)
-    start = np.r_[np.full(width, np.log(2 / width)), 0.0, -2.0]
+    # From the smooth start alone, a short wave can pass for noise. With many trials that is rare.
+    starts = [(2 / width, -2.0), (min(8.0, 40 / width), -4.0)][: 1 + (len(points) < FITTED)]
     bounds = [(-14.0, 7.0)] * width + [(-5.0, 6.0), (-12.0, 1.0)]
-    options = {"maxiter": 50, "maxfun": 60, "ftol": 1e-5, "gtol": 1e-2}
-    found = minimize(misfit, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    options = {"maxiter": 40, "maxfun": 45, "ftol": 1e-5, "gtol": 1e-2}
+    logs = (np.r_[np.full(width, np.log(relevance)), 0.0, noise] for relevance, noise in starts)
+    fits = (minimize(misfit, x, (), "L-BFGS-B", True, bounds=bounds, options=options) for x in logs)
+    found = min(fits, key=lambda each: each.fun)
     return Kernel.of(found.x, categorical), float(targets @ targets / 2 - found.fun)

@@ -19,6 +19,7 @@ COMMANDS = {
     "verify": "verify:command",
     "audit": "audit:command",
     "diff": "diff:command",
+    "explain": "explain:command",
     "export": "export:command",
     "report": "report:command",
     "repair": "repair:command",

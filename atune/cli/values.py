@@ -14,6 +14,8 @@ _CONSTANTS = {"true": True, "false": False, "null": None}
 _CONSTANTS |= {str(constant): constant for constant in _CONSTANTS.values()}
 # A quote that follows a letter or a digit, as in 5", opens nothing.
 _MARKS = re.compile(r'(?<![^\s,=:(\[{])"(?:[^"\\]|\\.)*"|[,()\[\]{}]')
+# A parameter's name in double quotes may hold anything, such as an equals sign.
+_QUOTED_NAME = re.compile(r'("(?:[^"\\]|\\.)*")=')
 _DEPTHS = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
@@ -64,6 +66,8 @@ def parameter_flag(
 ) -> tuple[str, dict[str, Any]]:
     """`NAME=A,B,...` for a choice, and `NAME=LOW:HIGH` with perhaps `:log` or `:STEP` otherwise."""
     name, _, rest = text.partition("=")
+    if quoted := _QUOTED_NAME.match(text):
+        name, rest = json.loads(quoted[1]), text[quoted.end() :]
     if kind == "choice":
         if not (name and rest):
             raise ValueError(f"{text!r} is not NAME=A,B,...")
