@@ -49,7 +49,7 @@ def actions(browser, page):
         return lambda: browser.reach(browser.one(selector))
 
     def history(action):
-        return lambda: (action(), browser.wait_for("#history", "History"))
+        return lambda: (action(), browser.wait_for("#history", "[line "))
 
     yield "open the page", lambda: (browser.load(page), browser.wait_for("#trials", "page 1"))
     for card in ("timeline", "slice", "contour", "trials"):

@@ -71,7 +71,9 @@ def contour(table: Table) -> Chart | None:
     ]
     surface = {"type": "contour", "connectgaps": True, "hoverinfo": "skip", "ncontours": 10}
     surface |= {"line": {"width": 0}, "opacity": 0.75, "zauto": False}
-    layers: list[Layer] = [({}, {"data": [surface, *marks], "layout": layout(380)})]
+    layers: list[Layer] = [
+        ({}, {"data": [surface, *marks], "layout": layout(380, margin={"r": 90})})
+    ]
     for objective, name in enumerate(table.objectives):
         values, sign = table.values[objective], table.study.config.signs[objective]
         rows = table.leading[np.argsort(-table.losses(objective)[table.leading], kind="stable")]
@@ -149,6 +151,7 @@ def parallel(table: Table) -> Chart | None:
     across = {"range": [-0.15, count + 0.5], "tickvals": [*range(count + 1)], "gridwidth": 2}
     up = {"range": [-0.05 + (_UNUSED if (paths < 0).any() else 0), 1.07], "visible": False}
     base = layout(380, xaxis=across, yaxis=up, meta={"least_width": 100 * (count + 1)})
+    base["margin"] |= {"l": 16, "b": 30}
     layers: list[Layer] = [({}, {"layout": base})]
     for when, objective, scale in views(table):
         values, sign = table.values[objective], table.study.config.signs[objective]

@@ -79,7 +79,8 @@ def layout(height: int, **more: Any) -> Figure:
     axis = {"automargin": True, "zeroline": False, "title": {"standoff": 6}}
     common = {
         "height": height,
-        "margin": {"l": 8, "r": 12, "t": 26, "b": 8},
+        # Room for ordinary labels, since plotly draws a chart twice if it has to make more.
+        "margin": {"l": 62, "r": 12, "t": 26, "b": 46},
         "hovermode": "closest",
         "showlegend": True,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "tracegroupgap": 0},
@@ -161,7 +162,7 @@ class Scale(NamedTuple):
             "exponentformat": "e",
         }
         if not self.log or span < 0.6:
-            return axis | {"nticks": 7}
+            return axis | {"nticks": 7, "minexponent": 6}
         # Left to itself, plotly labels the ticks between powers of ten with a lone digit.
         ticks = {"dtick": "D2", "tickformat": "~g"} if span < 2.2 else {"dtick": -(-span // 6)}
         return axis | ticks | {"tickmode": "linear"}

@@ -78,7 +78,8 @@ def timeline(table: Table, spans: Iterable[Span]) -> Chart | None:
     axes = layout(90 + min(24 * max(2, len(names)), 600), xaxis=across, yaxis=up_axis)
     note = "A lost attempt is solid until its worker's last line, and faint until it was taken "
     note = f"{note}for dead." if "lost" in outcomes else ""
-    figure = {"data": traces, "layout": axes | {"barmode": "overlay"}}
+    margin = {"l": 16 + 7 * min(20, max(map(len, names)))}
+    figure = {"data": traces, "layout": merged(axes, {"barmode": "overlay", "margin": margin})}
     return Chart("Timeline by worker", [({}, figure)], note)
 
 

@@ -32,6 +32,8 @@ def trials_concerned(record: Record) -> list[int]:
     shape = SHAPES.get(record["op"])
     if shape is None or not ("trial" in shape.required or record["op"] == "loss"):
         return []
+    if record["op"] not in _RELATIONS and record["op"] != "loss":
+        return [record["trial"]]
     names = ("trial", *_RELATIONS.get(record["op"], ())) if "study" in record else ()
     return list(dict.fromkeys(record[name] for name in names if name in record))
 

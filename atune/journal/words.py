@@ -80,7 +80,10 @@ def show_trials(numbers: Sequence[int]) -> str:
 
 
 def show_members(members: Mapping[str, Any]) -> str:
-    return ", ".join([f"{key}={as_written(repr(value))}" for key, value in members.items()])
+    text = ", ".join([f"{key}={value!r}" for key, value in members.items()])
+    if "\\" not in text:
+        return text
+    return ", ".join(f"{key}={as_written(repr(value))}" for key, value in members.items())
 
 
 def show_values(values: Iterable[Any]) -> str:

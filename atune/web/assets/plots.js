@@ -1,7 +1,8 @@
 // Draws the charts that Python defines; atune/analysis/charts_parts.py says what a chart is.
 // Nothing here knows one chart from another. All is SVG, so no WebGL is needed.
 
-const MOST_MARKS = { scatter: 1000, bar: 2500 };
+// A trace has at most one mark for so many square pixels of its chart.
+const PIXELS_A_MARK = 200;
 const isTouched = matchMedia("(pointer: coarse)").matches;
 const CONFIG = {
   // A finger has to be able to scroll the page, so it zooms only once a button says so.
@@ -55,8 +56,9 @@ function shareAlong({ type, range: [from, to] }) {
 // Where marks crowd, one stands for all in its cell of a grid over what is in view. So a lone mark
 // is always drawn, and zooming in brings out the others.
 function thinned(trace, places, layout) {
-  const most = MOST_MARKS[trace.type];
-  if (!most || trace.mode === "lines" || places.length <= most) return taken(trace, places);
+  const most = (layout.width * layout.height) / PIXELS_A_MARK;
+  const hasMarks = trace.mode === "markers" || trace.type === "bar";
+  if (!hasMarks || places.length <= most) return taken(trace, places);
   const [across, up] = [layout.xaxis, layout.yaxis].map(shareAlong);
   const { x, y, base } = trace;
   const [starts, heights] = [(at) => across((base ?? x)[at]), (at) => up(y[at])];
@@ -76,7 +78,9 @@ function thinned(trace, places, layout) {
     }
   }
   const groups = [...cells.values()];
-  const kept = taken(trace, groups.map(([first]) => first));
+  // The first of each cell would lie in stripes.
+  const pick = (group, at) => group[base ? 0 : Math.floor(((at * 0.618) % 1) * group.length)];
+  const kept = { ...taken(trace, groups.map(pick)), isThinned: groups.length < near.length };
   // A bar reaches as far as those that it stands for.
   const reach = (group) => group.reduce((end, at) => Math.max(end, base[at] + x[at]), 0);
   return base ? { ...kept, x: groups.map((group, at) => reach(group) - kept.base[at]) } : kept;
@@ -109,6 +113,7 @@ const zoomName = ({ id, chosen }) => ["zoom", id, ...Object.values(chosen)].join
 async function draw(node) {
   const { plot } = node;
   const { data, layout } = merged(merged({}, { layout: themed() }), plot.figure());
+  layout.width = node.clientWidth;
   const zoom = view[zoomName(plot)]?.split("_").map(Number);
   if (zoom?.length === 4 && zoom.every(Number.isFinite)) {
     [layout.xaxis.range, layout.yaxis.range] = [zoom.slice(0, 2), zoom.slice(2)];
@@ -123,11 +128,12 @@ async function draw(node) {
     const places = placesIn(trace, (trial) => matches[trial]);
     return { hoverinfo: "none", ...thinned(trace, places, layout), visible };
   });
+  node.classList.toggle("thinned", traces.some((trace) => trace.isThinned && trace.visible === true));
   const open = data.flatMap((trace) => (trace.customdata ? highlighted(trace, view.trial) : []));
   const dragmode = node.layout?.dragmode ?? layout.dragmode;
   const isNew = !node.layout;
   const margin = { ...layout.margin, t: isTouched ? 28 : 8 };
-  const whole = { ...layout, dragmode, margin, showlegend: false, width: node.clientWidth };
+  const whole = { ...layout, dragmode, margin, showlegend: false };
   await Plotly.react(node, [...traces, ...open], whole, CONFIG);
   if (isNew) listen(node);
 }
@@ -230,6 +236,7 @@ function dragging(isOn) {
 }
 
 for (const name of ["scroll", "resize"]) addEventListener(name, () => paint(), true);
+addEventListener("scroll", () => (tip.hidden = true), true);
 darkScheme.addEventListener("change", () => paint());
 // To draw a chart again would break off a drag across it.
 addEventListener("pointerdown", ({ target }) => dragging(Boolean(target.closest?.(".plot"))), true);
