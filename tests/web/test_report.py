@@ -135,8 +135,8 @@ def test_a_crowd_is_thinned_but_no_lone_trial_is_lost_and_a_zoom_shows_the_rest(
 
 
 def test_one_study_can_be_named(studies, tmp_path):
-    assert write_report(studies[0].file, out := tmp_path / "one.html", "bred").trials == 10
-    assert '"title":"bred"' in out.read_text() and '"title":"pair"' not in out.read_text()
+    assert write_report(studies[0].file, out := tmp_path / "one.html", "pair").trials == 4
+    assert '"title":"pair"' in out.read_text() and '"title":"bred"' not in out.read_text()
 
 
 def test_studies_are_compared_with_optunas_and_damage_is_said_first(browser, journal, tmp_path):

@@ -111,7 +111,8 @@ def test_a_growing_file_is_not_read_again(tmp_path, name, monkeypatch):
     else:
         study = atune.create_study("s", path)
     study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 10)
-    assert (tail := Tail(str(path), Diary)).catch_up() and not tail.catch_up()
+    tail = Tail(str(path), Diary)
+    assert tail.catch_up() and not tail.catch_up()
     (before, diary), size, offsets = tail.seen, path.stat().st_size, []
     study.optimize(lambda trial: trial.suggest_float("y", 0, 1), 12)
     read = FileConnection.read

@@ -122,13 +122,15 @@ async function draw(node) {
     }
   }
   const [hidden, { matches }] = [view.hide?.split(",") ?? [], selection()];
-  const traces = data.map((trace) => {
-    const visible = hidden.includes(trace.legendgroup) ? "legendonly" : true;
-    if (!trace.customdata) return { ...trace, visible };
-    const places = placesIn(trace, (trial) => matches[trial]);
-    return { hoverinfo: "none", ...thinned(trace, places, layout), visible };
+  const traces = data.flatMap((trace) => {
+    if (hidden.includes(trace.legendgroup)) return [];
+    if (!trace.customdata) return trace;
+    // A point that lies nowhere is a gap in a line, and else of no use.
+    const lies = (at) => trace.mode === "lines" || !Number.isNaN(trace.x[at] + trace.y[at]);
+    const places = placesIn(trace, (trial, at) => matches[trial] && lies(at));
+    return places.length ? { hoverinfo: "none", ...thinned(trace, places, layout) } : [];
   });
-  node.classList.toggle("thinned", traces.some((trace) => trace.isThinned && trace.visible === true));
+  node.classList.toggle("thinned", traces.some((trace) => trace.isThinned));
   const open = data.flatMap((trace) => (trace.customdata ? highlighted(trace, view.trial) : []));
   const dragmode = node.layout?.dragmode ?? layout.dragmode;
   const isNew = !node.layout;
