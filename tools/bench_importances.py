@@ -118,7 +118,7 @@ def accuracy(trials: int, seeds: int) -> None:
         f"\nThe share that goes to the wrong parameter, in {trials} trials; mean of {seeds} seeds"
     )
     row("Function", "Sampler", "atune", *PEERS)
-    covered, refused, totals = [], 0, defaultdict(list)
+    covered, refused, totals, idle = [], 0, defaultdict(list), defaultdict(list)
     for title, task in TASKS.items():
         true = {f"x{axis}": share for axis, share in enumerate(truth(task))}
         for sampler in SAMPLERS:
@@ -135,8 +135,10 @@ def accuracy(trials: int, seeds: int) -> None:
                 for name, found in ({"atune": mine} | theirs(study)).items():
                     errors[name].append(sum(abs(found[x] - true[x]) for x in true) / 2)
                     totals[name].append(errors[name][-1])
+                    idle[name].append(sum(found[x] for x in true if not true[x]))
             row(title, sampler, *(float(np.mean(each)) for each in errors.values()))
     row("mean", "", *(float(np.mean(each)) for each in totals.values()))
+    row("of which to parameters with no effect", "", *(float(np.mean(e)) for e in idle.values()))
     print(f"No answer: {refused} of {len(totals['atune'])} studies")
     print(f"Intervals that hold a true share above 0: {sum(covered)} of {len(covered)}")
 

@@ -34,7 +34,7 @@ class NotFound(AtuneError, LookupError):
 
 
 class NoResult(AtuneError, ValueError):
-    """The study has no best trial."""
+    """The study has no best trial, or no importances."""
 
 
 class Conflict(AtuneError):

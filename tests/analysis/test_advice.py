@@ -76,7 +76,7 @@ def test_infeasible_failed_and_set_aside_trials_are_not_good(tmp_path):
 
     study = run(objective, storage=tmp_path / "j")
     best = study.best_trial.number
-    CliRunner().invoke(main, ["set-aside", str(tmp_path / "j"), str(best), "--why", "a leak"])
+    CliRunner().invoke(main, ["set-aside", str(tmp_path / "j"), str(best), "--reason", "a leak"])
     advice = advice_of(study)
     assert advice.importances.trials == 58 and best not in advice.good_trials
     assert advice.parameters[0].good[0] >= 0.5
@@ -93,22 +93,20 @@ def test_carried_trials_count_but_not_their_ranges():
 
 
 @pytest.mark.parametrize(
-    ("width", "sampler", "trials", "verdict"),
-    [
-        (6, Cmaes(), 50, "are likely to help"),
-        (1, Tpe(), 80, "unlikely to help"),
-        (1, None, 80, "unlikely to help"),
-    ],
+    ("width", "sampler", "likely"), [(6, Cmaes(), True), (1, Tpe(), False), (1, None, False)]
 )
-def test_the_outlook_is_borne_out_by_going_on(width, sampler, trials, verdict):
+def test_the_outlook_is_borne_out_by_going_on(width, sampler, likely):
     def objective(trial):
         return sum((x - 0.2) ** 2 / (1 + axis) for axis, x in enumerate(units(trial, width)))
 
-    study = run(objective, trials, sampler=sampler)
-    advice, before = advice_of(study), study.best_value
-    study.optimize(objective, n_trials=2 * trials)
-    assert verdict in advice.sentences[-1]
-    assert (before - study.best_value >= advice.outlook.gain) == ("unlikely" not in verdict)
+    chances, helped = [], 0
+    for seed in range(5):
+        study = run(objective, 50, sampler=sampler, seed=seed)
+        outlook, before = advice_of(study).outlook, study.best_value
+        study.optimize(objective, n_trials=100)
+        chances.append(outlook.chance)
+        helped += before - study.best_value >= outlook.gain
+    assert (min(chances) > 0.6 and helped >= 3) if likely else (max(chances) < 0.25 and helped <= 1)
 
 
 def test_a_space_that_is_used_up_gains_nothing_from_more_trials():

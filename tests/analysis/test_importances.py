@@ -161,7 +161,10 @@ def test_a_replay_gives_the_same_bits(tmp_path):
 
 
 def test_a_file_of_optunas_has_importances(tmp_path):
-    optuna, path = need_module("optuna"), str(tmp_path / "optuna.log")
+    need_module("optuna")
+    import optuna
+
+    path = str(tmp_path / "optuna.log")
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(path))
     optuna.create_study(storage=storage, sampler=optuna.samplers.TPESampler(seed=0)).optimize(
         line, n_trials=25
