@@ -98,7 +98,7 @@ def _on_trials(study: StudyState, searched: Searched, findings: Findings) -> Ite
     if findings.diverged:
         start = f"Far worse than the rest: {show_trials(findings.diverged)}."
         if findings.blamed is None:
-            yield f"{start} No parameter accounts for such a result, so it is left out."
+            yield f"{start} The cause is not clear from the trials, so such results are left out."
         else:
             yield f"{start} That goes with {findings.blamed}, so they count as merely bad."
     pruned = int(np.isfinite(columns.steps).sum())
