@@ -43,6 +43,7 @@ from .model.trial import FrozenTrial as FrozenTrial
 from .parity import parity_block as parity_block
 from .reading.replaying import Replay as Replay
 from .reading.replaying import replay as replay
+from .runners.reproducing import Reproduction as Reproduction
 from .runners.trial import Trial as Trial
 from .storage.file import FileStorage as FileStorage
 from .storage.memory import MemoryStorage as MemoryStorage

@@ -9,6 +9,7 @@ from .acting import set_aside as set_aside
 from .auditing import TOPICS as TOPICS
 from .auditing import Audit as Audit
 from .auditing import audit as audit
+from .checking_files import FileCheck as FileCheck
 from .cleaning import Unneeded as Unneeded
 from .cleaning import clean as clean
 from .cleaning import unneeded_checkpoints as unneeded_checkpoints

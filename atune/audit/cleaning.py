@@ -13,6 +13,7 @@ from atune.model.plain import whole
 from atune.model.trial import Checkpoint
 from atune.reading.opening import JournalPath
 from atune.reading.replaying import replay
+from atune.runners.recorded_files import recorded_files
 from atune.storage import files
 from atune.storage.folders import Folders
 from atune.study.resuming import saved_checkpoints
@@ -46,6 +47,8 @@ def unneeded_checkpoints(
         for reference in (checkpoint.reference, its.locate(checkpoint.reference))
         if reference and "\0" not in checkpoint.reference
     }
+    trials = (trial for each in folders for trial in each.trials)
+    needed |= {_real(file) for trial in trials for file, _ in recorded_files(trial, replayed.file)}
     above_needed = {parent for each in needed for parent in each.parents}
     found: dict[Path, Unneeded] = {}
     for each in replayed.chosen(study):

@@ -9,6 +9,7 @@ from atune.audit.events import Event, event, trials_concerned
 from atune.journal.carried import carried_mark
 from atune.journal.commits import Line
 from atune.journal.entry import Report, TrialEntry
+from atune.journal.provenance import trial_provenance
 from atune.journal.records import Record
 from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
@@ -92,6 +93,8 @@ class History:
     # The trials that it was forked from or replaces, nearest first.
     ancestors: list[int]
     attempts: list[AttemptHistory]
+    # The `git`, `packages` and `hardware` of its last attempt, as far as they were recorded.
+    provenance: Mapping[str, Any]
     knowledge: Knowledge | None
     pruning: Pruning | None
     # Why it was set aside as invalid, if it was.
@@ -200,6 +203,7 @@ def _history(
         ancestors=_ancestors(study, trial),
         attempts=attempts,
         knowledge=knowledge,
+        provenance=trial_provenance(replayed.state, trial),
         pruning=_pruning(replayed, study, trial, records),
         set_aside=trial.extras.set_aside,
         events=[event(replayed, record, trial.number) for record in records],

@@ -21,6 +21,8 @@ COMMANDS = {
     "diff": "diff:command",
     "export": "export:command",
     "report": "report:command",
+    "logs": "logs:command",
+    "reproduce": "reproduce:command",
     "repair": "repair:command",
     "enqueue": "acting:enqueue_command",
     "cancel": "acting:cancel_command",

@@ -15,6 +15,8 @@ from atune.cli.output import (
     study_option,
     warn,
 )
+from atune.cli.values import trial_number
+from atune.journal.provenance import show_provenance
 from atune.journal.words import (
     shortened,
     show_component,
@@ -28,15 +30,9 @@ from atune.journal.words import (
 )
 
 
-def _number(text: str) -> int | Literal["best"]:
-    if text != "best" and not text.isdecimal():
-        raise ValueError(f"{text!r} is neither a trial's number nor 'best'")
-    return "best" if text == "best" else int(text)
-
-
 @click.command("history")
 @journal_argument
-@click.argument("number", type=_number)
+@click.argument("number", type=trial_number)
 @study_option
 @json_option
 def command(journal: str, number: int | Literal["best"], name: str | None, as_json: bool) -> None:
@@ -79,6 +75,8 @@ def _print_summary(told: History) -> None:
         say(f"  {name} = {value!r}  ({drawn_from})")
     for attempt in told.attempts:
         say(_attempt(attempt))
+    for line in show_provenance(told.provenance):
+        say(line)
     if told.knowledge:
         say(_knowledge(told.knowledge))
     if told.pruning:

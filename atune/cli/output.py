@@ -1,8 +1,10 @@
 """Printing: JSON, single values, and tables that fit a terminal and stay plain in a pipe."""
 
+import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, chain, islice
 from typing import Any
 
@@ -29,6 +31,20 @@ def warn(message: str) -> None:
 
 def say(line: str = "") -> None:
     sys.stdout.write(printable(line) + "\n")
+
+
+@contextmanager
+def results_apart() -> Iterator[None]:
+    """Whatever the user's code prints goes to standard error, and leaves the output to results."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def print_json(value: Any) -> None:

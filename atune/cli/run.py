@@ -18,32 +18,43 @@ from atune.runners.program_arguments import STYLES
 from atune.runners.protocol import GRACE_SECONDS
 from atune.study.optimizing import plan_for
 
+_PROGRAM_OPTIONS = (
+    click.option(
+        "--style",
+        type=click.Choice(list(STYLES)),
+        help="Append parameters as --NAME=VALUE (the default), as --NAME VALUE, or as NAME=VALUE.",
+    ),
+    click.option(
+        "--metric",
+        multiple=True,
+        metavar="REGEX",
+        help=r"Find reports and the result in the program's log, as in 'val_loss=(\S+)' or "
+        r"'epoch (\d+).*val_loss=(\S+)'. Once for each objective.",
+    ),
+    click.option(
+        "--result-file",
+        metavar="PATH",
+        help="Read the result from this number or JSON, such as out/{ATUNE_TRIAL_NUMBER}.json.",
+    ),
+    click.option(
+        "--result-key",
+        multiple=True,
+        metavar="KEY",
+        help="Where the result file has the value, such as eval.loss. Once for each objective.",
+    ),
+)
+
+
+def program_options(function: Any) -> Any:
+    """How a program gets its parameters, and gives its result."""
+    for option in reversed(_PROGRAM_OPTIONS):
+        function = option(function)
+    return function
+
 
 @click.command("run")
 @study_options
-@click.option(
-    "--style",
-    type=click.Choice(list(STYLES)),
-    help="Append parameters as --NAME=VALUE (the default), as --NAME VALUE, or as NAME=VALUE.",
-)
-@click.option(
-    "--metric",
-    multiple=True,
-    metavar="REGEX",
-    help=r"Find reports and the result in the program's log, as in 'val_loss=(\S+)' or "
-    r"'epoch (\d+).*val_loss=(\S+)'. Once for each objective.",
-)
-@click.option(
-    "--result-file",
-    metavar="PATH",
-    help="Read the result from this number or JSON, such as out/{ATUNE_TRIAL_NUMBER}.json.",
-)
-@click.option(
-    "--result-key",
-    multiple=True,
-    metavar="KEY",
-    help="Where the result file has the value, such as eval.loss. Once for each objective.",
-)
+@program_options
 @click.option("-j", "--jobs", type=int, help="Programs to run at once; -1 is one for each CPU.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Start no trial after this long.")
 @click.option("--time-limit", type=float, metavar="SECONDS", help="Fail a run that takes longer.")

@@ -77,7 +77,9 @@ def study_options(command: Callable[..., None]) -> Callable[..., None]:
 def settings_from(config: str | None, **options: Any) -> Settings:
     table = read_table(config)
     read = hydra_choice if (options.get("style") or table.get("style")) == "hydra" else choice
-    parameters = [parameter_flag(kind, text, read) for kind in _KINDS for text in options.pop(kind)]
+    parameters = [
+        parameter_flag(kind, text, read) for kind in _KINDS for text in options.pop(kind, ())
+    ]
     if len(dict(parameters)) < len(parameters):
         raise click.UsageError("a parameter is given twice")
     flags = {key: value for key, value in options.items() if value not in (None, ())}

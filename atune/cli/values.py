@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from atune.model.distributions import exact_key
 from atune.model.plain import Scalar
@@ -124,3 +124,9 @@ def _words(text: str) -> list[str]:
 
 def _number(word: str) -> float:
     return int(word) if re.fullmatch(r"\s*[+-]?[\d_]+\s*", word) else float(word)
+
+
+def trial_number(text: str) -> int | Literal["best"]:
+    if text != "best" and not text.isdecimal():
+        raise ValueError(f"{text!r} is neither a trial's number nor 'best'")
+    return "best" if text == "best" else int(text)

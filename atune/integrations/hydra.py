@@ -48,12 +48,12 @@ from atune.model.distributions import (
 from atune.model.errors import UsageError
 from atune.model.grid import exact
 from atune.model.trial import FrozenTrial
+from atune.runners.choosing import runner_for
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import Runner, Slot
 from atune.runners.trial import Trial
 from atune.study.handle import Study
 from atune.study.opening import create_study, load_study
-from atune.study.optimizing import runner_for
 
 __all__ = ["current_trial"]
 
@@ -387,7 +387,7 @@ class _Hiding(Runner):
     hidden: Sequence[str]
 
     def __post_init__(self) -> None:
-        self.is_inline = self.inner.is_inline
+        self.is_inline, self.objective = self.inner.is_inline, self.inner.objective
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:
         ended = self.inner.run(trial, slot)

@@ -116,7 +116,7 @@ _STUDY_RULES: dict[str, Rule] = {
     "delete_study": study_rules.delete_study,
     "study_attr": study_rules.study_attr,
     "start": study_rules.start,
-    "stop": _history_only,
+    "stop": study_rules.stop,
     "create": life_rules.create,
     "import": life_rules.import_trial,
 }

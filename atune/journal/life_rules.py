@@ -7,6 +7,7 @@ from atune.journal.carried import is_carried
 from atune.journal.curve_rules import add_report, rewind
 from atune.journal.entry import Report, TrialEntry
 from atune.journal.parameter_rules import add_draw, add_uses, decode_scalar
+from atune.journal.provenance import note_provenance
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
 from atune.journal.trial_rules import (
@@ -80,6 +81,8 @@ def transition(state: JournalState, study: StudyState, trial: TrialEntry, record
     epoch = trial.epoch + 1 if target is RUNNING else trial.epoch if source is RUNNING else None
     if record.get("epoch") != epoch:
         raise Conflict(f"this move of trial {number} needs epoch {epoch}")
+    if "provenance" in record:
+        note_provenance(state, record)
     if target is RUNNING:
         trial.epoch, trial.worker = trial.epoch + 1, record["worker"]
         trial.started_micros = trial.heard_micros = time

@@ -58,7 +58,7 @@ SHAPES: dict[str, Shape] = {
     "delete_study": _shape(_STUDY, {}),
     "study_attr": _shape(_STUDY, {"system": bool}, key=str, value=object),
     "start": _shape(_STUDY, {"objective": str, "code": str}, budget=dict, jobs=int),
-    "stop": _shape(_STUDY, {}, why=str),
+    "stop": _shape(_STUDY, {"provenance": dict}, why=str),
     "create": _shape(
         _TRIAL,
         {"fixed": dict, "parent": int, "checkpoints": list, "replaces": int, "plan": dict},
@@ -76,7 +76,7 @@ SHAPES: dict[str, Shape] = {
     "transition": _shape(
         _TRIAL | {"from": str},
         {"epoch": int, "ahead": bool, "device": str, "used": list, "values": list, "cost": float}
-        | {"error": str, "error_type": str, "traceback": str, "message": str},
+        | {"error": str, "error_type": str, "traceback": str, "message": str, "provenance": dict},
         to=str,
         why=str,
     ),

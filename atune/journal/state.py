@@ -46,6 +46,8 @@ class WorkerEntry:
     about: Mapping[str, Any]
     heard_seq: int
     heard_micros: int
+    # Each addition to its provenance, after the seq from which that holds.
+    provenance: tuple[tuple[int, Mapping[str, Any]], ...] = ()
 
 
 @dataclass(slots=True, eq=False)

@@ -4,6 +4,7 @@ from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
+from atune.journal.provenance import note_provenance
 from atune.journal.records import Record, check_version
 from atune.journal.state import JournalState, StudyState, WorkerEntry
 from atune.journal.values import decode_members, decode_value
@@ -133,6 +134,11 @@ def study_attr(state: JournalState, study: StudyState, record: Record) -> None:
 def start(state: JournalState, study: StudyState, record: Record) -> None:
     decode_members(record["budget"])
     study.code = record.get("code")
+
+
+def stop(state: JournalState, study: StudyState, record: Record) -> None:
+    if "provenance" in record:
+        note_provenance(state, record)
 
 
 def _check_next(what: str, given: int, expected: int) -> None:

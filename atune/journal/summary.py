@@ -76,7 +76,13 @@ _STUDY: Codecs = {
     "open": (lambda by: list(by.items()), lambda by: {TrialState(s): n for s, n in by}),
     "counts": (lambda by: list(by.items()), lambda by: {TrialState(s): n for s, n in by}),
 }
-_WORKER: Codecs = {"about": _MEMBERS}
+_WORKER: Codecs = {
+    "about": _MEMBERS,
+    "provenance": (
+        lambda rows: [[since, encode_members(facts)] for since, facts in rows],
+        lambda rows: tuple((since, decode_members(facts)) for since, facts in rows),
+    ),
+}
 _CONFIG: Codecs = {
     "space": (
         lambda space: [[name, _write_distribution(each)] for name, each in space.items()],

@@ -67,6 +67,9 @@ class GivenParams:
     def record_constraints(self, values: Any) -> None:
         pass
 
+    def record_file(self, path: Any) -> None:
+        pass
+
     def record_cost(self, cost: float) -> None:
         pass
 

@@ -26,6 +26,9 @@ from atune.storage.folders import Folders
 if TYPE_CHECKING:
     import pandas
 
+    from atune.runners.protocol import Objective, Runner
+    from atune.runners.reproducing import Reproduction
+
 Folded = tuple[JournalState, StudyState]
 
 NONE_COMPLETE = "no trial is complete, so the best are among those that got furthest"
@@ -158,6 +161,20 @@ class StudyReader:
         with self.folded() as (state, study):
             return trial_frame(library, state, study)
 
+    def reproduce(
+        self, func: "Objective | Runner", number: int, *, isolate: bool | None = None
+    ) -> "Reproduction":
+        """Run a trial again with its parameters and seed, and compare. Nothing is recorded.
+
+        `isolate` is by default as it was when the trial ran.
+        """
+        from atune.runners.reproducing import Recording, reproduce
+
+        with self.folded() as (state, study):
+            folders = Folders.of(self._file, state, study)
+            recording = Recording(state, study, folders, whole(number, "a trial number"))
+        return reproduce(recording, func, isolate, _AsSeenBy(self, number))
+
     def _frozen(self, state: JournalState, study: StudyState, trial: TrialEntry) -> FrozenTrial:
         self._folders = self._folders or Folders.of(self._file, state, study)
         return freeze(state, study, trial, self._folders)
@@ -197,6 +214,30 @@ class ReplayedStudy(StudyReader):
     @contextmanager
     def folded(self) -> Iterator[Folded]:
         yield self._folded
+
+
+class _AsSeenBy(StudyReader):
+    """`trial.study` in a reproduction: it lists only earlier trials, and takes no change."""
+
+    def __init__(self, study: StudyReader, number: int) -> None:
+        self.config, self._file, self._study, self._number = (
+            study.config,
+            study._file,
+            study,
+            number,
+        )
+
+    def folded(self) -> AbstractContextManager[Folded]:
+        return self._study.folded()
+
+    def get_trials(self, *arguments: Any, **keywords: Any) -> list[FrozenTrial]:
+        trials = self._study.get_trials(*arguments, **keywords)
+        return [trial for trial in trials if trial.number < self._number]
+
+    def _ignore(self, *arguments: Any, **keywords: Any) -> None:
+        pass
+
+    stop = set_user_attr = enqueue_trial = _ignore
 
 
 def describe_counts(study: StudyState) -> str:

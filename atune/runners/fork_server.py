@@ -10,10 +10,8 @@ import math
 import os
 import pickle
 import signal
-import site
 import socket
 import sys
-import sysconfig
 import tempfile
 import threading
 import time
@@ -27,6 +25,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
 from atune.host import sockets  # noqa: F401  Every child needs it.
+from atune.host.provenance import imported_packages, library_folders
 from atune.runners import exits, outcome
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
@@ -244,7 +243,8 @@ class _Child:
             ended = error
         ended_at = time.monotonic()
         if isinstance(ended, Outcome):
-            ended = ended._replace(cause=None)  # Its class may be the script's, or hold a model.
+            # The class of a cause may be the script's, or hold a model.
+            ended = ended._replace(cause=None, packages=imported_packages())
         imported = [name for name in [*sys.modules] if name not in self._modules]
         libraries = [name for name in imported if _is_installed(name)]
         pickle.dump(_Result(pickle.dumps(ended), ended_at, libraries, dict(os.environ)), result)
@@ -318,9 +318,8 @@ def _stack_in(file: IO[bytes]) -> str:
 
 def _is_installed(name: str) -> bool:
     """Whether a module is a library's. The user's own may be meant to run for each trial."""
-    folders = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
     path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-    return isinstance(path, str) and path.startswith(folders)
+    return isinstance(path, str) and path.startswith(library_folders())
 
 
 def _open_files() -> dict[int, str]:

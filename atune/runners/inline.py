@@ -1,7 +1,7 @@
 """Running the objective as a plain call."""
 
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from atune.host import forks
 from atune.model.errors import NeedsCheckpoint, RankLost, StorageError, TrialPruned
@@ -19,7 +19,7 @@ _FOR_THE_WORKER = (
 
 @dataclass(frozen=True)
 class Inline(Runner):
-    objective: Objective
+    objective: Objective = field()
     is_inline = True
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:

@@ -7,11 +7,13 @@ a fresh interpreter that loads the objective once, and forks a child for each tr
 import io
 import logging
 import math
+import os
 import pickle
 import select
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from subprocess import PIPE
 from typing import Any
 
 import cloudpickle
@@ -21,8 +23,10 @@ from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, sen
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
+from atune.runners.output import log_of, pass_on
 from atune.runners.protocol import CannotStart, Objective, Runner, Slot, fingerprint
 from atune.runners.trial import Trial
+from atune.storage.logs import LogWriter
 
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_server as s; s.serve()"
 
@@ -31,7 +35,7 @@ class Isolated(Runner):
     """If the objective refers to `shared`, its child reaches this process's own, and no copy."""
 
     def __init__(self, objective: Objective, shared: object) -> None:
-        self._objective, self._shared = objective, Exposed(shared)
+        self.objective, self._shared = objective, Exposed(shared)
         try:
             self._pickled = _Pickler(self._shared).dumps(objective)
         except Exception as error:
@@ -44,7 +48,7 @@ class Isolated(Runner):
         self._servers: dict[Slot, Kept] = {}
 
     def describe(self) -> dict[str, str]:
-        return fingerprint(self._objective)
+        return fingerprint(self.objective)
 
     @contextmanager
     def serving(self, slot: Slot) -> Iterator[None]:
@@ -60,15 +64,18 @@ class Isolated(Runner):
             return outcome.released("stopped")
         server, reply = self._servers.pop(slot), None
         copy = Trial(trial._remote(may_stand_in=False), trial._facts)
+        log = log_of(trial)
         try:
             server.is_stopping = False
             send(server.control, Order(copy, slot.time_limit or math.inf, slot.grace))
-            while not select.select([server.control], [], [], POLL_SECONDS)[0]:
+            while not _has_answered(server, log):
                 server.stop_if_unwanted(trial, slot)
+                log.flush()
             reply = receive(server.control)
         except (OSError, EOFError):
             pass  # The server was killed.
         finally:
+            log.flush(is_last=True)
             if reply is None:
                 server.close(wait=True)
             else:
@@ -83,7 +90,7 @@ class Isolated(Runner):
             server = self._servers.get(slot) or self._start(slot)
             try:
                 send(server.control, None)
-                while not select.select([server.control], [], [], POLL_SECONDS)[0]:
+                while not _has_answered(server, None):
                     if slot.is_leaving():
                         return False
                 preload, trouble = receive(server.control)
@@ -106,12 +113,29 @@ class Isolated(Runner):
 
     def _start(self, slot: Slot) -> Kept:
         arguments = ["-P", "-c", _SERVE, *map(str, sys.path)]
-        server = self._servers[slot] = Kept(arguments, env=slot.environment())
+        server = self._servers[slot] = Kept(
+            arguments, env=slot.environment(), stdout=PIPE, stderr=PIPE
+        )
         main = vars(sys.modules["__main__"])
         script = {name: main.get(name) for name in ("__file__", "__spec__")}
         script["__spec__"] = script["__spec__"] and script["__spec__"].name
         send(server.control, Setup(self._pickled, self._preload, sys.argv, *script.values()))
         return server
+
+
+def _has_answered(server: Kept, log: LogWriter | None) -> bool:
+    """Wait a moment, and pass on what is printed. All of that comes before the answer."""
+    pipes = (server.process.stdout, server.process.stderr)
+    targets = {pipe.fileno(): fd for fd, pipe in enumerate(pipes, 1) if pipe and not pipe.closed}
+    ready = select.select([server.control, *targets], [], [], POLL_SECONDS)[0]
+    for source in targets.keys() & ready:
+        # A pipe holds no more than this, so one read empties it.
+        if not (data := os.read(source, 2**20)):
+            return True  # The server has gone.
+        pass_on(targets[source], data)
+        if log:
+            log.add(source, data)
+    return server.control in ready
 
 
 def _outcome(reply: Reply, slot: Slot) -> Outcome:

@@ -5,7 +5,7 @@ import math
 import re
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     is_death: bool = False
     # What the objective said with `TrialPruned`.
     message: str | None = None
+    # The versions of what a child process had imported.
+    packages: Mapping[str, str] | None = None
 
     def fields(self) -> dict[str, Any]:
         """What the transition says."""

@@ -17,12 +17,14 @@ from atune.runners import keeper, outcome
 from atune.runners import program_arguments as arguments
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.outcome import Outcome
+from atune.runners.output import log_of, pass_on
 from atune.runners.program_lines import MAX_LINE_BYTES, Line, Splitter
 from atune.runners.program_metrics import BadMetric, Metric, Scanner
 from atune.runners.program_output import BadMessage, Listener
 from atune.runners.program_result import BadResultFile, ResultFile
 from atune.runners.protocol import CannotStart, Runner, Slot
 from atune.runners.trial import Trial
+from atune.storage.logs import LogWriter
 
 _STDERR_BYTES, _STDERR_CHARACTERS = 2**13, 1500
 _NO_RESULT = (
@@ -77,7 +79,7 @@ class Program(Runner):
         scanner = Scanner(self.metrics, hide, trial.checkpoint.step if trial.checkpoint else 0)
         read_file = self.result_file and self.result_file.expect(trial, hide)
         try:
-            with closing(_Process(command, trial, slot, self.echo)) as process:
+            with closing(_Process(command, trial, slot, self.echo, log_of(trial, hide))) as process:
                 for line in process.lines(with_stderr=bool(self.metrics)):
                     if not line.is_stderr:
                         listener.hear(line.text)
@@ -119,8 +121,10 @@ def _failed(why: str, cause: str) -> Outcome:
 class _Process:
     """Once it is closed, the program and all that it started are gone."""
 
-    def __init__(self, command: Sequence[str], trial: Trial, slot: Slot, echo: bool) -> None:
-        self._trial, self._slot, self._echo = trial, slot, echo
+    def __init__(
+        self, command: Sequence[str], trial: Trial, slot: Slot, echo: bool, log: LogWriter
+    ) -> None:
+        self._trial, self._slot, self._echo, self._log = trial, slot, echo, log
         self.reply = self.stderr = b""
         # Python would hold its reports back until its buffer is full.
         variables = {"PYTHONUNBUFFERED": "1"} | slot.environment() | arguments.variables(trial)
@@ -143,6 +147,7 @@ class _Process:
             has_ended = True
         finally:
             self._kept.close(wait=not has_ended)
+            self._log.flush(is_last=True)
 
     def lines(self, with_stderr: bool) -> Iterator[Line]:
         """The lines that are not blank, until the program ends."""
@@ -163,6 +168,7 @@ class _Process:
             rounds = math.inf
             while rounds:
                 self._kept.stop_if_unwanted(self._trial, self._slot)
+                self._log.flush()
                 ready = selector.select(POLL_SECONDS if rounds == math.inf else 0)
                 rounds -= 1
                 # Two pipes keep no order, and a summary on standard output tends to come last.
@@ -176,7 +182,9 @@ class _Process:
                         self.reply += data
                         rounds = rounds if data else 32
                         continue
-                    self._show(data)
+                    self._log.add(key.fd, data)
+                    if self._echo:
+                        pass_on(2, data)
                     if key.fd == stderr:
                         self.stderr = (self.stderr + data)[-_STDERR_BYTES:]
                     yield key.fd == stderr, data
@@ -185,8 +193,3 @@ class _Process:
         process = self._kept.process
         assert process.stdout and process.stderr
         return process.stdout.fileno(), process.stderr.fileno()
-
-    def _show(self, data: bytes) -> None:
-        with suppress(OSError):  # A closed terminal or a full log is no reason to lose a trial.
-            while self._echo and data:
-                data = data[os.write(2, data) :]

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -47,6 +48,8 @@ class Slot:
 class Runner(ABC):
     # Whether the objective runs in the calling thread, so that a signal must be raised into it.
     is_inline = False
+    # None for a program, whose file and packages are not this process's to know.
+    objective: Objective | None = None
 
     @abstractmethod
     def run(self, trial: Trial, slot: Slot) -> Outcome:
@@ -63,12 +66,21 @@ class Runner(ABC):
 
 def fingerprint(objective: Any) -> dict[str, str]:
     """Name the objective and digest its source, so that an audit can see it change."""
-    function = getattr(objective, "func", objective)  # Look inside a functools.partial.
-    if not inspect.isroutine(function):
-        function = type(function)
+    function = _definition(objective)
     fields = {"objective": storable(getattr(function, "__qualname__", "objective"), 200)}
     try:
         source = inspect.getsource(function)
     except (OSError, TypeError):
         return fields
     return fields | {"code": sha256(source.encode(errors="replace")).hexdigest()[:16]}
+
+
+def source_file(objective: Any) -> str | None:
+    """None for one that was typed, as in a notebook."""
+    module = sys.modules.get(getattr(_definition(objective), "__module__", ""))
+    return getattr(module, "__file__", None)
+
+
+def _definition(objective: Any) -> Any:
+    function = getattr(objective, "func", objective)  # Look inside a functools.partial.
+    return function if inspect.isroutine(function) else type(function)

@@ -83,6 +83,7 @@ class Leader(Runner):
 
     def __init__(self, inner: Runner, job: Job) -> None:
         self._inner, self._job, self.is_inline = inner, job, inner.is_inline
+        self.objective = inner.objective
         self._changed = threading.Condition()
         self._followers: dict[int, Connection] = {}
         self._round: _Round | None = None
@@ -238,7 +239,7 @@ class _Following:
     def _ignore(self, *arguments: object) -> None:
         return None
 
-    set_attr = set_constraints = set_cost = stand_in = _ignore
+    set_attr = set_constraints = set_cost = record_file = stand_in = _ignore
 
 
 class Follower:

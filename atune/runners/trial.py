@@ -203,6 +203,14 @@ class Trial:
         """
         self._owner.set_constraints(reals(values, "a constraint"))
 
+    def record_file(self, path: str | os.PathLike[str]) -> None:
+        """Record a file's size and SHA-256, or those of each file in a folder, as they are now."""
+        from atune.runners.recorded_files import contents_under
+
+        for name, content in contents_under(path):
+            refuse_secrets([text(name, "the path")], "the path")
+            self._owner.record_file(name, content)
+
     def record_cost(self, cost: float) -> None:
         """What this trial cost, in any unit, for a sampler that weighs cost against value."""
         if not 0 < (cost := real(cost, "cost")) < math.inf:

@@ -4,11 +4,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from atune.host.processes import life_of
 from atune.host.threads import Housekeeper
 from atune.storage.crashes import Crashes
 from atune.storage.heartbeats import Heartbeats
+
+if TYPE_CHECKING:
+    from atune.host.provenance import Watcher
 
 Action = Callable[[], object]
 
@@ -19,6 +23,11 @@ class Probes:
     life_of = staticmethod(life_of)
     heartbeats = Heartbeats()
     crashes = Crashes()
+
+    def watch_provenance(self, *arguments: Any, **keywords: Any) -> "Watcher | None":
+        from atune.host.provenance import Watcher  # Readers never need it.
+
+        return Watcher(*arguments, **keywords)
 
     def repeat(self, seconds: float, action: Action) -> Action:
         """Call `action` that often in the background, until the result is called."""

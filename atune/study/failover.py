@@ -81,7 +81,7 @@ def fail_over(
             move(WAITING, why=f"one of several trials crashed their worker ({crash.signal})")
         elif is_unclear:
             add_retry(draft, study, trial, crash.signal if crash else why, failover, limit)
-        elif is_ours and number == trial.number:
+        elif crash and is_ours and number == trial.number:
             # It would crash the next worker too.
             draft.add_to(study, trial, "retry", dead=dead, policy="give_up", why=crash.signal)
             ended = crashed(f"its worker {about.get('name')}", crash.signal, crash.dump)

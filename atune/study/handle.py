@@ -20,6 +20,7 @@ from atune.model.states import WAITING, TrialState
 from atune.model.trial import FrozenTrial
 from atune.reading.study import Folded, StudyReader
 from atune.runners import outcome
+from atune.runners.choosing import runner_for
 from atune.runners.protocol import GRACE_SECONDS, Objective, Runner
 from atune.runners.trial import Trial, checked_attr
 from atune.samplers.protocol import Sampler
@@ -27,10 +28,11 @@ from atune.schedulers.protocol import Scheduler
 from atune.study.carrying import carry, warn_of_carried_constraints
 from atune.study.faults import FailureStreak
 from atune.study.loop import Loop
-from atune.study.optimizing import plan_for, run_as_rank, runner_for
+from atune.study.optimizing import plan_for, run_as_rank
 from atune.study.progress import Progress
 from atune.study.queueing import add_rerun, enqueuing, failed_for_rerun, use_enqueued
 from atune.study.run import Run
+from atune.study.scripts import stop_if_loading
 from atune.study.session import Address, Session
 
 Callback = Callable[["Study", FrozenTrial], object]
@@ -95,6 +97,7 @@ class Study(StudyReader):
         its own GPUs, and `time_limit` fails one after that many seconds; both imply `isolate`. A
         child that is told to stop has `grace` seconds before it is killed.
         """
+        stop_if_loading()
         session = self._session
         isolate = isolate or devices is not None or time_limit is not None
         if isolate and executor is not None:
@@ -159,6 +162,7 @@ class Study(StudyReader):
         It is failed over if this process dies, but not if it exits on purpose, and never if it
         is `detached`. Any handle can then `tell` it by number.
         """
+        stop_if_loading()
         if self.config.seed_protocol.width > 1:
             raise UsageError("a study with a fan of seeds runs its replicates itself: use optimize")
         if (job := this_job()) and job.rank:

@@ -26,7 +26,7 @@ from atune.model.states import COMPLETE, FAILED, PAUSED, WAITING
 from atune.model.trial import FrozenTrial
 from atune.runners import outcome
 from atune.runners.outcome import Outcome
-from atune.runners.protocol import GRACE_SECONDS, Runner, Slot
+from atune.runners.protocol import GRACE_SECONDS, Runner, Slot, source_file
 from atune.runners.threads import work_in_threads
 from atune.runners.trial import Trial
 from atune.samplers.asking import FirstDraw, first_draw
@@ -55,7 +55,7 @@ from atune.study.signals import SignalGuard
 if TYPE_CHECKING:
     from atune.host.devices import Devices, Group
 
-_WAIT_SECONDS = 0.2
+_WAIT_SECONDS, _LAST_WAIT_FOR_GIT_SECONDS = 0.2, 5.0
 
 log = logging.getLogger("atune")
 
@@ -113,6 +113,9 @@ class Loop:
         with self.signals:
             try:
                 try:
+                    # An executor's worker comes here for each shift, and its code stays the same.
+                    if not work and (progress or not self._worker.watcher):
+                        self._watch_provenance()
                     if progress:
                         self._progress = progress
                         with self._worker.read() as study:
@@ -125,6 +128,11 @@ class Loop:
             self._leave()
             if self.error:
                 raise self.error
+
+    def _watch_provenance(self) -> None:
+        objective, is_isolated = self.runner.objective, not self.runner.is_inline
+        source, is_python = objective and source_file(objective), objective is not None
+        self._worker.watch_provenance(source, is_python, isolated=is_python and is_isolated)
 
     def has_work(self) -> bool:
         found = find_work(self._worker, self.session.components, self.budget)
@@ -284,6 +292,9 @@ class Loop:
                 raise
             self.fail(error, "SystemExit")
             return outcome.raised(error, why="exited", own_frames=5)
+        if ended.packages and self._worker.watcher:
+            with self._worker.journal.exclusive():
+                self._worker.watcher.add_packages(ended.packages)
         if ended.state is FAILED:
             let_handlers_run()
         # What an objective makes of being interrupted is no result, and nor is an error that the
@@ -394,6 +405,8 @@ class Loop:
                 draft.add("stop", study=study.id, why=why)
 
         session.monitor.keeps_on = False
+        if self._is_recorded and not (self.error or self.signals.received):
+            self._worker.await_provenance(_LAST_WAIT_FOR_GIT_SECONDS)
         for attempt in held:
             attempt.abandon()
         try:

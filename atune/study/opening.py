@@ -21,6 +21,7 @@ from atune.storage.live import LiveJournal
 from atune.study import components
 from atune.study.failover import Failover, Requeue
 from atune.study.handle import Study
+from atune.study.scripts import is_loading
 from atune.study.session import Options, Session
 
 _REQUEUE = Requeue()
@@ -66,7 +67,7 @@ def create_study(
     }
     given: dict[str, Any] = {key: value for key, value in arguments.items() if value is not None}
     options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
-    place = as_storage(storage)
+    place = as_storage(None if is_loading() else storage)
     if not (place.path and os.path.exists(place.path)):
         _check_new(given, options)  # So that a wrong call leaves no file behind.
     place.create()
@@ -96,6 +97,8 @@ def load_study(
     if storage is None:
         raise UsageError("load_study needs storage=, the path of a journal")
     options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
+    if is_loading():
+        return create_study(name)
     return _open(LiveJournal(as_storage(storage), options.clock), name, options, {})
 
 

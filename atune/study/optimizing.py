@@ -8,9 +8,8 @@ from atune.host.identity import cpu_count, private_folder
 from atune.host.job import OPT_OUT, Job
 from atune.model.errors import UsageError
 from atune.model.plain import real, whole
-from atune.runners.inline import Inline
 from atune.runners.outcome import Outcome
-from atune.runners.protocol import Objective, Runner, Slot
+from atune.runners.protocol import Runner, Slot
 from atune.runners.trial import Trial
 from atune.storage import files
 from atune.storage.memory import MemoryStorage
@@ -40,18 +39,6 @@ def plan_for(
     if devices and jobs > most:
         raise UsageError(f"n_jobs is {jobs}, for {most} devices. Name a device twice to share it")
     return Plan(jobs, devices, time_limit, grace)
-
-
-def runner_for(func: Objective | Runner, isolate: bool, study: object) -> Runner:
-    if isinstance(func, Runner):
-        return func
-    if not callable(func):
-        raise UsageError(f"the objective must be a function of a trial, not {func!r}")
-    if not isolate:
-        return Inline(func)
-    from atune.runners.isolated import Isolated
-
-    return Isolated(func, shared=study)
 
 
 def run_as_rank(

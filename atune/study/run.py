@@ -19,6 +19,7 @@ from atune.model.states import COMPLETE, PAUSED, PRUNED
 from atune.model.trial import Checkpoint, Values
 from atune.runners.messages import Exposed
 from atune.runners.outcome import Outcome, pruned
+from atune.runners.recorded_files import PREFIX, Content, stored_name
 from atune.runners.trial import Facts, Trial
 from atune.storage.folders import Folders
 from atune.study.attempt import Attempt
@@ -133,6 +134,10 @@ class Run:
 
     def set_attr(self, key: str, value: Any) -> None:
         self.attempt.add("trial_attr", key=key, value=encode_value(value))
+
+    def record_file(self, path: str, content: Content) -> None:
+        key = PREFIX + stored_name(path, self.folders.journal)
+        self.attempt.add("trial_attr", key=key, value=content._asdict(), system=True)
 
     def set_constraints(self, values: Values) -> None:
         def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:

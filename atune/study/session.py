@@ -188,6 +188,8 @@ class Session:
 
         with self.journal.exclusive():
             self.components.check()
+            if not self.worker.watcher:
+                self.worker.watch_provenance(None, with_packages=True)
             if not self.monitor.is_on:
                 self.monitor.check_all()
             if not detached:

@@ -7,16 +7,22 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from atune.host.identity import describe_software
+from atune.host.provenance import Facts, Watcher
 from atune.host.threads import may_lose_the_gil
 from atune.journal.draft import Draft
+from atune.journal.provenance import news_in
 from atune.journal.snapshots import freeze
 from atune.journal.state import StudyState
 from atune.journal.study_rules import live_study
+from atune.journal.values import encode_members
 from atune.journal.view import StudyView
 from atune.model.trial import FrozenTrial, Place
 from atune.storage.live import LiveJournal
 
 T = TypeVar("T")
+
+# How long a worker's start waits for git, which mostly answers in a tenth of that.
+_GIT_SECONDS = 0.1
 
 
 class _SharedView:
@@ -53,6 +59,22 @@ class Worker:
         self.id: int | None = None
         self.identity = journal.storage.identify_worker()
         self._sampler_lock = threading.RLock()
+        self.watcher: Watcher | None = None
+        # The provenance that the journal has, and the seq at which the watcher began.
+        self._written: Facts = {}
+        self._watched_since = 0
+
+    def watch_provenance(self, source: str | None, with_packages: bool, **more: Any) -> None:
+        """Look afresh. What is found goes into the next move, and news of it into later ones."""
+        if path := (storage := self.journal.storage).path:
+            self.watcher = storage.probes.watch_provenance(source, path, with_packages, **more)
+            self._watched_since = self.journal.head.seq + 1
+            self.await_provenance(_GIT_SECONDS)
+
+    def await_provenance(self, seconds: float) -> None:
+        if self.watcher:
+            with self.journal.exclusive():
+                self.watcher.look(seconds)
 
     @contextmanager
     def read(self, fresh: bool = False) -> Iterator[StudyState]:
@@ -91,17 +113,30 @@ class Worker:
     def write(self, build: Callable[[Draft], T]) -> T:
         """The worker describes itself with the first thing that it writes."""
 
-        def build_as_me(draft: Draft) -> tuple[T, int | None]:
+        def build_as_me(draft: Draft) -> tuple[T, int | None, Facts]:
             if about is None:
                 draft.worker = self.id or 0
-                return build(draft), self.id
-            draft.introduce(about)
+            else:
+                draft.introduce(about)
             result = build(draft)
-            if len(draft.records) == 1 and not draft.sync:
+            if about is not None and len(draft.records) == 1 and not draft.sync:
                 draft.records.clear()
-            return result, draft.worker if draft.records else None
+            written = facts if facts is self._written else self._add_provenance(draft, facts)
+            return result, draft.worker if draft.records else self.id, written
 
         with self.journal.exclusive():
             about = None if self.id is not None else {**self._role(), **self.identity}
-            result, self.id = self.journal.commit(build_as_me)
+            facts = self.watcher.look() if self.watcher else self._written
+            result, self.id, self._written = self.journal.commit(build_as_me)
             return result
+
+    def _add_provenance(self, draft: Draft, facts: Facts) -> Facts:
+        """Returns what the journal will then have."""
+        moves = (record for record in draft.records if record["op"] in ("transition", "stop"))
+        if (carrier := next(moves, None)) is None:
+            return self._written
+        if news := news_in(facts, self._written):
+            # Git may answer after the first trials have ended, and its answer holds for them too.
+            since = {"since": self._watched_since} if "git" in news else {}
+            carrier["provenance"] = encode_members(news | since)
+        return facts

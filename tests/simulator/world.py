@@ -137,6 +137,9 @@ class Probes:
         # What its background threads would do. A story calls it when it sees fit.
         self.background = {}
 
+    def watch_provenance(self, *arguments, **keywords):
+        return None
+
     def monotonic(self):
         return self._world.now
 

@@ -1,0 +1,21 @@
+"""What an isolated trial or a program prints: it is passed on, and kept in the trial's log."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from atune.host.job import this_job
+from atune.host.secrets import without_secrets
+from atune.runners.trial import Trial
+from atune.storage.logs import LogWriter, log_name
+
+
+def log_of(trial: Trial, hide: Callable[[str], str] = without_secrets) -> LogWriter:
+    name = log_name(job.rank if (job := this_job()) else 0)
+    return LogWriter(lambda: trial.folder / name, f"attempt {trial._facts.epoch}", hide)
+
+
+def pass_on(fd: int, data: bytes) -> None:
+    with suppress(OSError):  # A closed terminal or a full disk is no reason to lose a trial.
+        while data:
+            data = data[os.write(fd, data) :]

@@ -1,0 +1,108 @@
+"""A trial's log: its start, and a bounded end, in files that are named by where they begin.
+
+`output.log` has the first bytes, and `output.log.N` those from byte N on. Only the last two of
+these are kept, so a reader never sees a file change other than by growing or going.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from atune.model.errors import StorageError
+from atune.storage import files
+
+FILE_BYTES = 2**21
+_KEPT_ENDS = 2
+_FLUSH_SECONDS = 0.2
+# A secret is looked for in whole lines. A longer line is cut, as is one that does not end in time.
+_LONGEST_LINE, _LINE_SECONDS = 2**16, 2.0
+_PIECE = re.compile(r"(.+\.log)(?:\.([1-9]\d{0,17}))?")
+
+
+def log_name(rank: int = 0) -> str:
+    return f"output-rank-{rank}.log" if rank else "output.log"
+
+
+class LogWriter:
+    """One run's output. Nothing is made until there is some, and no fault of it fails a trial."""
+
+    def __init__(self, path: Callable[[], Path], heading: str, hide: Callable[[str], str]) -> None:
+        """`heading` is written only after an earlier run's output."""
+        self._locate, self._heading, self._hide = path, heading, hide
+        self._path: Path | None = None
+        self._start = self._size = 0
+        self._lines = bytearray()
+        # The unfinished line of each stream, and when it began.
+        self._open: dict[object, tuple[bytes, float]] = {}
+        self._flushed_at = 0.0
+
+    def add(self, stream: object, data: bytes) -> None:
+        rest, since = self._open.pop(stream, (b"", time.monotonic()))
+        data = rest + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        end = len(data) if len(data) - end > _LONGEST_LINE else end
+        self._lines += data[:end]
+        if end < len(data):
+            self._open[stream] = data[end:], time.monotonic() if end else since
+
+    def flush(self, is_last: bool = False) -> None:
+        """Call it often. Each write closes the file, which shows it to other hosts on NFS."""
+        now = time.monotonic()
+        is_due = now >= self._flushed_at + _FLUSH_SECONDS or len(self._lines) >= FILE_BYTES
+        if not (is_due or is_last):
+            return
+        for stream, (rest, since) in [*self._open.items()]:
+            if is_last or now > since + _LINE_SECONDS:
+                self._lines += rest
+                del self._open[stream]
+        data, self._lines, self._flushed_at = self._lines, bytearray(), now
+        if data:
+            with suppress(OSError, StorageError):
+                self._append(os.fsencode(self._hide(os.fsdecode(bytes(data)))))
+
+    def _append(self, data: bytes) -> None:
+        if self._path is None:
+            self._path = self._locate()
+            if pieces := _pieces(self._path):
+                self._start, self._size = pieces[-1][0], pieces[-1][1].stat().st_size
+                data = f"\n--- {self._heading} ---\n".encode() + data
+        while data:
+            if self._size >= FILE_BYTES:
+                self._start, self._size = self._start + self._size, 0
+                for _, old in [each for each in _pieces(self._path) if each[0]][: 1 - _KEPT_ENDS]:
+                    old.unlink(missing_ok=True)
+            name = f"{self._path}.{self._start}" if self._start else str(self._path)
+            with open(name, "ab") as file:
+                files.share(file.fileno(), name, like=str(self._path.parent))
+                written = file.write(data[: FILE_BYTES - self._size])
+            self._size, data = self._size + written, data[written:]
+
+
+def logs_in(folder: Path) -> list[Path]:
+    """A trial's logs: one, or one for each replicate or rank."""
+    found = [*folder.glob("output*.log"), *folder.glob("replicate-*/output*.log")]
+    return sorted(found, key=lambda path: (path.parent != folder, len(str(path)), path))
+
+
+def read_log(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+    """What is left of a log from `offset` on: each piece, and the offset at which it ends.
+
+    A line takes the place of what was dropped.
+    """
+    for start, piece in _pieces(path):
+        # A link in a shared folder could lead to the reader's own private files.
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with suppress(OSError), open(os.open(piece, flags), "rb") as file:
+            file.seek(max(0, offset - start))
+            if data := file.read(FILE_BYTES):
+                gap = f"\n[... {start - offset} bytes left out ...]\n" if start > offset else ""
+                offset = max(start, offset) + len(data)
+                yield offset, gap.encode() + data
+
+
+def _pieces(path: Path) -> list[tuple[int, Path]]:
+    matches = ((_PIECE.fullmatch(each.name), each) for each in path.parent.glob(f"{path.name}*"))
+    return sorted((int(match[2] or 0), each) for match, each in matches if match)

@@ -1,0 +1,108 @@
+"""A trial's log, and the files that it vouches for."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import atune
+from atune.storage import logs
+from tests.support import run_atune
+
+
+def test_an_isolated_trials_output_is_shown_and_kept_up_to_its_crash(journal, capfd, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "swordfish")
+
+    def objective(trial):
+        if trial.number < 2:
+            print(f"\x1b[31mtrial {trial.number}\x1b[0m uses swordfish \x1b]0;title\x07")
+            os.write(2, b"10%\r50%\r100%\n")
+            os.system("echo from a child")
+        return os.abort() if trial.number == 1 else 0.0
+
+    study = atune.create_study(storage=journal)
+    study.optimize(objective, 3, n_jobs=2, isolate=True)
+    shown = capfd.readouterr()
+    assert shown.out.count("from a child") == shown.err.count("100%") == 2
+    for number in (0, 1):
+        lines = run_atune("logs", journal, number).stdout.splitlines()
+        first = rf"trial {number} uses [hidden] \x1b]0;title\x07"
+        assert sorted(lines) == ["100%", "from a child", first]
+    assert b"swordfish" not in (study.trials[0].folder / "output.log").read_bytes()
+    assert not study.trials[2].folder.exists()
+    assert "has no log" in run_atune("logs", journal, 2).stderr
+
+
+def test_a_log_keeps_its_start_and_its_end_within_a_bound(tmp_path, monkeypatch):
+    monkeypatch.setattr(logs, "FILE_BYTES", 100)
+    path, written = tmp_path / "output.log", b""
+    for attempt in range(3):
+        log = logs.LogWriter(lambda: path, "again", str)
+        written += b"\n--- again ---\n" if attempt else b""
+        for line in range(200):
+            log.add(1, data := b"%d %d\n" % (attempt, line))
+            log.flush()
+            written += data
+        log.flush(is_last=True)
+    assert sum(each.stat().st_size for each in tmp_path.iterdir()) <= 300
+    pieces = list(logs.read_log(path))
+    start, gap, end = b"".join(data for _, data in pieces).partition(b" bytes left out ...]\n")
+    assert start.startswith(written[:100]) and written.endswith(end) and len(end) > 100 and gap
+    assert pieces[-1][0] == len(written) and not list(logs.read_log(path, len(written)))
+
+
+def test_a_programs_log_is_followed_until_its_trial_ends(journal, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    script = 'echo first; read line < "$0"; echo "$line" >&2; echo "atune: value 1"'
+    atune_command = [sys.executable, "-m", "atune"]
+    running = [*atune_command, "run", journal, "--int", "x=0:1", "-n", "1"]
+    with subprocess.Popen([*running, "--", "sh", "-c", script, gate], stderr=-1) as worker:
+        while worker.stderr.readline() != b"first\n":
+            assert worker.poll() is None
+        with subprocess.Popen([*atune_command, "logs", journal, "0", "-f"], stdout=-1) as follower:
+            try:
+                assert follower.stdout.readline() == b"first\n"
+            finally:
+                gate.write_text("second\n")
+            assert sorted(follower.stdout.read().splitlines()) == [b"atune: value 1", b"second"]
+        worker.stderr.read()
+    assert (worker.returncode, follower.returncode) == (0, 0)
+
+
+def test_a_link_in_place_of_a_log_is_not_followed(tmp_path):
+    (tmp_path / "private").write_text("private")
+    (tmp_path / "output.log").symlink_to(tmp_path / "private")
+    assert not list(logs.read_log(tmp_path / "output.log"))
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_verify_tells_whether_a_file_is_the_one_that_a_trial_wrote(tmp_path, isolate):
+    def objective(trial):
+        (folder := trial.folder / "model").mkdir()
+        (folder / "weights").write_text(f"weights {trial.number}")
+        trial.report(trial.number, 1, checkpoint=folder)
+        trial.record_file(folder)
+        return trial.number
+
+    (tmp_path / "old").mkdir()
+    atune.create_study("s", tmp_path / "old/j.jsonl").optimize(objective, 3, isolate=isolate)
+    journal = shutil.move(tmp_path / "old", tmp_path / "new") / "j.jsonl"
+    weights = [trial.folder / "model/weights" for trial in atune.replay(journal).study().trials]
+    assert atune.audit.clean(journal) == []
+    assert run_atune("verify", journal, "--files").returncode == 0
+
+    shutil.copy(weights[2], copy := tmp_path / "copy")
+    weights[1].write_text("weights 7")
+    weights[2].unlink()
+    checks = atune.audit.verify(journal, files=True).files
+    assert [(each.number, each.status) for each in checks] == [
+        (0, "same"),
+        (1, "changed"),
+        (2, "missing"),
+    ]
+    assert run_atune("verify", journal, "--files").returncode == 1
+    done = run_atune("verify", journal, "--files", copy)
+    assert done.returncode == 0 and "copy is the file that trial 2 of study s" in done.stdout
+    assert run_atune("verify", journal, "--files", weights[1]).returncode == 1

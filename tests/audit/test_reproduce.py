@@ -1,0 +1,147 @@
+"""Running a recorded trial again: its lineage, its fan, and the first step that differs."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import atune
+from atune.schedulers import Asha, Median, Pbt
+from tests.support import run_atune
+
+
+def training(trial, last=6, off_at=None, folder=None):
+    """It seeds at each start, so its curve depends on where it was paused."""
+    x, done, total, chance = trial.suggest_float("x", 0, 1), 0, 0.0, random.Random(trial.seed)
+    if trial.checkpoint:
+        done, total = trial.checkpoint.step, float(Path(trial.checkpoint.reference).read_text())
+    for step in range(done + 1, (trial.fidelity or last) + 1):
+        total += x + chance.random() / 10 + (step == off_at)
+        path = (folder or trial.folder) / f"{trial.number}-{trial.replicate}-{step}.pt"
+        path.write_text(repr(total))
+        trial.report(total / step, step, checkpoint=path)
+        if trial.should_prune():
+            raise atune.TrialPruned
+    trial.record_constraints([x - 2])
+    return total / last
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+STUDIES = {
+    "plain": {},
+    "pruned": {"scheduler": Median(2)},
+    "paused": {"scheduler": Asha(promote=True)},
+    "forked": {"scheduler": Pbt(3, 2)},
+    "fan": {"seed_protocol": atune.SeedProtocol(2), "scheduler": Asha()},
+    "forked fan": {"seed_protocol": atune.SeedProtocol(2), "scheduler": Pbt(3, 2)},
+    "fidelity": {"sampler": atune.samplers.Dehb(6, 2)},
+    "fidelity fan": {"sampler": atune.samplers.Dehb(6, 2), "seed_protocol": atune.SeedProtocol(2)},
+}
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_trial_is_reproduced_and_nothing_is_written(name, journal):
+    study = atune.create_study("s", journal, **STUDIES[name])
+    study.optimize(training, 7)
+    before = contents(journal.parent)
+    results = [study.reproduce(training, trial.number) for trial in study.trials]
+    assert [str(each) for each in results if not (each.same and each.matched)] == []
+    assert contents(journal.parent) == before
+    assert any(len(each.lineage) > 1 for each in results) == ("forked" in name)
+
+
+def test_the_first_difference_is_named_even_if_it_lies_in_an_ancestor(journal):
+    study = atune.create_study("s", journal, scheduler=Pbt(3, 2))
+    study.optimize(training, 7)
+    fork = max(study.trials, key=lambda trial: trial.intermediates[0].step)
+    reader, start = atune.replay(journal).study(), fork.intermediates[0].step
+    for step, in_ancestor in [(1, True), (start, False)]:
+        result = reader.reproduce(lambda t, step=step: training(t, off_at=step), fork.number)
+        assert not result.same and result.first_difference.step == step
+        assert result.first_difference.number == result.lineage[0 if in_ancestor else -1]
+        assert result.matched >= step - 1 and f"differs at step {step}" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("other", "step", "says"),
+    [
+        (lambda trial: training(trial) + 1e-15, None, "the result"),
+        (lambda trial: training(trial, last=5), 6, "no report"),
+        (lambda trial: training(trial, last=7), 7, "no further report"),
+        (lambda trial: training(trial) / 0, None, "ZeroDivisionError"),
+        (lambda trial: trial.suggest_int("new", 0, 1), 1, "no parameter 'new'"),
+        (lambda trial: (training(trial), trial.record_constraints([1]))[0], None, "constraints"),
+    ],
+)
+def test_any_other_course_is_a_difference(other, step, says):
+    (study := atune.create_study()).optimize(training, 1)
+    difference = study.reproduce(other, 0).first_difference
+    assert difference.step == step and says in str(difference)
+
+
+def test_a_failure_and_an_answer_to_a_stop_are_reproduced():
+    def objective(trial):
+        for step in range(1, 5):
+            trial.report(1 / (trial.number - 1) + trial.number * 9, step)
+            if trial.should_prune():
+                break
+        return step
+
+    (study := atune.create_study(scheduler=Asha())).optimize(objective, 3)
+    assert [trial.value for trial in study.trials] == [4, None, 1]
+    assert all(study.reproduce(objective, number).same for number in range(3))
+    assert not study.reproduce(lambda trial: 0.0, 1).same
+    with pytest.raises(atune.UsageError, match="no run to compare"):
+        study.reproduce(objective, study.ask().number)
+
+
+def test_files_that_the_objective_names_for_itself_are_put_back(journal, tmp_path):
+    study = atune.create_study("s", journal)
+    study.optimize(lambda trial: training(trial, folder=tmp_path), 1)
+    before = contents(tmp_path)
+    assert not study.reproduce(lambda trial: training(trial, off_at=2, folder=tmp_path), 0).same
+    assert contents(tmp_path) == before
+    study.ask()
+    with pytest.raises(atune.UsageError, match="a running trial may be using"):
+        study.reproduce(training, 0)
+
+
+SCRIPT = """
+import random, sys, atune
+
+study = atune.create_study("s", "journal.jsonl")
+
+def objective(trial):
+    print("training")
+    trial.study.set_user_attr("last", trial.number)
+    return trial.suggest_float("x", 0, 1) + random.random() + float(sys.argv[1])
+
+study.optimize(objective, len(study.trials) + 2, isolate=True)
+"""
+
+
+def test_a_script_with_no_guard_gives_its_objective_and_runs_no_trial(journal, tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "train.py", "0"], cwd=tmp_path, check=True)
+    before, command = journal.read_bytes(), ["reproduce", journal, "best", "--json"]
+    command += ["--objective", "train.py:objective", "--"]
+    same, other = (run_atune(*command, shift, cwd=tmp_path) for shift in "01")
+    assert (same.returncode, json.loads(same.stdout)["same"]) == (0, True), same.stderr
+    assert other.returncode == 1 and json.loads(other.stdout)["first_difference"]["step"] is None
+    assert journal.read_bytes() == before
+
+
+def test_a_program_is_reproduced_as_it_is_named(journal):
+    script = 'for step in 1 2 3; do echo "epoch $step loss $1$ATUNE_SEED$0"; done'
+    how = ["--metric", r"epoch (\d) loss (\S+)", "--", "sh", "-c", script]
+    run_atune("run", journal, "--int", "x=1:9", "-n", 2, *how, "", "{x}")
+    same, other = (run_atune("reproduce", journal, 1, *how, end, "{x}") for end in ("", "0"))
+    assert same.returncode == 0 and "3 report(s) matched" in same.stdout
+    assert other.returncode == 1 and "differs at step 1" in other.stdout
+    assert run_atune("reproduce", journal, 1).returncode == 2
