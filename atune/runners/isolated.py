@@ -127,7 +127,7 @@ def _has_answered(server: Kept, log: LogWriter | None) -> bool:
     """Wait a moment, and pass on what is printed. All of that comes before the answer."""
     pipes = (server.process.stdout, server.process.stderr)
     targets = {pipe.fileno(): fd for fd, pipe in enumerate(pipes, 1) if pipe and not pipe.closed}
-    ready = select.select([server.control, *targets], [], [], POLL_SECONDS)[0]
+    ready = select.select([server.control.fileno(), *targets], [], [], POLL_SECONDS)[0]
     for source in targets.keys() & ready:
         # A pipe holds no more than this, so one read empties it.
         if not (data := os.read(source, 2**20)):
@@ -135,7 +135,7 @@ def _has_answered(server: Kept, log: LogWriter | None) -> bool:
         pass_on(targets[source], data)
         if log:
             log.add(source, data)
-    return server.control in ready
+    return server.control.fileno() in ready
 
 
 def _outcome(reply: Reply, slot: Slot) -> Outcome:

@@ -48,9 +48,7 @@ class Mismatch(NamedTuple):
         whose = f"trial {self.number}"
         whose += "" if self.replicate is None else f", replicate {self.replicate},"
         where = "at its end" if self.step is None else f"at step {self.step}"
-        return (
-            f"{whose} differs {where}: the journal has {self.recorded}, and now {self.reproduced}"
-        )
+        return f"{whose} differs {where}: it had {self.recorded}, and now has {self.reproduced}"
 
 
 @dataclass(frozen=True)
@@ -196,6 +194,12 @@ def _error(trial: TrialEntry) -> str:
 class _Comparison:
     """The owner of each `Trial` that is run again. It records nothing."""
 
+    _stretch: _Stretch
+    # Within that stretch: how many reports were made, and the names and attributes so far.
+    _count: int
+    _asked: set[str]
+    _attrs: dict[str, Any]
+
     def __init__(self, recording: Recording, scratch: Path, reader: object) -> None:
         self._recording, self._scratch, self._reader = recording, scratch, reader
         self.matched = 0
@@ -206,10 +210,10 @@ class _Comparison:
         """One curve, through all its ancestors. Returns how its last stretch ended."""
         config, folders, ended = self._recording.study.config, self._recording.folders, None
         self._saved: list[Checkpoint] = []
-        for epoch, self._stretch in enumerate(stretches, 1):
-            trial, replicate, reports, _ = self._stretch
+        for epoch, stretch in enumerate(stretches, 1):
+            trial, replicate, reports, _ = self._stretch = stretch
             self._saved = [each for each in self._saved if not reports or each[0] < reports[0].step]
-            self._count, self._asked, self._attrs = 0, {*(config.space or ())}, dict[str, Any]()
+            self._count, self._asked, self._attrs = 0, {*(config.space or ())}, {}
             note = trial.note()
             facts = Facts(
                 study=(folders.journal_id, folders.study_id),
