@@ -28,3 +28,5 @@ from .report.page import WrittenReport as WrittenReport
 from .report.page import write_report as write_report
 from .verifying import Verification as Verification
 from .verifying import verify as verify
+from .what_ifs import WhatIf as WhatIf
+from .what_ifs import what_if as what_if

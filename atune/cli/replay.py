@@ -78,12 +78,20 @@ def _position(text: str) -> int | datetime:
 )
 @click.option("--reverse", is_flag=True, help="In the opposite order.")
 @click.option("--top", type=click.IntRange(0), metavar="N", help="Only the best or first N.")
+@click.option(
+    "--what-if",
+    "schedulers",
+    multiple=True,
+    metavar="NAME[:KEY=VALUE,...]",
+    help="Play the recorded curves through this scheduler instead. Repeat it to compare several.",
+)
 @json_option
 def command(
     journal: str,
     name: str | None,
     at: int | datetime | None,
     follow: bool,
+    schedulers: tuple[str, ...],
     as_json: bool,
     **chosen: Any,
 ) -> None:
@@ -92,6 +100,11 @@ def command(
     JOURNAL may be in use, compressed with gzip, or - for standard input. Nothing is written.
     """
     selection = Selection(**chosen)
+    if schedulers:
+        if follow or selection != Selection():
+            raise click.UsageError("--what-if goes only with --study, --at and --json")
+        _what_if(journal, name, at, schedulers, as_json)
+        return
     if follow:
         if at is not None or journal == "-":
             raise click.UsageError("--follow needs a file, and cannot go with --at")
@@ -107,6 +120,22 @@ def command(
         if isinstance(at, datetime):
             say(f"as of {show_time(to_micros(at))}{cited([result.line(result.head.seq)])}")
         say(f"{result.foreign.kind}, which has no chain" if result.foreign else _head(result.head))
+    _warn(result, at)
+
+
+def _what_if(
+    journal: str, name: str | None, at: int | datetime | None, flags: tuple[str, ...], as_json: bool
+) -> None:
+    # A plain replay needs no scheduler's code.
+    from atune.audit.what_ifs import what_ifs
+    from atune.cli.what_if_text import print_answers, scheduler_from
+
+    result, answers = what_ifs(journal, [scheduler_from(flag) for flag in flags], name, at)
+    if as_json:
+        where = {"head": result.head._asdict(), "torn": result.torn, "damage": result.damage}
+        print_json(where | {"what_if": answers})
+    else:
+        print_answers(flags, answers)
     _warn(result, at)
 
 
