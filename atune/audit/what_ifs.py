@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import pairwise
 from typing import cast
 
+from atune import samplers
 from atune.audit.playing import Play, Recording, Recordings, has_checkpoints
 from atune.journal.carried import is_carried
 from atune.journal.entry import TrialEntry
@@ -18,11 +19,9 @@ from atune.model.states import COMPLETE, FAILED, MOVES, PAUSED, PRUNED, RUNNING,
 from atune.model.trial import Values
 from atune.reading.opening import JournalPath, opened
 from atune.reading.replaying import Replay, read
+from atune.samplers.protocol import Traits as SamplerTraits
 from atune.schedulers.protocol import PausingScheduler, Scheduler, Traits
 from atune.study.components import check, describe
-
-# The samplers whose draws depend on no result.
-_BLIND_SAMPLERS = ("Random", "Sobol", "Grid")
 
 
 @dataclass(frozen=True)
@@ -289,12 +288,14 @@ def _notes_on_trials(study: StudyState, play: Play, last_step: int | None) -> It
 
 
 def _notes_on_sampler(state: JournalState, recording: Recording) -> Iterator[str]:
-    samplers = [state.workers[each].about.get("sampler") for each in sorted(recording.workers)]
-    learning = [s for s in samplers if s and (s.get("custom") or s["name"] not in _BLIND_SAMPLERS)]
-    if learning and not learning[0].get("custom"):
-        yield (
-            f"The sampler {learning[0]['name']} learns from results, so under this scheduler it "
-            "would have drawn other trials."
-        )
-    elif learning or not samplers or not all(samplers):
+    described = [state.workers[each].about.get("sampler") for each in sorted(recording.workers)]
+    built_in = [each["name"] for each in described if each and not each.get("custom")]
+    for name in built_in:
+        if not SamplerTraits.of(getattr(samplers, name, None)).ignores_history:
+            yield (
+                f"The sampler {name} learns from results, so under this scheduler it would have "
+                "drawn other trials."
+            )
+            return
+    if not built_in or len(built_in) < len(described):
         yield "If the sampler learns from results, as TPE does, it would have drawn other trials."

@@ -69,7 +69,8 @@ def _saving(answer: WhatIf) -> Iterator[str]:
         saved, whole = show_seconds(answer.saved_seconds), show_seconds(answer.recorded_seconds)
         yield f"That is {'at most ' if answer.cuts else ''}{saved} of the workers' {whole}."
     new = sum(stop.is_new for stop in answer.stops)
-    yield f"It stops {count_of(len(answer.stops), 'trial')}, {new} of them sooner than recorded."
+    sooner = "" if new == len(answer.stops) else f", {new} of them sooner than recorded"
+    yield f"It stops {count_of(len(answer.stops), 'trial')}{sooner}."
 
 
 def _winner(answer: WhatIf) -> Iterator[str]:
