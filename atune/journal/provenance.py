@@ -36,13 +36,17 @@ def provenance_at(worker: WorkerEntry, seq: float) -> dict[str, Any]:
     return merged
 
 
-def trial_provenance(state: JournalState, trial: TrialEntry) -> dict[str, Any]:
-    """Of its last attempt, as that ended. Empty if there is none."""
+def provenance_seq(state: JournalState, trial: TrialEntry) -> int:
+    """Where its last attempt ended, or 0 if it has had none."""
     claims = [place for place, each in enumerate(trial.moves) if each is RUNNING]
     if not claims:
-        return {}
-    end = trial.moves[claims[-1] + 1] if claims[-1] + 1 < len(trial.moves) else state.seq
-    return provenance_at(state.workers[trial.worker], end)
+        return 0
+    end: int = trial.moves[claims[-1] + 1] if claims[-1] + 1 < len(trial.moves) else state.seq
+    return end
+
+
+def trial_provenance(state: JournalState, trial: TrialEntry) -> dict[str, Any]:
+    return provenance_at(state.workers[trial.worker], provenance_seq(state, trial))
 
 
 def flattened(facts: Facts) -> dict[str, str]:

@@ -109,3 +109,20 @@ def test_a_reproduction_says_what_else_is_different_now(project):
     )
     assert done.returncode == 1 and "library changed from 1.0 to 2.0" in done.stdout
     assert f"to {commit[:12]}" in done.stdout
+
+
+def test_the_audit_says_what_changed_before_which_trial_and_whether_results_shifted(project):
+    project.run(10)
+    project.install("2.0", bias=0.3)
+    project.run(10)
+    project.write("notes", "")
+    commit = project.commit()
+    project.run(10)
+    library, code = (
+        each
+        for each in atune.audit.audit(project.journal, topics="changes").findings
+        if each.evidence.get("what") == "provenance"
+    )
+    assert library.text.startswith("before trial 10, library changed from 1.0 to 2.0. The results")
+    assert library.text.endswith("value by +0.3") and library.evidence["shifted"]
+    assert code.trials == [20] and commit[:12] in code.text and code.evidence["shifted"] is False

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from atune.audit.findings import Case, Finding
+from atune.audit.topics.provenance import provenance_changes
 from atune.journal.records import Record
 from atune.journal.values import decode_members
 from atune.journal.words import show_component, show_distribution, show_members, show_time
@@ -40,6 +41,7 @@ def _all_changes(case: Case) -> Iterator[Finding]:
     yield from _changes_of(case, "code", code)
     yield from _changes_of(case, "budget", [_setting(start, _budget(start)) for start in starts])
     yield from _space_changes(case)
+    yield from provenance_changes(case)
 
 
 def _setting(record: Any, value: str) -> Setting:
