@@ -8,8 +8,8 @@ Results are compared as scores: the logarithm of the gap to the best at that ste
 """
 
 import math
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterable, Sequence
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,8 @@ _LEAP = 20.0
 _FARTHEST = 1e300
 # Last reports that differ from the results by more than this factor are in another unit.
 _OTHER_UNIT = 2.0
+# So many complete trials show whether results are means, by lying this many times nearer to them.
+_MEANS_CHECKED, _MEANS_NEARER = 8, 10.0
 _RUNGS_PER_DOUBLING, _MAX_RUNGS = 2, 16
 # A value at a rung is the mean of so many reports since the rung before, which evens out noise.
 _AVERAGED = 4
@@ -84,7 +86,7 @@ def forecast_at(
     finals[complete] = _bounded(sign * np.array([values[objective] for values in results]))
     if all(complete):
         return forecast(np.empty(0), finals[:, None])
-    curves = [_curve(view, number) for number in numbers]
+    curves = curves_of(view, numbers, objective)
     read = _steps_read(max((each.steps for each in curves), key=lambda s: s.max(initial=-1)), step)
     with np.errstate(all="ignore"):
         early = np.array([_read(curve, read, objective) for curve in curves]).mean(axis=2)
@@ -94,6 +96,22 @@ def forecast_at(
                 _is_ordinary(early), (worth * early).clip(-_FARTHEST, _FARTHEST), early
             )
     return forecast(read[:, -1], np.column_stack([early, finals]))
+
+
+def curves_of(view: StudyView, numbers: Sequence[int], objective: int) -> list[Curve]:
+    """Their losses by step. If a result is the mean of its reports, these are running means."""
+    curves, sign = [_curve(view, number) for number in numbers], view.config.signs[objective]
+    complete = (
+        (curve.losses[:, objective], sign * values[objective])
+        for number, curve in zip(numbers, curves, strict=True)
+        if view.state(number) is COMPLETE and (values := view.objective_value(number))
+    )
+    if not _are_means(complete):
+        return curves
+    return [
+        Curve(steps, losses.cumsum(axis=0) / np.arange(1, len(steps) + 1)[:, None])
+        for steps, losses in curves
+    ]
 
 
 def forecast(steps: Floats, losses: Floats) -> Forecast:
@@ -134,6 +152,17 @@ def _regress(
     variance = (squares + _RESIDUAL * spread) / count + doubts[known].mean()
     leverages = ((features @ covariance) * features).sum(axis=1)
     return middle + features @ slopes, variance * (1 + 1 / count + leverages)
+
+
+def _are_means(complete: Iterable[tuple[Floats, float]]) -> bool:
+    """Whether results lie far nearer to the mean of their reports, as of folds, than the last."""
+    misses = (
+        (abs(losses.mean() - final), abs(losses[-1] - final))
+        for losses, final in complete
+        if len(losses) > 1 and _is_ordinary(np.append(losses, final)).all()
+    )
+    by_mean, by_last = np.array([(0, 0), *islice(misses, _MEANS_CHECKED)]).sum(axis=0)
+    return bool(_MEANS_NEARER * by_mean < by_last)
 
 
 def _worth_of_a_report(lasts: Floats, finals: Floats) -> float:

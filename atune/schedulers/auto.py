@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import stdtr
 
 from atune.journal.view import StudyView
-from atune.samplers.forecast import Forecast, forecast_at, last_seen, level_of
+from atune.model.states import COMPLETE
+from atune.samplers.forecast import Forecast, curves_of, forecast_at, last_seen, level_of
 from atune.samplers.ranking import Results, best_rows
 from atune.samplers.settings import check_count
 from atune.schedulers.protocol import Decision
@@ -20,6 +21,8 @@ _MOST_NEEDED, _NO_TRUST, _FULL_TRUST = 0.35, 0.2, 0.6
 # Less is needed before this share of the way: the first steps are cheap, and the best trials are
 # often slow to start. Less is needed again toward the end, where stopping saves little.
 _EARLY = 0.35
+# Trials differ in length if the shortest complete one has less than this share of the longest.
+_SAME_LENGTH, _LEAST_OF_MANY_LENGTHS = 0.8, 10
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ class Auto(ByMetric):
         if outlook.chance >= needed:
             return Decision("continue", reason, evidence)
         if outlook.leads:
-            return Decision("continue", f"{reason}, but no trial looked better there", evidence)
+            return Decision("continue", f"{reason}, but the best looked no better there", evidence)
+        if doubt := _doubt(view, number, others, objective, step):
+            return Decision("continue", f"{reason}, but {doubt}", evidence)
         return Decision("prune", reason, evidence)
 
 
@@ -99,7 +104,35 @@ def _outlook(forecast: Forecast, step: int) -> _Outlook | None:
     chance = stdtr(count, (forecast.means[0, -1] - means[-1]) / math.sqrt(variances[-1]))
     ends = forecast.means[last_seen(forecast.means)][:-1]
     trust = max(0.0, 1 - np.nanmedian(variances) / max(float(np.nanvar(ends)), 1e-9))
-    return _Outlook(float(chance), bool(means[-1] <= np.nanmin(means)), float(trust), count)
+    leads = means[-1] <= (np.nanmin(means) if np.isnan(means[0]) else means[0])
+    return _Outlook(float(chance), bool(leads), float(trust), count)
+
+
+def _doubt(view: StudyView, number: int, others: list[int], objective: int, at: int) -> str | None:
+    """Why the forecast at a step is not enough to stop this trial, if it is not.
+
+    It knows only the trials that went on, so it never learns that those it stops would have caught
+    up, as they do when a high rate anneals. The best trial's own gain shows how much is still open.
+    Where lengths differ, a step is early for one trial and late for another, so any gain counts.
+    """
+    complete = [other for other in others if view.state(other) is COMPLETE]
+    *curves, own = curves_of(view, [*complete, number], objective)
+    if not len((best := curves[0]).steps):
+        return None
+    seen = {other: curve for other, curve in zip(complete, curves, strict=True) if len(curve.steps)}
+    lengths, step = [curve.steps[-1] for curve in seen.values()], np.array(float(at))
+    value = own.at(step, objective)
+    if min(lengths) >= _SAME_LENGTH * max(lengths):
+        if value < best.at(step, objective):  # The forecast has learnt that such a lead is lost.
+            return None
+        seen = {complete[0]: best}
+    elif len(seen) < _LEAST_OF_MANY_LENGTHS:
+        return f"trials differ in length and only {len(seen)} are complete"
+    for other, curve in seen.items():
+        gain = curve.at(step, objective) - curve.losses[-1, objective]
+        if value - 2 * gain < best.losses[-1, objective]:
+            return f"twice what trial {other} gained from there would put it ahead"
+    return None
 
 
 def _needed(trust: float, progress: float) -> float:
