@@ -137,10 +137,9 @@ def _sampled_value(
     if name not in params:
         raise UsageError(f"the sampler {sampler} gave no value for {name!r}")
     value = params[name]
-    if type(value) is float and type(distribution) is FloatDistribution:
-        is_inside = distribution.low <= value <= distribution.high
-        if is_inside and (distribution.step is None or distribution.contains(value)):
-            return value
+    is_in_own_type = type(value) is float and type(distribution) is FloatDistribution
+    if is_in_own_type and distribution.contains(value):
+        return value
     value = scalar(value, f"the value that {sampler} gave for {name!r}")
     if not (can_hold(distribution, value) and distribution.contains(value)):
         raise UsageError(

@@ -11,6 +11,9 @@ from atune.journal.view import StudyView
 from atune.model.distributions import Space
 from atune.samplers.ranking import Results
 
+# How far back `Tpe` and `GpEi` look for failures.
+RECENT_ENDINGS = 8
+
 
 class Valued(NamedTuple):
     """A trial that is complete, or pruned with a report. `seq` is where it finished."""
@@ -28,6 +31,15 @@ def valued_since(view: StudyView, start: int) -> Iterator[Valued]:
     for index, number in enumerate(view.finished(start), start):
         if result := measured(study, study.trials[number]):
             yield Valued(view.finished_seq(index), number, result, *view.params(number))
+
+
+def recent_failures(view: StudyView, count: int = RECENT_ENDINGS) -> dict[int, bool]:
+    """For each of the last `count` trials to finish, in that order, whether it has no value.
+
+    One that was pruned without a value has failed too: objectives turn a configuration down so.
+    """
+    trials, recent = study_of(view).trials, view.finished(max(0, view.finished_count - count))
+    return {number: trials[number].objective_value() is None for number in recent}
 
 
 def not_set_aside(view: StudyView, trials: list[Valued], seq: int) -> list[Valued]:

@@ -12,13 +12,14 @@ from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
 from atune.samplers.acquisition import Acquisition, Search
 from atune.samplers.cube import Cube, inside
+from atune.samplers.folding import recent_failures
 from atune.samplers.gaussian_process import Kernel, Posterior, fit, on_one_thread, standardised
 from atune.samplers.protocol import Request
 from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.ranking import Results, Rows, order, scaled, thinned
 from atune.samplers.settings import check_count, check_one_objective
 from atune.samplers.spaces import shared_cube
-from atune.samplers.tpe import completed_by_tpe, recent_failures
+from atune.samplers.tpe import completed_by_tpe
 from atune.samplers.untried import Tried
 from atune.seeding.arrays import evenly_spread, normals, uniforms
 
@@ -60,7 +61,8 @@ class GpEi:
     def sample(self, request: Request) -> dict[str, Any]:
         if len(request.view.columns) < self.n_startup_trials:
             return completed_at_random(request, {})
-        cube, failures = shared_cube(request), recent_failures(request.view)
+        cube = shared_cube(request)
+        failures = [*recent_failures(request.view).values()]
         # A failure leaves the model as it was, so the model would propose the same point again.
         stuck = failures[-1] or sum(failures) > _MAX_RECENT_FAILURES
         if stuck or not any(name in request.space for name in cube.names):

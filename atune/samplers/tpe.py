@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from atune.journal.columns import Floats
-from atune.journal.view import StudyView
 from atune.samplers.cube import Cube, inside
+from atune.samplers.folding import RECENT_ENDINGS, recent_failures
 from atune.samplers.parzen import Mixture
 from atune.samplers.protocol import Request
 from atune.samplers.random import completed_at_random
@@ -30,7 +30,6 @@ _SPREAD_SHARE = 0.6
 _FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.01
 # A kernel on a grid is at least this share of a step wide, so it reaches its neighbours.
 _STEP_SHARE = 0.4
-_RECENT_TRIALS = 8
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,8 @@ class Tpe:
         params: dict[str, Any] = {}
         # Where trials fail there are no bad ones, so the best candidate would lie there for ever.
         # Each recent failure makes the choice less keen, and a run of them makes it random.
-        failures = sum(recent_failures(request.view))
-        if len(request.view.columns) >= self.n_startup_trials and failures < _RECENT_TRIALS:
+        failures = sum(recent_failures(request.view).values())
+        if len(request.view.columns) >= self.n_startup_trials and failures < RECENT_ENDINGS:
             for cube in group_cubes(request):
                 params |= self._propose(request, cube, max(1, self.n_ei_candidates >> failures))
         return completed_at_random(request, params)
@@ -91,12 +90,6 @@ class Tpe:
             ranked = candidates[np.argsort(-scores, kind="stable")]
             return Tried(request).first(map(cube.params, ranked))
         return cube.params(candidates[scores.argmax()])
-
-
-def recent_failures(view: StudyView) -> list[bool]:
-    """For each of the last few trials to finish, whether it did so without a value."""
-    recent = view.finished(max(0, view.finished_count - _RECENT_TRIALS))
-    return [view.objective_value(number) is None for number in recent]
 
 
 def completed_by_tpe(request: Request, params: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def draw(word: int, distribution: Distribution) -> Scalar:
 
 def _between(word: int, low: float, high: float) -> float:
     # Not low + u * (high - low), whose span can overflow.
-    share = (word >> 11) * 2.0**-53  # As `unit`, without a call for each parameter.
+    share = unit(word)
     return low * (1.0 - share) + high * share
 
 

@@ -10,7 +10,7 @@ from atune.journal.view import StudyView
 from atune.samplers.auto.search import Box
 from atune.samplers.branches import Branches, branches_at
 from atune.samplers.cube import Cube, inside
-from atune.samplers.folding import study_of
+from atune.samplers.folding import recent_failures, study_of
 from atune.samplers.forecast import forecast_at
 from atune.samplers.gaussian_process import Mask
 from atune.samplers.protocol import Request
@@ -109,20 +109,16 @@ def observe(request: Request, cube: Cube) -> Observations:
 
 
 def endings(request: Request, cube: Cube) -> tuple[Frame, Floats, Mask] | None:
-    """The latest finished trials' points and which of them failed, if any that ran did.
-
-    One that was pruned without a value has failed too: objectives turn a configuration down so.
-    """
+    """The latest finished trials' points and which of them failed, if any that ran did."""
     view, trials = request.view, study_of(request.view).trials
-    latest = view.finished(max(0, view.finished_count - _LATEST_ENDINGS))
-    set_aside = view.set_aside
-    ran = [trials[number] for number in latest if trials[number].draws and number not in set_aside]
-    failed = np.array([trial.objective_value() is None for trial in ran], bool)
+    latest, set_aside = recent_failures(view, _LATEST_ENDINGS), view.set_aside
+    ran = [number for number in latest if trials[number].draws and number not in set_aside]
+    failed = np.array([latest[number] for number in ran], bool)
     if not failed.any():
         return None
     # All that was proposed, since a trial may fail before it has asked for the rest.
     frame = Frame.whole(view, cube)
-    return frame, frame.used(cube.points([trial.drawn() for trial in ran])), failed
+    return frame, frame.used(cube.points([trials[number].drawn() for number in ran])), failed
 
 
 def _usable(points: Floats) -> Rows:
