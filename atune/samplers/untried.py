@@ -257,6 +257,10 @@ class Tried:
     def _is_unfinished(self, used: Params) -> bool:
         if not self._unfinished:
             return False
+        shown = self._branches.space.keys()
+        if not self._request.first and shown.isdisjoint(self._request.space):
+            # A branch that no finished trial has shown may use none of what was proposed ahead.
+            used = {name: value for name, value in used.items() if name not in shown}
         if (names := tuple(sorted(used))) not in self._unfinished_keys:
             alike = (params for params in self._unfinished if used.keys() <= params.keys())
             self._unfinished_keys[names] = {_key(params, names) for params in alike}

@@ -175,6 +175,26 @@ def test_running_trials_are_compared_by_the_names_that_they_will_use():
     assert len(runs(study)) == 17
 
 
+@pytest.mark.parametrize("name", [*PLAIN, "stubborn"])
+def test_running_trials_differ_in_a_branch_that_no_finished_trial_has_shown(journal, name):
+    def objective(trial):
+        if trial.suggest_categorical("kind", ["tree", "net"]) == "net":
+            return trial.suggest_int("width", 0, 9)
+        return trial.suggest_int("depth", 1, 3) + trial.suggest_int("leaves", 1, 3)
+
+    study = stubborn(journal) if name == "stubborn" else study_of(name, journal)
+    study.enqueue_trial({"kind": "net"})
+    study.optimize(objective, n_trials=1)
+    for _ in range(8):
+        study.enqueue_trial({"kind": "tree"})
+    trials = [study.ask() for _ in range(8)]
+    for trial, value in zip(trials, [*map(objective, trials)], strict=True):
+        study.tell(trial, value)
+    assert len(runs(study)) == 9
+    if name != "stubborn":
+        assert_rederived(journal)
+
+
 def test_workers_with_one_view_differ_and_each_samples_once(journal):
     barrier, calls = threading.Barrier(8), []
 
