@@ -55,6 +55,53 @@ def test_steps_may_start_at_0_or_come_in_strides(steps):
     assert share_of_steps(study) < 0.45 and study.best_value == run("parallel").best_value
 
 
+def annealed(rate, length=STEPS):
+    """A higher rate looks worse until it has annealed, and then ends better."""
+    return [1 - rate / 10 + (1 + rate) * (1 - step / length) for step in range(1, length + 1)]
+
+
+def test_a_trial_that_trails_by_less_than_the_best_went_on_to_gain_is_spared():
+    study = atune.create_study(scheduler=Auto(STEPS))
+    for offset in (0.3, 0.2, 0.1, 0.0):
+        play(study, [value + offset for value in annealed(0.1)])
+    assert play(study, annealed(0.5)).state == "complete"
+    assert study.best_trial.number == 4
+    assert play(study, [value + 2 for value in annealed(0.1)]).state == "pruned"
+
+
+def test_where_trials_differ_in_length_a_long_one_is_not_judged_by_the_short_ones():
+    study = atune.create_study(scheduler=Auto(2 * STEPS))
+    for count in range(12):
+        play(study, [value + count / 50 for value in annealed(0.1, (5, 6, 30)[count % 3])])
+        if count in (5, 11):
+            assert play(study, annealed(count / 12, 2 * STEPS)).state == "complete"
+
+
+def test_where_lengths_differ_and_curves_keep_their_order_it_prunes_once_ten_are_complete():
+    study = atune.create_study(scheduler=Auto(STEPS))
+    states = [play(study, line(final)[: (10, STEPS)[final % 2]]).state for final in range(12)]
+    assert states == ["complete"] * 10 + ["pruned"] * 2
+
+
+def test_folds_are_read_as_their_running_mean_if_that_is_the_result():
+    def steps_run(as_means):
+        def objective(trial):
+            loss, luck = trial.suggest_float("x", 0, 1) ** 2, random.Random(trial.seed)
+            scores = [loss + luck.gauss(0, 0.2) for _ in range(8)]
+            means = [sum(scores[:count]) / count for count in range(1, 9)]
+            for fold, value in enumerate(means if as_means else scores, 1):
+                trial.report(value, fold)
+                if trial.should_prune():
+                    raise atune.TrialPruned
+            return means[-1]
+
+        study = atune.create_study(seed=0, scheduler=Auto(8))
+        study.optimize(objective, 30)
+        return [len(trial.intermediates) for trial in study.trials]
+
+    assert steps_run(as_means=False) == steps_run(as_means=True) != [8] * 30
+
+
 def line(final):
     return [final + 1 / step for step in range(1, STEPS + 1)]
 
