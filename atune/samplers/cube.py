@@ -80,7 +80,9 @@ class Cube:
         return point
 
     def points(self, trials: Sequence[tuple[Mapping[str, Any], Space]]) -> Floats:
-        rows = [self._numbers(params, space) for params, space in trials]
+        return self.encode_rows([self.numbers(params, space) for params, space in trials])
+
+    def encode_rows(self, rows: Sequence[Sequence[float]]) -> Floats:
         return self.encode(np.array(rows).reshape(len(rows), len(self)))
 
     def params(self, point: Floats) -> dict[str, Any]:
@@ -122,7 +124,8 @@ class Cube:
         cells: Floats = self._step / self._span * np.exp(-logs)
         return cells
 
-    def _numbers(self, params: Mapping[str, Any], space: Space) -> list[float]:
+    def numbers(self, params: Mapping[str, Any], space: Space) -> list[float]:
+        """A trial's values as a row for `encode`."""
         return [as_number(name, each, params, space) for name, each in self.space.items()]
 
 

@@ -213,14 +213,26 @@ def _bounded(losses: Floats) -> Floats:
 
 def _curve(view: StudyView, number: int) -> Curve:
     if (state := view.state(number)) and state.is_finished():
-        curve = finished_curve(study_of(view), number)
-    else:
-        reports = view.reports(number)
-        if len(reports) > _MAX_UNFINISHED_REPORTS:
-            own = [report for report in reports if report.replicate is None]
-            reports = own[:: -(1 + len(own) // _MAX_UNFINISHED_REPORTS)][::-1]
-        curve = Curve.of(reports, view.config.signs)
-    return curve._replace(losses=_bounded(curve.losses))
+        return _finished(view, number)
+    reports = view.reports(number)
+    if len(reports) > _MAX_UNFINISHED_REPORTS:
+        own = [report for report in reports if report.replicate is None]
+        reports = own[:: -(1 + len(own) // _MAX_UNFINISHED_REPORTS)][::-1]
+    steps, losses = Curve.of(reports, view.config.signs)
+    return Curve(steps, _bounded(losses))
+
+
+class _BoundedCurves(dict[int, Curve]):
+    """Those of finished trials, by number. Each decision reads a hundred of them."""
+
+
+def _finished(view: StudyView, number: int) -> Curve:
+    study = study_of(view)
+    curves = study.caches.get(_BoundedCurves) or study.caches.put(_BoundedCurves())
+    if number not in curves:
+        steps, losses = finished_curve(study, number)
+        curves[number] = Curve(steps, _bounded(losses))
+    return curves[number]
 
 
 def _read(curve: Curve, steps: Floats, objective: int) -> Floats:

@@ -58,13 +58,15 @@ class Tried:
         self._proposed: dict[str, Distribution] = dict(request.space) if request.first else {}
         trials = study_of(view).trials
         for number, _, params, space in view.pending:
-            self._space |= {name: each for name, each in space.items() if name not in self._space}
+            if not space.keys() <= self._space.keys():
+                self._space |= {k: each for k, each in space.items() if k not in self._space}
             trial = trials[number]
             if number == request.number:
                 settled = {*trial.extras.fixed, *request.space}
                 self._proposed |= {k: each for k, each in space.items() if k not in settled}
             elif _fidelity_of(trial.note(view.seq)) >= self._fidelity:
-                self._running.append({**self._typed(trial.extras.fixed), **params})
+                fixed = trial.extras.fixed
+                self._running.append({**self._typed(fixed), **params} if fixed else params)
         self._space |= request.space
         held = {name: value for name, value in request.params.items() if name not in request.space}
         self._held = self._typed(held)
@@ -72,7 +74,8 @@ class Tried:
             {**self._typed(trials[number].extras.fixed), **trials[number].drawn(view.seq)[0]}
             for number in view.waiting(_MAX_WAITING)
         ]
-        self._unfinished_keys: dict[_Names, set[str]] = {}
+        self._unfinished_by: dict[_Names, dict[str, list[Params]]] = {}
+        self._unfinished_keys: dict[tuple[_Names, str], set[str]] = {}
         self._stops_within: dict[_Names, list[_Names]] = {}
         self._shorter: dict[_Names, list[tuple[_Names, int]]] = {}
 
@@ -261,10 +264,19 @@ class Tried:
         if not self._request.first and shown.isdisjoint(self._request.space):
             # A branch that no finished trial has shown may use none of what was proposed ahead.
             used = {name: value for name, value in used.items() if name not in shown}
-        if (names := tuple(sorted(used))) not in self._unfinished_keys:
-            alike = (params for params in self._unfinished if used.keys() <= params.keys())
-            self._unfinished_keys[names] = {_key(params, names) for params in alike}
-        return _key(used, names) in self._unfinished_keys[names]
+        # Keys of a thousand paused trials are slow to make, so one name narrows them first.
+        names = tuple(sorted(used))
+        if (head := names[:1]) not in self._unfinished_by:
+            groups = self._unfinished_by[head] = {}
+            for params in self._unfinished:
+                if not head or head[0] in params:
+                    groups.setdefault(_key(params, head), []).append(params)
+        if (group := (names, first := _key(used, head))) not in self._unfinished_keys:
+            alike = self._unfinished_by[head].get(first, ())
+            self._unfinished_keys[group] = {
+                _key(p, names) for p in alike if used.keys() <= p.keys()
+            }
+        return _key(used, names) in self._unfinished_keys[group]
 
     def _has_room(self, params: Params) -> bool:
         """Whether no running trial is too near, or has the same values as far as it has come."""
@@ -433,5 +445,8 @@ def _fidelity_of(note: Note | None) -> float:
 
 def _numbers(cube: Cube, params: Params) -> list[float]:
     # An enqueued value may be no number, until the objective asks for it and is refused.
-    space = {k: each for k, each in cube.space.items() if k in params and can_hold(each, params[k])}
-    return [as_number(name, each, params, space) for name, each in cube.space.items()]
+    space = cube.space
+    return [
+        as_number(k, each, params, space) if k in params and can_hold(each, params[k]) else math.nan
+        for k, each in space.items()
+    ]

@@ -116,9 +116,25 @@ def endings(request: Request, cube: Cube) -> tuple[Frame, Floats, Mask] | None:
     failed = np.array([latest[number] for number in ran], bool)
     if not failed.any():
         return None
-    # All that was proposed, since a trial may fail before it has asked for the rest.
     frame = Frame.whole(view, cube)
-    return frame, frame.used(cube.points([trials[number].drawn() for number in ran])), failed
+    return frame, frame.used(_proposed(view, cube, ran)), failed
+
+
+class _Proposed(NamedTuple):
+    """The rows of the last call, nearly all of which the next one needs again."""
+
+    cube: Cube
+    rows: dict[int, list[float]]
+
+
+def _proposed(view: StudyView, cube: Cube, finished: list[int]) -> Floats:
+    """All that was proposed, since a trial may fail before it has asked for the rest."""
+    study = study_of(view)
+    last = study.caches.get(_Proposed)
+    known = last.rows if last and last.cube is cube else {}
+    rows = {n: known.get(n) or cube.numbers(*study.trials[n].drawn()) for n in finished}
+    study.caches.put(_Proposed(cube, rows))
+    return cube.encode_rows([*rows.values()])
 
 
 def _usable(points: Floats) -> Rows:
