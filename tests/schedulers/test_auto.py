@@ -71,10 +71,10 @@ def test_a_trial_that_trails_by_less_than_the_best_went_on_to_gain_is_spared():
 
 def test_where_trials_differ_in_length_a_long_one_is_not_judged_by_the_short_ones():
     study = atune.create_study(scheduler=Auto(2 * STEPS))
-    for count in range(12):
-        play(study, [value + count / 50 for value in annealed(0.1, (5, 6, 30)[count % 3])])
-        if count in (5, 11):
-            assert play(study, annealed(count / 12, 2 * STEPS)).state == "complete"
+    for offset, length in enumerate([12, 16, 20, 24]):
+        play(study, [value + offset / 2 for value in annealed(0.1, length)])
+    assert play(study, annealed(1, 2 * STEPS)).state == "complete"
+    assert study.best_trial.number == 4
 
 
 def test_where_lengths_differ_and_curves_keep_their_order_it_prunes_once_ten_are_complete():
