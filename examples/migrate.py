@@ -41,7 +41,7 @@ def main(old, journal):
     print("to be run again:", imported.requeued, file=sys.stderr)
 
     # n_trials is the total. Trials 6 and 7 run first, with their values, and then 32 new ones.
-    study = atune.load_study("migrate", journal, sampler=atune.samplers.Random())
+    study = atune.load_study("migrate", journal, sampler=atune.samplers.Auto())
     study.optimize(objective, n_trials=40)
     print("trial 0 came from:", study.trials[0].user_attrs["atune:source"], file=sys.stderr)
     print(atune.parity_block(study))

@@ -19,9 +19,9 @@ def objective(trial):
 
 
 def main(journal):
-    fan = atune.SeedProtocol(width=5, aggregate="median")
+    fan, sampler = atune.SeedProtocol(width=5, aggregate="median"), atune.samplers.Auto()
     study = atune.create_study(
-        "multiseed", journal, seed=42, direction="maximize", seed_protocol=fan
+        "multiseed", journal, seed=42, direction="maximize", sampler=sampler, seed_protocol=fan
     )
     study.optimize(objective, n_trials=30)
     for replicate in study.best_trial.replicates:

@@ -32,7 +32,8 @@ def objective(checkpoints, trial):
 def main(journal):
     checkpoints = Path(f"{journal}.weights").absolute()
     scheduler = atune.schedulers.Pbt(population_size=6, interval_steps=4, max_resource=STEPS)
-    study = atune.create_study("pbt", journal, seed=42, scheduler=scheduler)
+    sampler = atune.samplers.Auto()  # It spreads the first members over the range.
+    study = atune.create_study("pbt", journal, seed=42, sampler=sampler, scheduler=scheduler)
     checkpoints.mkdir(exist_ok=True)
     study.optimize(partial(objective, checkpoints), n_trials=30)
     by_id, trial = {each.id: each for each in study.trials}, study.best_trial

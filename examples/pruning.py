@@ -1,4 +1,4 @@
-"""Asha stops the trials whose learning curves fall too slowly.
+"""The sampler and the scheduler to start with: trials whose curves fall too slowly are stopped.
 
 python examples/pruning.py [JOURNAL]
 """
@@ -8,7 +8,7 @@ import tempfile
 
 import atune
 
-TRIALS, EPOCHS = 60, 27
+TRIALS, EPOCHS = 30, 27
 
 
 def objective(trial):
@@ -24,8 +24,8 @@ def objective(trial):
 
 
 def main(journal):
-    scheduler = atune.schedulers.Asha(max_resource=EPOCHS)
-    study = atune.create_study("pruning", journal, seed=42, scheduler=scheduler)
+    sampler, scheduler = atune.samplers.Auto(), atune.schedulers.Auto(max_resource=EPOCHS)
+    study = atune.create_study("pruning", journal, seed=42, sampler=sampler, scheduler=scheduler)
     study.optimize(objective, n_trials=TRIALS)
     epochs = sum(len(trial.intermediates) for trial in study.trials)
     print(f"{study.counts['pruned']} trials were pruned: {epochs} of {TRIALS * EPOCHS} epochs ran")

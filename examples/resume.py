@@ -16,7 +16,7 @@ def objective(trial):
 
 
 def new_study(storage):
-    return atune.create_study("resume", storage, seed=42, sampler=atune.samplers.Tpe())
+    return atune.create_study("resume", storage, seed=42, sampler=atune.samplers.Auto())
 
 
 def main(journal):

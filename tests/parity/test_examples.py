@@ -42,16 +42,16 @@ def test_the_node_reader_agrees_with_an_example(ran, name):
     assert check.check_pair(EXAMPLES[name], *ran(name)) == []
 
 
-def test_the_node_reader_derives_every_draw_and_seed_of_a_random_study(ran):
+def test_the_node_reader_derives_every_random_draw_and_every_replicates_seed(ran):
     need_program("node")
     readings = read_with_node([ran(name)[0] for name in ("rastrigin", "multiseed", "open_range")])
-    assert [each["draws"]["checked"] for each in readings] == [200 * 2, 30 * (2 + 5), 100]
+    assert [each["draws"]["checked"] for each in readings] == [200 * 2, 30 * 5, 100]
 
 
 def test_the_examples_show_what_they_say(ran):
     names = ("pruning", "pbt", "open_range", "multiobjective")
     pruning, pbt, opened, front = (atune.replay(ran(name)[0]).study() for name in names)
-    assert pruning.counts["pruned"] > pruning.counts["complete"] > 0
+    assert min(pruning.counts["pruned"], pruning.counts["complete"]) >= 5
     assert pbt.best_trial.parent is not None
     assert opened.best_params["x"] == pytest.approx(3, abs=0.1)
     assert len(front.pareto_front()) > 2
@@ -64,7 +64,7 @@ def test_an_example_without_a_path_leaves_nothing_behind(ran, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("key", ["system", "machine", "libc", "numpy", "cpu_features"])
+@pytest.mark.parametrize("key", ["system", "machine", "libc", "numpy", "scipy", "cpu_features"])
 def test_only_a_block_that_depends_on_the_platform_is_skipped_elsewhere(monkeypatch, tmp_path, key):
     here = pins.this_platform()
     (tmp_path / "rastrigin.platform").write_text(json.dumps(here))
@@ -73,7 +73,7 @@ def test_only_a_block_that_depends_on_the_platform_is_skipped_elsewhere(monkeypa
     monkeypatch.setattr(pins, "this_platform", lambda: here | {key: "other"})
     reason = pins.why_not_comparable(EXAMPLES["rastrigin"])
     assert "cosines" in reason and f"{key} {here[key]} (here other)" in reason
-    assert pins.why_not_comparable(EXAMPLES["pruning"]) is None
+    assert pins.why_not_comparable(EXAMPLES["pbt"]) is None
 
 
 @pytest.mark.parametrize(("seed", "status", "verdict"), [(42, 0, "equal"), (43, 1, "DIFFERS")])
@@ -81,15 +81,15 @@ def test_the_check_fails_when_an_example_prints_another_block(
     ran, monkeypatch, capsys, seed, status, verdict
 ):
     need_program("node")
-    written, block = ran("pruning")
+    written, block = ran("pbt")
 
     def run_again(example, journal):
         journal.write_bytes(written.read_bytes())
         return block.replace("seed: 42", f"seed: {seed}")
 
-    monkeypatch.setattr(check, "load", lambda: [EXAMPLES["pruning"]])
+    monkeypatch.setattr(check, "load", lambda: [EXAMPLES["pbt"]])
     monkeypatch.setattr(check, "run_example", run_again)
     monkeypatch.setattr(check, "GOLDEN_JOURNALS", check.GOLDEN_JOURNALS[:1])
     assert check.main() == status
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert [verdict, "pruning,", "pinned"] in lines and [verdict, "pruning,", "paired"] in lines
+    assert [verdict, "pbt,", "pinned"] in lines and [verdict, "pbt,", "paired"] in lines

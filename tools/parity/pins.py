@@ -10,12 +10,13 @@ from tools.parity.arms import run_example
 from tools.parity.manifest import Example, load
 
 PINS = GOLDEN / "blocks"
+_LIBRARIES = ("numpy", "scipy")
 
 
 def this_platform() -> dict[str, str]:
-    found = describe_software(["numpy"])
+    found = describe_software(_LIBRARIES)
     about = {key: found["platform"][key] for key in ("system", "machine", "libc", "cpu_features")}
-    return about | {"numpy": found["versions"]["numpy"]}
+    return about | {name: found["versions"][name] for name in _LIBRARIES}
 
 
 def pinned_block(example: Example) -> str:
