@@ -11,11 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from atune.journal.columns import Floats
-<<<<<<< HEAD
-from atune.journal.view import StudyView
 from atune.model.spelling import knows_optunas_settings
-=======
->>>>>>> search
 from atune.samplers.cube import Cube, inside
 from atune.samplers.folding import RECENT_ENDINGS, recent_failures
 from atune.samplers.parzen import Mixture

@@ -8,13 +8,9 @@ import numpy as np
 from scipy.special import stdtr
 
 from atune.journal.view import StudyView
-<<<<<<< HEAD
 from atune.model.spelling import knows_optunas_settings
-from atune.samplers.forecast import Forecast, forecast_at, last_seen, level_of
-=======
 from atune.model.states import COMPLETE
 from atune.samplers.forecast import Forecast, curves_of, forecast_at, last_seen, level_of
->>>>>>> search
 from atune.samplers.ranking import Results, best_rows
 from atune.samplers.settings import check_count
 from atune.schedulers.protocol import Decision
