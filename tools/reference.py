@@ -13,7 +13,7 @@ PAGE = Path(__file__).parent.parent / "docs/commands.md"
 # The page that explains each group of commands.
 TOPICS = {
     "[Forensics](forensics.md)": "replay history logs verify audit diff repair",
-    "[Proving a study](proof.md)": "reproduce",
+    "[Proving a study](proof.md)": "reproduce sign redact",
     "[Acting on a study](forensics.md#acting-on-a-study)": "enqueue cancel requeue set-aside",
     "[Reports and exports](reports.md)": "export report",
     "[A trial's folder](studies.md#a-trials-folder)": "clean",

@@ -23,10 +23,14 @@ from .findings import Finding as Finding
 from .histories import History as History
 from .histories import history as history
 from .histories import trial_events as trial_events
+from .redacting.redact import Redaction as Redaction
+from .redacting.redact import redact as redact
 from .repairing.repair import Repair as Repair
 from .repairing.repair import repair as repair
 from .report.page import WrittenReport as WrittenReport
 from .report.page import write_report as write_report
+from .signing import Signature as Signature
+from .signing import sign as sign
 from .verifying import Verification as Verification
 from .verifying import verify as verify
 from .what_ifs import WhatIf as WhatIf

@@ -13,7 +13,7 @@ from atune.reading.attempts import Attempts, RecordedAttempt
 # A commit is dated under the lock, so with true clocks no line is older than the one before it.
 _CLOCK_SLACK_MICROS = 2_000_000
 _KEPT_IN_STUDY = {"start", "stop", "late", "set_aside", "delete_study"}
-_KEPT_IN_JOURNAL = {"seal", "origin", "loss"}
+_KEPT_IN_JOURNAL = {"seal", "origin", "loss", "signature", "redaction"}
 
 
 class Failure(NamedTuple):

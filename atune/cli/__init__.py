@@ -23,6 +23,8 @@ COMMANDS = {
     "report": "report:command",
     "logs": "logs:command",
     "reproduce": "reproduce:command",
+    "sign": "sign:command",
+    "redact": "redact:command",
     "repair": "repair:command",
     "enqueue": "acting:enqueue_command",
     "cancel": "acting:cancel_command",

@@ -16,7 +16,7 @@ def command(journal: str, output: str, lock: str | None) -> None:
 
     OUT must not exist. It is a database if its name ends in .db, .sqlite or .sqlite3. The copy
     has the same lines, and so the same head. If --lock changes the mode, it has the same records
-    under new hashes.
+    under new hashes, for which its signatures do not hold.
     """
     done = convert(journal, output, lock)
     say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")

@@ -1,19 +1,29 @@
 """atune verify"""
 
+import shlex
+from collections import defaultdict
 from typing import Any
 
 import click
 
-from atune.audit.topics.integrity import foreign_findings
+from atune.audit.signing import MOST_CHECKED
+from atune.audit.topics.integrity import foreign_findings, show_redaction
 from atune.audit.verifying import Verification, verify
 from atune.cli import BROKEN
 from atune.cli.output import cited, journal_argument, json_option, print_json, say, warn
+from atune.journal.words import count_of
 
 _FILE_WORDS = {
     "same": "{path} is the file that {trial} recorded",
     "changed": "{path} has changed since {trial} recorded it",
     "missing": "{path}, which {trial} recorded, is missing or cannot be read",
     "unknown": "{path} is not a file that any trial recorded",
+}
+_FAILED_WORDS = {
+    "bad": "BAD: {count} malformed, forged, or made for other content",
+    "mismatch": "BAD: {count} for a head that this journal does not have. It was rewritten, "
+    "or converted to another lock mode",
+    "unchecked": "{count} not checked: {why}",
 }
 
 
@@ -30,19 +40,30 @@ _FILE_WORDS = {
     is_flag=True,
     help="Check the files that trials recorded, or say which trial recorded each FILE.",
 )
+@click.option(
+    "--signers",
+    metavar="FILE",
+    help="An allowed_signers file, as for ssh-keygen. One of them must have signed the journal.",
+)
 @json_option
 @click.argument("given", nargs=-1, metavar="[FILE]...")
 def command(
-    journal: str, expect_head: str | None, checks_files: bool, given: tuple[str, ...], as_json: bool
+    journal: str,
+    expect_head: str | None,
+    checks_files: bool,
+    signers: str | None,
+    given: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Check the chain, the schema and the rules of every line, and print the head.
 
-    The chain has no key. Only a head kept elsewhere shows a cut tail or a rewritten past.
+    The chain has no key. A cut tail or a rewritten past shows only against a signature, or a head
+    kept elsewhere.
     """
     if given and not checks_files:
         raise click.UsageError("give one journal. To look files up in it, add --files")
-    result = verify(journal, expect_head, files=given or checks_files)
-    print_json(_json(result)) if as_json else _print_text(result)
+    result = verify(journal, expect_head, files=given or checks_files, signers=signers)
+    print_json(_json(result)) if as_json else _print_text(result, journal)
     if checks_files and not result.files:
         warn("no trial has recorded a file")
     if result.expected and not result.expected_line:
@@ -50,6 +71,11 @@ def command(
         if result.damage or result.foreign:
             cause = "it has no chain" if result.foreign else "it may lie beyond the damage"
         warn(f"the head {result.expected} is not in this journal: {cause}")
+    if fault := result.signature_fault:
+        none = ": it was never signed, was cut before its signature, or was rewritten"
+        warn(fault if result.signatures or result.damage or result.foreign else fault + none)
+    if result.unsigned:
+        warn(f"only the part up to line {result.signed and result.signed.signed_line} is signed")
     if result.damage:
         raise result.damage
     if not result.sound:
@@ -67,11 +93,15 @@ def _json(result: Verification) -> dict[str, Any]:
         "damage": result.damage,
         "origins": [{"kind": kind, "line": line} for kind, line in result.origins],
         "files": [check._asdict() | {"path": str(check.path)} for check in result.files],
+        "redactions": [head._asdict() | {"line": line} for head, line in result.redactions],
+        "signatures": [each._asdict() for each in result.signatures],
+        "signed_seq": result.signed and result.signed.signed_seq,
+        "unsigned": result.unsigned and result.unsigned._asdict(),
         "foreign": foreign and {k: v for k, v in vars(foreign).items() if k != "lines"},
     }
 
 
-def _print_text(result: Verification) -> None:
+def _print_text(result: Verification, journal: str) -> None:
     for finding in foreign_findings(result.foreign) if result.foreign else ():
         say(finding.text + cited(finding.lines))
     if damage := result.damage:
@@ -83,7 +113,44 @@ def _print_text(result: Verification) -> None:
         say(f"a torn tail of {torn.lines} line(s) follows, which is no damage{cited([torn.line])}")
     for kind, line in result.origins:
         say(f"content came by {kind}: the chain cannot vouch for it before that{cited([line])}")
+    for source, line in result.redactions:
+        say(show_redaction(source) + cited([line]))
     for path, status, study, number in result.files:
         say(_FILE_WORDS[status].format(path=path, trial=f"trial {number} of study {study}"))
     if result.expected_line:
         say(f"the expected head is at line {result.expected_line}: all up to there is unchanged")
+    _print_signatures(result)
+    _print_unsigned(result, journal)
+
+
+def _print_signatures(result: Verification) -> None:
+    failed = defaultdict(list)
+    for line, status, seq, signed_line, signer, key in result.signatures:
+        part = f"up to line {signed_line} (seq {seq})"
+        if status == "good":
+            say(f"signed by {signer} {part}, with the key {key}{cited([line])}")
+        elif status == "not allowed":
+            say(f"NOT an allowed signer: the key {key}, which signs {part}{cited([line])}")
+        else:
+            failed[status].append(line)
+    why = f"only the last {MOST_CHECKED} are" if result.checks_signers else "add --signers FILE"
+    for status, lines in failed.items():
+        count = count_of(len(lines), "signature")
+        say(_FAILED_WORDS[status].format(count=count, why=why) + cited(lines))
+
+
+def _print_unsigned(result: Verification, journal: str) -> None:
+    if not (signed := result.signed):
+        return
+    if not (unsigned := result.unsigned):
+        if not result.damage:
+            say("nothing but signatures has been added since")
+        return
+    say(
+        f"NOT SIGNED: {count_of(unsigned.records, 'record')} from line {unsigned.first_line} on. "
+        "Anyone can have added that part, and other commands count it: it can hold a new best "
+        "trial, or set a signed one aside"
+    )
+    for name in unsigned.other_best:
+        say(f"the unsigned part changes the best trial of study {name}")
+    say(f"to see what is signed: atune replay {shlex.quote(journal)} --at {signed.signed_seq}")

@@ -105,6 +105,14 @@ SHAPES: dict[str, Shape] = {
     "set_aside": _shape(_TRIAL, {}, why=str),
 }
 
+# Records that came after version 1. Every fold skips them, so that all readers agree on what is
+# damage, and whoever uses one checks its shape.
+SKIPPABLE_SHAPES: dict[str, Shape] = {
+    "signature": _shape({"time": int}, {}, signed_seq=int, signed_hash=str, signature=str),
+    "redaction": _shape({"time": int}, {}, source_seq=int, source_hash=str),
+    "omitted": _shape({}, {}),
+}
+
 _TYPE_NAMES = {
     int: "an integer",
     float: "a float",
@@ -127,6 +135,11 @@ def check_shape(record: Record) -> bool:
         elif fields[name] not in (object, type(value)):
             raise ValueError(f"its {name} must be {_TYPE_NAMES[fields[name]]}")
     return record.keys() <= fields.keys()
+
+
+def has_skippable_shape(record: Record) -> bool:
+    shape = SKIPPABLE_SHAPES[record["op"]]
+    return all(type(record.get(name)) is kind for name, kind in shape.required.items())
 
 
 def check_version(needed: int, role: str) -> None:

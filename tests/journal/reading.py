@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from atune.journal.fold import fold_commit
 from atune.journal.header import read_header
+from atune.journal.lines import START, encode_commit, hash_of
 from atune.journal.scanner import Scanner
 from atune.journal.state import JournalState
 from atune.reading.study_json import json_pieces, study_json
@@ -50,3 +51,13 @@ def commit_ends(content):
             ends[offset + len(line)] = record["seq"]
         offset += len(line) + 1
     return ends
+
+
+def chained(records):
+    """A journal of these records, whatever they say."""
+    lines, previous = [], START.hash
+    for seq, record in enumerate(records):
+        fields = {key: value for key, value in record.items() if key not in ("seq", "hash")}
+        lines += encode_commit([fields], seq, previous)
+        previous = hash_of(lines[-1])
+    return b"\n".join([*lines, b""])

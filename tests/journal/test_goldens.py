@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 
 from atune import FrozenTrial
 from atune.journal import header, lines
-from atune.journal.records import SHAPES
+from atune.journal.records import SHAPES, SKIPPABLE_SHAPES
 from atune.model.states import MOVES
 from tests.journal.reading import golden, records_in
 from tools.goldens import files, frozen
@@ -96,7 +96,7 @@ def test_the_schema_refuses_a_wrong_record(validator, change):
 
 
 def test_the_goldens_have_every_record_and_every_legal_move(sound_records):
-    assert {record["op"] for record in sound_records} >= SHAPES.keys()
+    assert {record["op"] for record in sound_records} >= (SHAPES | SKIPPABLE_SHAPES).keys()
     made = {(r["from"], r["to"]) for r in sound_records if r["op"] == "transition"}
     assert made == {(source, target) for source in MOVES for target in MOVES[source]}
 
@@ -123,9 +123,9 @@ def test_the_recovery_table_has_every_damage_that_the_code_can_name():
 def test_the_spec_lists_every_field_of_every_record():
     _, *parts = re.split(r"^### `(\w+)`$", page("records.md"), flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
-    assert sections.keys() == SHAPES.keys()
+    assert sections.keys() == (SHAPES | SKIPPABLE_SHAPES).keys()
     common = {"seq", "op", "hash", "more", "skippable", "worker", "time", "study", "trial"}
-    for op, shape in SHAPES.items():
+    for op, shape in (SHAPES | SKIPPABLE_SHAPES).items():
         listed = {row[0]: row[2] == "yes" for row in rows(sections[op]) if row[0] not in common}
         names = (shape.required | shape.optional).keys() - common
         assert listed == {name: name in shape.required for name in names}, op

@@ -10,9 +10,8 @@ import subprocess
 import pytest
 
 import atune
-from atune.journal.lines import START, encode_commit, hash_of
 from atune.journal.records import SHAPES
-from tests.journal.reading import golden, records_in
+from tests.journal.reading import chained, golden, records_in
 from tests.journal.test_random_histories import play
 from tests.support import need_program
 from tools.goldens.files import GOLDEN, SPEC, replay_path, replayed
@@ -61,16 +60,6 @@ def assert_agreement(readings):
         # atune pauses and reads a damaged file again, so those blocks are left to the goldens.
         blocks = reading["blocks"] if expected["status"] else blocks_of(path, expected)
         assert disagreements(reading, expected, blocks) == [], path
-
-
-def chained(records):
-    """A journal of these records, whatever they say."""
-    lines, previous = [], START.hash
-    for seq, record in enumerate(records):
-        fields = {key: value for key, value in record.items() if key not in ("seq", "hash")}
-        lines += encode_commit([fields], seq, previous)
-        previous = hash_of(lines[-1])
-    return b"\n".join([*lines, b""])
 
 
 def test_every_golden_reads_as_expected():
@@ -148,7 +137,7 @@ def test_a_changed_or_missing_record_is_folded_or_refused_alike(read_twice):
     for name in [*STORIES] * 15:
         records = records_in(golden(f"studies/{name}"))
         record = records[at := rng.randrange(1, len(records))]
-        shape = SHAPES[record["op"]]
+        shape = SHAPES.get(record["op"], SHAPES["heartbeat"])
         field = rng.choice(sorted((shape.required | shape.optional).keys() & OTHER_VALUES.keys()))
         if rng.random() < 0.2:
             del records[at]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from atune.journal.header import LOCK_MODES
-from atune.journal.records import FORMAT, SHAPES
+from atune.journal.records import FORMAT, SHAPES, SKIPPABLE_SHAPES, Shape
 from atune.journal.trial_rules import MAX_STEP, RETRY_POLICIES
 from atune.model.aggregates import AGGREGATES
 from atune.model.clock import MICROS_RANGE
@@ -68,9 +68,9 @@ _VALUES = {
 
 # By "op.field", or else by "field". A field that is not here has only its type checked.
 _REFINED: dict[str, Schema] = {
-    "hash digest journal.id": _HEX,
+    "hash digest journal.id signed_hash source_hash": _HEX,
     "time import.started import.finished": _TIME,
-    "seq epoch view reader writer line lines": _POSITIVE,
+    "seq epoch view reader writer line lines signed_seq source_seq": _POSITIVE,
     "worker study trial id parent replaces dead": _COUNT,
     "seed index replicate offset bytes": _COUNT,
     "from to state": {"enum": list(map(str, TrialState))},
@@ -107,6 +107,9 @@ def schema() -> Schema:
         return {"properties": {"op": {"enum": ops}}}
 
     later = {"required": ["skippable"], "properties": {"skippable": {"const": True}}}
+    # A fold needs only those named "op.": it skips the others, whatever they hold.
+    tables = {"op": SHAPES, "skippable": SKIPPABLE_SHAPES}
+    named = [(f"{kind}.{op}", op, it) for kind, table in tables.items() for op, it in table.items()]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": f"One line of an {FORMAT}, version 1",
@@ -114,13 +117,12 @@ def schema() -> Schema:
         "required": ["seq", "op", "hash"],
         "properties": _properties("", _COMMON),
         "anyOf": [is_op(*SHAPES), later],
-        "allOf": [{"if": is_op(op), "then": _ref(f"op.{op}")} for op in SHAPES],
-        "$defs": _VALUES | {f"op.{op}": _record(op) for op in SHAPES},
+        "allOf": [{"if": is_op(op), "then": _ref(name)} for name, op, _ in named],
+        "$defs": _VALUES | {name: _record(op, shape) for name, op, shape in named},
     }
 
 
-def _record(op: str) -> Schema:
-    shape = SHAPES[op]
+def _record(op: str, shape: Shape) -> Schema:
     own = {k: kind for k, kind in (shape.required | shape.optional).items() if k not in _COMMON}
     return {"required": [k for k in shape.required if k in own], "properties": _properties(op, own)}
 

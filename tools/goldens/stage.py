@@ -7,6 +7,7 @@ from atune.journal.draft import Draft
 from atune.journal.header import header_line
 from atune.journal.lines import encode_commit, hash_of
 from atune.journal.records import Record
+from atune.reading.replaying import JournalHead
 from atune.storage.live import LiveJournal
 from atune.study.worker import Worker
 
@@ -44,6 +45,16 @@ class Stage(atune.MemoryStorage):
 
         self.clock.advance(1)
         worker.write(build)
+
+    @property
+    def head(self) -> JournalHead:
+        lines = bytes(self.content).splitlines()
+        return JournalHead(len(lines), hash_of(lines[-1]).decode())
+
+    def append(self, record: Record) -> None:
+        """Write a record that has no worker."""
+        [line] = encode_commit([record], self.head.seq, self.head.hash.encode())
+        self.content.extend(line + b"\n")
 
 
 def about(trial: int, op: str, **fields: Any) -> Record:

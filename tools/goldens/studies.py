@@ -8,8 +8,12 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from hashlib import sha256
 
 import atune
+from atune.audit.redacting.redact import mark_record
+from atune.audit.signing import signature_record
+from atune.reading.replaying import JournalHead
 from atune.samplers.protocol import Proposal
 from atune.schedulers.protocol import Assignment, Decision
 from atune.study.failover import fail_over
@@ -353,3 +357,43 @@ def many_studies(stage):
     stage.commit(worker, {"op": "upgrade", "reader": 1, "writer": 1})
     study = stage.study("scratch", seed=2**64 - 1)
     study.tell(study.ask(), 2.0)
+
+
+# The key was made for this story alone, and its private half was thrown away.
+SIGNER = "golden ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAICokJB1Iu84WYO03t3MrqYC5kKbhQFeH+p+8cFNxO+ez"
+_SIGNATURE = """\
+-----BEGIN SSH SIGNATURE-----
+U1NIU0lHAAAAAQAAADMAAAALc3NoLWVkMjU1MTkAAAAgKiQkHUi7zhZg7Te3cyupgLmQpu
+FAV4f6n7xwU3E757MAAAANYXR1bmUtam91cm5hbAAAAAAAAAAGc2hhNTEyAAAAUwAAAAtz
+c2gtZWQyNTUxOQAAAECQFM+97Vm+0AHZ8wqVxykFqMeZL3LyIELlSmEXbPzlbL8wmoOt+x
+6suqVHFmhP2KFDKJ/MUZGOW53gDGtW3xMN
+-----END SSH SIGNATURE-----
+"""
+
+
+@story
+def published(stage):
+    """Provenance, a message and a recorded file; redacted, signed, and then added to."""
+    stage.study()
+    worker = stage.worker()
+    git = {"commit": "c0ffee00" * 5, "changes": None}
+    hardware = {"cpu": "any", "cpus": 8, "memory_gib": 16}
+    provenance = {"git": git, "packages": {"torch": "2.5.1"}, "hardware": hardware, "since": 4}
+    content = {"size": 5, "sha256": sha256(b"model").hexdigest()}
+    stage.commit(
+        worker,
+        {"op": "start", "study": 0, "budget": {"trials": 2}, "jobs": 1},
+        about(0, "create", id=0, why="sample"),
+        move(0, "waiting", "running", "optimize", epoch=1, provenance=provenance),
+        about(0, "trial_attr", epoch=1, key="atune:file:file-1", value=content, system=True),
+        move(0, "running", "complete", "returned", epoch=1, values=[0.5]),
+        about(1, "create", id=1, why="sample"),
+        move(1, "waiting", "running", "optimize", epoch=1),
+        move(1, "running", "pruned", "objective", epoch=1, message="[redacted A]"),
+        {"op": "stop", "study": 0, "why": "trials", "provenance": {"packages": {"scipy": "1.14"}}},
+    )
+    stage.append({"op": "omitted", "skippable": True})
+    stage.append(mark_record(JournalHead(stage.head.seq, "5eed" * 8), NOON_MICROS))
+    stage.append(signature_record(stage.head, _SIGNATURE, NOON_MICROS))
+    study = stage.study()
+    study.tell(study.ask(), 0.25)

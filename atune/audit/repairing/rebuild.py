@@ -158,7 +158,10 @@ class Rebuild(NewJournal):
         if op in ("journal", "upgrade") and is_well_formed(record):
             check_version(record["reader"], "reader")
             check_version(record["writer"], "writer")
-        if op in ("journal", "seal"):
+        if op in ("journal", "seal", "omitted"):
+            return
+        if op in ("signature", "redaction"):
+            self._lose(f"a {op} is left out, since it does not hold for the repaired journal")
             return
         try:
             if not is_well_formed(record):

@@ -19,13 +19,16 @@ _CHANCE = 0.01
 _MOST_OTHERS = 20_000
 
 
+def cause_of(error: str) -> str:
+    """Errors that differ only in their figures have one cause."""
+    return _FIGURES.sub("#", error.partition("\n")[0][:300])
+
+
 def failures(case: Case) -> Iterator[Finding]:
     study = case.study
     causes: dict[str, list[Failure]] = defaultdict(list)
     for failure in case.noted.failures:
-        # Errors that differ only in their figures have one cause.
-        error = study.trials[failure.number].extras.error or ""
-        causes[_FIGURES.sub("#", error.partition("\n")[0][:300])].append(failure)
+        causes[cause_of(study.trials[failure.number].extras.error or "")].append(failure)
     if not causes:
         yield case.found("note", "no trial has failed", [case.replayed.head.seq])
         return

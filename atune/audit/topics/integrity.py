@@ -5,9 +5,10 @@ from typing import Any
 
 from atune.audit.evidence import Evidence
 from atune.audit.findings import Finding, Level, cite
+from atune.journal.records import has_skippable_shape
 from atune.journal.values import decode_members
-from atune.journal.words import count_of, show_members, show_micros, show_time
-from atune.reading.replaying import Replay
+from atune.journal.words import count_of, shortened, show_members, show_micros, show_time
+from atune.reading.replaying import JournalHead, Replay
 from atune.reading.source import Foreign, Source
 from atune.storage.cursor import Cursor
 
@@ -48,6 +49,13 @@ def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Fin
         text = f"content came by {origin['kind']} at {show_time(origin['time'])} ({details}). "
         text += "The chain vouches for it only from then on"
         yield _found("note", text, cite(replayed, [origin["seq"]]), origin=origin["kind"])
+    for mark in filter(has_skippable_shape, noted.records["redaction"]):
+        source_head = JournalHead(mark["source_seq"], mark["source_hash"])
+        text, lines = show_redaction(source_head), cite(replayed, [mark["seq"]])
+        yield _found("note", text, lines, source_head=source_head._asdict())
+    if seqs := [record["seq"] for record in noted.records["signature"]]:
+        text = f"it has {count_of(len(seqs), 'signature')}, which only `verify --signers` checks"
+        yield _found("note", text, cite(replayed, seqs))
     for loss in noted.records["loss"]:
         whose = f" of trial {loss['trial']}" if "trial" in loss else ""
         yield _found("warning", f"a loss{whose}: {loss['why']}", cite(replayed, [loss["seq"]]))
@@ -60,6 +68,11 @@ def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Fin
         text = f"the clock of {behind} {how} {show_micros(micros)}: trust line order, not times"
         figures = {"ahead": ahead, "behind": behind, "seconds": micros / 1e6}
         yield _found("warning", text, cite(replayed, [seq - 1, seq]), **figures)
+
+
+def show_redaction(source: JournalHead) -> str:
+    head = f"seq {source.seq}, hash {shortened(source.hash, 64)}"
+    return f"it says that it is a redacted copy of the journal with the head {head}"
 
 
 def foreign_findings(foreign: Foreign) -> Iterator[Finding]:

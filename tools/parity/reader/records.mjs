@@ -10,6 +10,7 @@ const MAX_INTEGER_BITS = 4096;
 const FLOAT_FIELDS = ["cost", "timeout"];
 const FLOAT_STRING = new RegExp(SCHEMA.$defs.float.pattern);
 
+// The schema also describes later records, as "skippable.OP". A fold skips those unchecked.
 export const isKnown = (op) => Object.hasOwn(SCHEMA.$defs, `op.${op}`);
 
 export function checkShape(record) {

@@ -1,0 +1,1 @@
+"""`redact`: a copy of a journal that can be published."""
