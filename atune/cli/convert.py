@@ -2,6 +2,7 @@
 
 import click
 
+from atune.audit.verifying import verify
 from atune.cli.output import journal_argument, say, warn
 from atune.journal.header import LOCK_MODES
 from atune.storage.converting import convert
@@ -20,5 +21,7 @@ def command(journal: str, output: str, lock: str | None) -> None:
     """
     done = convert(journal, output, lock)
     say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")
+    if lock and any(each.status == "mismatch" for each in verify(done.path).signatures):
+        warn("the copy's signatures are for other hashes, and do not hold: sign it again")
     if done.torn:
         warn(f"left out a torn tail of {done.torn.size} bytes at line {done.torn.line}")

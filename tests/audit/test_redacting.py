@@ -158,8 +158,8 @@ def test_the_copy_verifies_replays_and_rederives_the_same(source, copy):
 
     def essence(found):
         kept = (it for it in found.findings if "source_head" not in it.evidence)
-        head = {found.replayed.line(found.replayed.head.seq)}
-        return [(it.topic, it.level, {*it.lines} - head, it.trials) for it in kept]
+        heads = {found.replayed.line(seq) for seq in (head.seq, copy.head.seq)}
+        return [(it.topic, it.level, {*it.lines} - heads, it.trials) for it in kept]
 
     assert essence(ours) == essence(theirs)
 

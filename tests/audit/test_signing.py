@@ -209,7 +209,7 @@ def test_convert_keeps_signatures_and_repair_says_that_it_does_not(signed, tmp_p
     convert("j.db", "back.jsonl")
     (tmp_path / "j.gz").write_bytes(gzip.compress(signed.read_bytes()))
     assert [check(name)[0] for name in ("j.db", "back.jsonl", "j.gz")] == [0, 0, 0]
-    convert(signed, "soft.jsonl", "soft")
+    assert "sign it again" in call("convert", signed, "-o", "soft.jsonl", "--lock", "soft")[1]
     assert "another lock mode" in check("soft.jsonl")[1]
     sign("soft.jsonl", "ours")
     assert check("soft.jsonl")[0] == 0

@@ -220,7 +220,6 @@ _CONTENT = _only({"size": _figures, "sha256": _digest})
 _SYSTEM_ATTRS: dict[str, Rule] = {
     RANGELESS: _parameters,
     CARRIED: _only({"trial": _figures} | _each(_drop, "key file study")),
-    "atune:source": lambda r, value: _details(r, value),
 }
 
 
