@@ -2,6 +2,7 @@
 
 import click
 
+from atune.audit.verifying import verify
 from atune.cli.output import journal_argument, say, warn
 from atune.journal.header import LOCK_MODES
 from atune.storage.converting import convert
@@ -16,9 +17,11 @@ def command(journal: str, output: str, lock: str | None) -> None:
 
     OUT must not exist. It is a database if its name ends in .db, .sqlite or .sqlite3. The copy
     has the same lines, and so the same head. If --lock changes the mode, it has the same records
-    under new hashes.
+    under new hashes, for which its signatures do not hold.
     """
     done = convert(journal, output, lock)
     say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")
+    if lock and any(each.status == "mismatch" for each in verify(done.path).signatures):
+        warn("the copy's signatures are for other hashes, and do not hold: sign it again")
     if done.torn:
         warn(f"left out a torn tail of {done.torn.size} bytes at line {done.torn.line}")
