@@ -49,7 +49,7 @@ class Happening:
 
 
 @dataclass(slots=True)
-class _Attempt:
+class _Stint:
     worker: int
     heard_micros: int
     resumed_step: int
@@ -69,7 +69,7 @@ class Recording:
     has_pauses: bool = False
     # The start and end of each trial that was imported whole.
     spans: list[tuple[int, int]] = field(default_factory=list)
-    _running: dict[int, _Attempt] = field(default_factory=dict)
+    _running: dict[int, _Stint] = field(default_factory=dict)
     _saved_step: dict[int, int] = field(default_factory=dict)
 
     def see(self, state: JournalState, record: Record) -> None:
@@ -108,7 +108,7 @@ class Recording:
         self.has_pauses |= target == "paused"
         if target == "running":
             resumed = self._saved_step.get(number, -1)
-            self._running[number] = _Attempt(worker, record["time"], resumed, move)
+            self._running[number] = _Stint(worker, record["time"], resumed, move)
             self.workers.add(worker)
             self.most_running = max(self.most_running, len(self._running))
             self.has_times &= record["why"] != _TRANSLATED
@@ -141,7 +141,7 @@ class Recording:
                 Happening(number, "constraints", {"values": record["constraints"]})
             )
         if state == "running":
-            self._running[number] = _Attempt(record["worker"], record["time"], -1, claim)
+            self._running[number] = _Stint(record["worker"], record["time"], -1, claim)
         else:
             self._add(record, state, "values").is_cut = state in ("pruned", "paused")
 

@@ -29,16 +29,15 @@ class Progress:
         self.bar: _TerminalBar | _NotebookBar | None = None
 
     def begin(self, study: StudyState, components: Components, is_code_changed: bool) -> None:
-        """Name the sampler. Where it is random search by default, a batch job says so too."""
+        """Name the sampler in the log and, unless that shows it, above the bar."""
         in_notebook = _is_in_notebook()
         is_watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         has_bar = is_watched if self._wanted is None else self._wanted
         line = _first_line(study, components, is_code_changed)
         log.info("%s", line)
-        is_needed = has_bar or (components.is_default_sampler and self._wanted is None)
-        if is_needed and sys.stderr and not (log.isEnabledFor(logging.INFO) and log.hasHandlers()):
-            print(line, file=sys.stdout if in_notebook else sys.stderr, flush=True)
         if has_bar:
+            if not (log.isEnabledFor(logging.INFO) and log.hasHandlers()):
+                print(line, file=sys.stdout if in_notebook else sys.stderr, flush=True)
             self.bar = (_NotebookBar if in_notebook else _TerminalBar)(self._total)
             self.show(study, at_once=True)
 

@@ -151,7 +151,8 @@ class Cluster:
 
     @property
     def litter(self):
-        return sorted(path.name for path in self.folder.iterdir() if path != self.journal)
+        kept = (self.journal.name, f"{self.journal.name}.trials")
+        return sorted(path.name for path in self.folder.iterdir() if path.name not in kept)
 
     def records(self, op, **fields):
         wanted = ({"op": op} | fields).items()

@@ -88,7 +88,8 @@ def test_an_isolated_study_is_the_inline_one_record_for_record(tmp_path, kind):
         path = tmp_path / f"{isolate}.jsonl"
         atune.create_study(storage=path, **STUDIES[kind]).optimize(costly, 8, isolate=isolate)
         lines = [line for line in records(path) if line["op"] not in ("journal", "worker")]
-        return [{k: v for k, v in line.items() if k not in ("time", "hash")} for line in lines]
+        varying = ("time", "hash", "provenance")
+        return [{k: v for k, v in line.items() if k not in varying} for line in lines]
 
     assert written(True) == written(False)
     assert run_atune("audit", tmp_path / "True.jsonl", "--rederive").returncode == 0

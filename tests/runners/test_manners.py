@@ -38,7 +38,7 @@ def test_the_library_speaks_only_through_logging(caplog, capfd):
     with caplog.at_level(logging.INFO, "atune"):
         atune.create_study().optimize(lambda trial: bowl(trial) / trial.number, n_trials=2)
     said = [(record.name, record.levelname) for record in caplog.records]
-    assert said == [("atune", "WARNING"), ("atune", "INFO")]
+    assert said == [("atune", "INFO"), ("atune", "WARNING"), ("atune", "INFO")]
     assert capfd.readouterr() == ("", "") and not logging.getLogger("atune").handlers
 
 

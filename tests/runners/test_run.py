@@ -228,7 +228,7 @@ def test_a_program_that_cannot_start_stops_the_run_with_one_message():
         assert (done.returncode, done.stderr.count("\n")) == (2, 1) and cause in done.stderr
     assert not Path("j.jsonl").exists()
     Path("bad").chmod(0o755)
-    done = run_atune("run", "j.jsonl", "--float", "x=0:1", "--", "./bad")
+    done = run_atune("run", "j.jsonl", "--float", "x=0:1", "-q", "--", "./bad")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "#! line" in done.stderr
     assert [trial.state for trial in atune.replay("j.jsonl").study().trials] == ["waiting"]
 

@@ -1,7 +1,6 @@
-"""What a study says of itself: in a real kernel, in a log, and in a batch job."""
+"""What a study says of itself: in a real kernel, in a log, and with a bar."""
 
 import logging
-import subprocess
 import sys
 from functools import partial
 
@@ -85,15 +84,12 @@ def test_a_log_names_the_sampler_and_has_each_trials_parameters_and_the_best(cap
     ]
 
 
-@pytest.mark.parametrize(
-    ("creating", "optimizing", "lines"),
-    [("", "", 1), ("sampler=atune.samplers.Random()", "", 0), ("", "show_progress_bar=False", 0)],
-)
-def test_a_batch_job_is_told_of_random_search_that_it_did_not_choose(creating, optimizing, lines):
-    code = f"import atune; atune.create_study({creating}).optimize(lambda t: 0, 2, {optimizing})"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout == "" and len(done.stderr.splitlines()) == lines
-    assert done.stderr.count("This is random search") == lines
+def test_a_bar_comes_under_a_line_that_tells_of_random_search_that_nobody_chose(capsys):
+    for sampler, is_told in [(None, True), (atune.samplers.Random(), False)]:
+        atune.create_study(sampler=sampler).optimize(bowl, 2, show_progress_bar=True)
+        first, bar = capsys.readouterr().err.splitlines()
+        assert "sampler Random" in first and ("This is random search" in first) == is_told
+        assert "2/2" in bar and "best is trial" in bar
 
 
 def test_a_failure_is_rerun_once_and_a_cancelled_trial_never(journal):
