@@ -25,6 +25,15 @@ _OWN_LAUNCHER = (
     "another trial. Give Trainer(devices=1) and let optimize(devices='all') share the GPUs out, "
     "or start the script with torchrun, or give strategy='ddp_spawn'"
 )
+_FINDERS = tuple(
+    getattr(getattr(package, "pytorch", package).callbacks, name)
+    for package in _PACKAGES
+    for name in ("LearningRateFinder", "BatchSizeFinder")
+)
+_OWN_FINDER = (
+    "a finder among the callbacks runs inside fit, and would discard a resumed trial's progress. "
+    "Call Tuner(trainer).lr_find or scale_batch_size before fit instead"
+)
 
 
 class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
@@ -43,11 +52,16 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         """The checkpoint to start from."""
         strategy = trainer.strategy
         is_script = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
-        if isinstance(self._trial, Trial):
-            if is_script and not strategy.cluster_environment.creates_processes_externally:
-                raise CannotStart(_OWN_LAUNCHER)
-            self._training = Training(self._trial, self._metric)
-        return self._training.start if self._training else None
+        finders = [each for each in trainer.callbacks if isinstance(each, _FINDERS)]
+        # A `Tuner` calls `fit` only to run its finder.
+        if not isinstance(self._trial, Trial) or any(each._early_exit for each in finders):
+            return None
+        if finders:
+            raise CannotStart(_OWN_FINDER)
+        if is_script and not strategy.cluster_environment.creates_processes_externally:
+            raise CannotStart(_OWN_LAUNCHER)
+        self._training = Training(self._trial, self._metric)
+        return self._training.start
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if not self._training:
@@ -96,8 +110,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._epoch_random = torch_state.random_state(_generators(trainer))
 
     def _after_batch(self, trainer: Any) -> None:
-        if self._is_due and not (trainer.fit_loop.epoch_loop.done or trainer.is_last_batch):
-            self._report(trainer, trainer.fit_loop.epoch_loop.batch_progress.current.completed)
+        """A checkpoint holds no gradients, so it waits for the optimizer to use those so far."""
+        loop = trainer.fit_loop.epoch_loop
+        if self._is_due and not (loop.done or trainer.is_last_batch or loop._should_accumulate()):
+            self._report(trainer, loop.batch_progress.current.completed)
 
     def _after_epoch(self, trainer: Any) -> None:
         if self._is_due or not trainer.enable_validation:
@@ -110,6 +126,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         now = torch_state.random_state(_generators(trainer))
         states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
+        self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
@@ -118,17 +135,22 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
         states, batches = self._saved["random"], self._saved.get("batches", 0)
-        self._epoch_random, now = states[trainer.global_rank % len(states)]
-        fetcher, loader = trainer.fit_loop._data_fetcher, trainer.train_dataloader
+        before, now = states[trainer.global_rank % len(states)]
+        loop, loader = trainer.fit_loop, trainer.train_dataloader
         if not batches:  # Under `max_steps` it would end the same epoch again.
-            trainer.fit_loop._restarting = trainer.fit_loop.epoch_loop.restarting = False
+            loop._restarting = loop.epoch_loop.restarting = False
         if hasattr(loader, "load_state_dict"):  # It keeps its own place.
+            self._epoch_random = before
             torch_state.set_random_state(now, _generators(trainer))
             return
-        if hasattr(sampler := getattr(loader, "sampler", None), "set_epoch"):
-            sampler.set_epoch(trainer.current_epoch)  # type: ignore[union-attr]
-        torch_state.set_random_state(self._epoch_random, _generators(trainer))
-        iter(fetcher)
+        torch_state.set_random_state(before, _generators(trainer))
+        loop._last_train_dl_reload_epoch = self._saved.get("reloaded", 0)
+        loop.setup_data()  # If the loaders are due to be made again.
+        self._note_epoch_start(trainer)
+        for each in loop._combined_loader.flattened:
+            if hasattr(sampler := getattr(each, "sampler", None), "set_epoch"):
+                sampler.set_epoch(trainer.current_epoch)  # type: ignore[union-attr]
+        iter(fetcher := loop._data_fetcher)
         for _ in range(batches):
             next(fetcher)
         if batches:
@@ -142,7 +164,10 @@ def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _generators(trainer: Any) -> list[Any]:
-    return [it] if (it := getattr(trainer.train_dataloader, "generator", None)) else []
+    loaders = trainer.fit_loop._combined_loader.flattened
+    owners = [*loaders, *(getattr(loader, "sampler", None) for loader in loaders)]
+    found = (getattr(owner, "generator", None) for owner in owners)
+    return [each for each in found if isinstance(each, torch_state.torch.Generator)]
 
 
 def _after(loop: Any, method: str, then: Callable[[], None]) -> None:

@@ -7,6 +7,8 @@ import pytest
 import atune
 from tests.integrations.trainings import (
     PauseEachStep,
+    fit_after_finding_a_rate,
+    fit_with_a_seeded_sampler,
     lightning_objective,
     transformers_objective,
 )
@@ -32,6 +34,13 @@ TRAININGS = {
         | {"check_val_every_n_epoch": None},
         6,
     ),
+    "lightning while it accumulates": (
+        {"accumulate_grad_batches": 2, "val_check_interval": 1, "max_epochs": 1},
+        2,
+    ),
+    "lightning reloading its data": ({"reload_dataloaders_every_n_epochs": 2}, 4),
+    "lightning with a seeded sampler": ({"fit": fit_with_a_seeded_sampler, "max_epochs": 2}, 2),
+    "lightning after its Tuner": ({"fit": fit_after_finding_a_rate, "max_epochs": 2}, 2),
     "transformers": ({}, 4),
     "transformers by steps": ({"eval_strategy": "steps", "eval_steps": 3, "max_steps": 9}, 3),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
@@ -159,6 +168,15 @@ def test_what_no_trial_could_do_stops_the_study_at_once(framework, options, caus
     with pytest.raises(atune.UsageError, match=cause):
         study.optimize(make(framework, **options), 5)
     assert [trial.state for trial in study.trials] == ["waiting"]
+
+
+def test_a_finder_that_would_reset_each_resumed_training_is_refused(make):
+    need_module("lightning")
+    from lightning.pytorch.callbacks import LearningRateFinder
+
+    objective = make("lightning", also=[lambda trial: LearningRateFinder(attr_name="rate")])
+    with pytest.raises(atune.UsageError, match="Call Tuner"):
+        atune.create_study().optimize(objective, 1)
 
 
 def test_a_script_that_lightning_has_started_again_takes_no_trial(monkeypatch):

@@ -4,7 +4,7 @@ import atune
 
 
 def lightning_objective(
-    *, schedule="step", patience=None, package="lightning", workers=0, also=(), **options
+    *, schedule="step", patience=None, package="lightning", workers=0, also=(), fit=None, **options
 ):
     import importlib
 
@@ -51,12 +51,27 @@ def lightning_objective(
         settings = {"max_epochs": 4, "enable_checkpointing": False} | quiet | options
         trainer = pl.Trainer(callbacks=callbacks, **settings)
         loader = DataLoader(data, 6, shuffle=True, num_workers=workers)
-        trainer.fit(model, loader, DataLoader(data, 12))
+        (fit or pl.Trainer.fit)(trainer, model, loader, DataLoader(data, 12))
         if best := trainer.checkpoint_callback:
             return best.best_model_score.item()
         return trainer.callback_metrics["val_loss"].item()
 
     return objective
+
+
+def fit_after_finding_a_rate(trainer, model, *loaders):
+    from lightning.pytorch.tuner import Tuner
+
+    Tuner(trainer).lr_find(model, *loaders, min_lr=1e-3, num_training=14, attr_name="rate")
+    trainer.fit(model, *loaders)
+
+
+def fit_with_a_seeded_sampler(trainer, model, train, valid):
+    import torch
+    from torch.utils.data import DataLoader, RandomSampler
+
+    sampler = RandomSampler(train.dataset, generator=torch.Generator().manual_seed(1))
+    trainer.fit(model, DataLoader(train.dataset, 6, sampler=sampler), valid)
 
 
 def transformers_objective(output_dir, *, patience=None, also=(), **options):
@@ -71,12 +86,12 @@ def transformers_objective(output_dir, *, patience=None, also=(), **options):
         transformers.set_seed(trial.seed)
         sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
         config = transformers.BertConfig(vocab_size=20, num_hidden_layers=1, **sizes)
-        settings = {"num_train_epochs": 4, "eval_strategy": "epoch", "warmup_steps": 2} | options
+        settings = {"num_train_epochs": 4, "eval_strategy": "epoch", "warmup_steps": 2}
+        settings |= {"per_device_train_batch_size": 6} | options
         arguments = transformers.TrainingArguments(
             output_dir,
             learning_rate=trial.suggest_float("rate", 0.01, 0.1),
             weight_decay=trial.suggest_float("decay", 0, 0.1),
-            per_device_train_batch_size=6,
             seed=trial.seed,
             use_cpu=True,
             disable_tqdm=True,
