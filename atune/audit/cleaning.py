@@ -1,5 +1,6 @@
 """Removing the checkpoints in trials' folders that nothing needs any more."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -80,23 +81,22 @@ def _needed(state: JournalState, study: StudyState, keep: int) -> Iterator[Check
     ranked = sorted(filter(None, (standing(study, trial) for trial in study.trials)))
     leading = [study.trials[each.number] for each in (*leaders(study), *ranked[:keep])]
     width = study.config.seed_protocol.width
-    for trial in (*unfinished, *leading):
+    first = _first_step_to_fork(state, study, unfinished)
+    donors = [t for t in study.trials if any(each.step >= first for each in _reported(t))]
+    for trial in (*unfinished, *leading, *donors):
         for replicate in range(width) if width > 1 else [None]:
             yield from saved_checkpoints(study, trial, replicate)
-    first = _first_step_to_fork(state, study, unfinished)
     for trial in study.trials:
         yield from trial.extras.inherited
-        if first is not None:
-            yield from (each for each in _reported(trial) if each.step >= first)
 
 
 def _first_step_to_fork(
     state: JournalState, study: StudyState, unfinished: list[TrialEntry]
-) -> int | None:
-    """From which step on a finished trial may yet be forked. None if none can be."""
+) -> float:
+    """From which step on a finished trial may yet be forked. Infinite if none can be."""
     scheduler = state.workers[study.binder].about.get("scheduler", {"name": "Never"})
     if not unfinished or (scheduler["name"] in _NEVER_FORK and not scheduler.get("custom")):
-        return None
+        return math.inf
     if scheduler.get("custom") or scheduler["name"] != "Pbt":
         return 0
     # The round before the slowest member's, since a fork may go one checkpoint back.

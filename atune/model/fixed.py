@@ -86,6 +86,14 @@ class FixedTrial(GivenParams):
         self.user_attrs: dict[str, Any] = {}
         self.constraints: tuple[float, ...] = ()
 
+    def __deepcopy__(self, memo: object) -> "FixedTrial":
+        """As for a live trial: a library's clone shares the folder and the attributes."""
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may outlive this object's folder, and so gets its own."""
+        return {name: it for name, it in vars(self).items() if name != "_scratch"}
+
     def __repr__(self) -> str:
         return f"FixedTrial({self.params})"
 

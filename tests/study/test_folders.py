@@ -1,6 +1,8 @@
 """A trial's folder and its study, and what `atune clean` removes."""
 
+import copy
 import os
+import pickle
 import shutil
 import stat
 import subprocess
@@ -147,6 +149,28 @@ def test_a_study_that_is_cleaned_before_every_run_ends_as_one_that_is_not(
         studies.append(study)
     assert not study.counts["failed"] and (removed or isinstance(scheduler, atune.schedulers.Asha))
     assert atune.audit.diff(tmp_path / "kept.jsonl", tmp_path / "cleaned.jsonl") is None
+
+
+def test_clean_keeps_the_earlier_checkpoints_of_a_trial_that_may_yet_be_forked(journal):
+    """As a checkpoint of Transformers refers to the best one before it."""
+    study = atune.create_study("s", journal, scheduler=atune.schedulers.Pbt(2, max_resource=9))
+
+    def objective(trial):
+        if trial.checkpoint and trial.checkpoint.step == 4:
+            study.stop()
+        return saving(trial, last=9)
+
+    study.optimize(objective, 2)
+    atune.audit.cancel(journal, 0, reason="enough")
+    assert atune.audit.unneeded_checkpoints(journal) == []
+
+
+def test_a_fixed_trials_copies_have_a_folder_after_it_has_gone():
+    trial = atune.FixedTrial({})
+    (trial.folder / "model").touch()
+    clone, loaded = copy.deepcopy(trial), pickle.loads(pickle.dumps(trial))
+    del trial
+    assert (clone.folder / "model").exists() and loaded.folder.is_dir()
 
 
 def test_a_program_is_given_its_folder(journal):
