@@ -10,6 +10,7 @@ from atune.model.errors import TrialPruned
 from atune.runners.protocol import CannotStart
 from atune.runners.trial import Trial
 from atune.storage import files
+from atune.storage.folders import locate
 
 # Beside a checkpoint after which the training had nothing left to do.
 _LAST = ".last"
@@ -42,6 +43,18 @@ class Training:
 
     def _is_own(self, reference: str) -> bool:
         return Path(reference).is_relative_to(self._trial_folder)
+
+    def relocated(self, saved: Any) -> Any:
+        """The paths in a checkpoint's state, as they are now that the study may have moved."""
+        if isinstance(saved, dict):
+            return {self.relocated(key): self.relocated(it) for key, it in saved.items()}
+        root = self._trial_folder.parents[self._trial.replicate is not None]
+        path = locate(saved, root) if isinstance(saved, str) else None
+        return str(path) if path else saved
+
+    def needs(self, best: str | None) -> None:
+        """The checkpoint that it started from refers to `best`."""
+        self._needed.append(best)
 
     def check_ranks(self) -> None:
         trials = from_all_ranks((self._trial._facts.study, self._trial.number))

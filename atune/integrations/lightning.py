@@ -5,6 +5,7 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 """
 
 import inspect
+import signal
 from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib.util import find_spec
@@ -94,10 +95,15 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
                 vars(loop).pop(name, None)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        """A `ModelCheckpoint` forgets its best score in a new folder, which each run gives it."""
-        if self._training and self._training.resumes_itself and trainer.state.fn == "fit":
-            for theirs in trainer.checkpoint_callbacks:
-                if folder := checkpoint["callbacks"].get(theirs.state_key, {}).get("dirpath"):
+        if not (self._training and self._training.start and trainer.state.fn == "fit"):
+            return
+        for theirs in trainer.checkpoint_callbacks:
+            # A fork's `ModelCheckpoint` starts afresh, or it would delete its parent's files.
+            state = checkpoint["callbacks"].pop(theirs.state_key, None)
+            if state and self._training.resumes_itself:
+                checkpoint["callbacks"][theirs.state_key] = state = self._training.relocated(state)
+                # It forgets its best score in a new folder, which each run gives it.
+                if folder := state.get("dirpath"):
                     theirs.dirpath = folder
 
     def state_dict(self) -> dict[str, Any]:
@@ -184,13 +190,19 @@ def _resuming(fit: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(fit)
     def resuming_fit(trainer: Any, *arguments: Any, **keywords: Any) -> Any:
         ours = (each for each in trainer.callbacks if isinstance(each, Callback))
-        if (callback := next(ours, None)) and (path := callback.before_fit(trainer)):
-            call = signature.bind(trainer, *arguments, **keywords)
+        if (callback := next(ours, None)) is None:
+            return fit(trainer, *arguments, **keywords)
+        call = signature.bind(trainer, *arguments, **keywords)
+        if path := callback.before_fit(trainer):
             call.arguments["ckpt_path"] = path
             if "weights_only" in signature.parameters:  # Hyper-parameters may be any objects.
                 call.arguments.setdefault("weights_only", False)
+        on_interrupt = signal.getsignal(signal.SIGINT)
+        try:
             return fit(*call.args, **call.kwargs)
-        return fit(trainer, *arguments, **keywords)
+        finally:  # A Ctrl-C before the training loop has begun leaves all later ones ignored.
+            if callable(on_interrupt) and signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+                signal.signal(signal.SIGINT, on_interrupt)
 
     return resuming_fit
 

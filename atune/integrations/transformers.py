@@ -20,6 +20,8 @@ from atune.runners.trial import Trial
 
 transformers = import_extra("transformers")
 
+# Every schedule of Transformers that counts steps is one of these.
+_Schedule = torch.optim.lr_scheduler.LambdaLR
 _SETTINGS_FILE = "initial_settings.pt"
 # While it trains, the trainer saves when we say so, and all that a resume needs.
 _ARGUMENTS = {
@@ -41,7 +43,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._trial, self._metric = trial, metric
         self._training: Training | None = None
         self._metrics: dict[str, float] = {}
-        self._has_stepped = False
+        self._has_stepped = self._is_rescaled = False
         self._settings: Any = None
 
     @contextmanager
@@ -57,15 +59,19 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         trainer.args = copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         trainer._load_optimizer_and_scheduler = lambda path: self._load(trainer, training, path)
+        trainer._init_training_state = lambda *given: self._place(trainer, *given)
         try:
             yield training.start
         finally:
             self._training, trainer.args = None, theirs
-            del trainer._load_optimizer_and_scheduler
+            del trainer._load_optimizer_and_scheduler, trainer._init_training_state
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._training.start:
             args.eval_on_start = False  # The first attempt has done that.
+            saved = state.load_from_json(Path(self._training.start, "trainer_state.json"))
+            state.best_model_checkpoint = self._training.relocated(saved.best_model_checkpoint)
+            self._training.needs(state.best_model_checkpoint)
         elif self._training and self._settings is None:
             self._settings = torch_state.initial_settings(
                 [more["optimizer"]], [more["lr_scheduler"]]
@@ -74,6 +80,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
             self._has_stepped, self._metrics, control.should_save = True, {}, False
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        if self._training and self._training.start and not self._has_stepped:
+            control.should_evaluate = False  # A stream was resumed at its end.
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._has_stepped:
@@ -91,6 +101,21 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
 
+    def _place(self, trainer: Any, max_steps: int, per_epoch: int, *more: Any) -> Any:
+        """The epochs and batches that are done. The trainer divides its steps by `per_epoch`."""
+        place = type(trainer)._init_training_state(trainer, max_steps, per_epoch, *more)
+        state, args, self._is_rescaled = trainer.state, trainer.args, False
+        epochs, share = divmod(state.epoch or 0, 1)
+        if epochs and share and per_epoch == max_steps:  # A stream, which has no length.
+            batches = round(share * max_steps * args.gradient_accumulation_steps)
+            return int(epochs), 0 if args.ignore_data_skip else batches
+        if args.eval_strategy == "epoch" and not share and place != (epochs, 0):
+            # A fork with another batch size. Its steps name other checkpoints than its parent's.
+            state.global_step, state.best_global_step = int(epochs) * per_epoch, None
+            self._is_rescaled = True
+            return int(epochs), 0
+        return place
+
     def _load(self, trainer: Any, training: Training, path: str | None) -> None:
         pair = [trainer.optimizer], [trainer.lr_scheduler]
         self._settings = torch_state.initial_settings(*pair)
@@ -98,6 +123,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         if training.start:
             saved = torch.load(Path(training.start, _SETTINGS_FILE))
             torch_state.apply_settings(*pair, saved, self._settings)
+            if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
+                trainer.lr_scheduler.last_epoch = trainer.state.global_step
 
 
 def _resuming(train: Callable[..., Any]) -> Callable[..., Any]:

@@ -54,8 +54,7 @@ class Folders(NamedTuple):
 
     def locate(self, reference: str) -> Path | None:
         """Where a reference into these folders leads now: they may have moved with the journal."""
-        _, found, rest = reference.rpartition(f"/{self._name()}/")
-        return self.root / rest.lstrip("/") if found else None
+        return locate(reference, self.root)
 
     def current(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
         """With the path that it has here, if it was moved or is mounted elsewhere."""
@@ -70,6 +69,12 @@ class Folders(NamedTuple):
         """With a key, so that a new journal at the same path finds no files of the old one."""
         key = sha256(f"{self.journal_id}:{self.study_id}".encode()).hexdigest()[:8]
         return f"{re.sub('[^A-Za-z0-9]+', '_', self.study_name)[:40]}-{key}"
+
+
+def locate(reference: str, root: Path) -> Path | None:
+    """The path that it has in a study's `root`, or None if it names nothing in there."""
+    _, found, rest = reference.rpartition(f"/{root.name}/")
+    return root / rest.lstrip("/") if found else None
 
 
 _scratch_lock, _scratches = threading.Lock(), list[Path]()

@@ -1,6 +1,8 @@
 """The callbacks for Lightning and Transformers, against the real libraries."""
 
 import contextlib
+import os
+import signal
 
 import pytest
 
@@ -43,6 +45,7 @@ TRAININGS = {
     "lightning after its Tuner": ({"fit": fit_after_finding_a_rate, "max_epochs": 2}, 2),
     "transformers": ({}, 4),
     "transformers by steps": ({"eval_strategy": "steps", "eval_steps": 3, "max_steps": 9}, 3),
+    "transformers on a stream": ({"stream": True, "max_steps": 14}, 4),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
     "transformers stopping early": (BEST | {"patience": 2}, 3),
 }
@@ -207,3 +210,90 @@ def test_lightnings_own_best_score_outlasts_a_pause(make, tmp_path):
     study.optimize(make("lightning", also=also, **options), 1)
     curve = study.best_trial.intermediate_values
     assert study.best_value == curve[1] == max(curve.values())
+
+
+def test_a_fork_leaves_its_parents_best_model_where_trials_share_a_folder(make, tmp_path):
+    need_module("lightning")
+    from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+
+    savers = {}
+
+    def saver(trial):
+        savers[trial.number] = ModelCheckpoint(tmp_path, monitor="number", mode="max")
+        return savers[trial.number]
+
+    def scorer(trial):
+        return LambdaCallback(
+            on_validation_epoch_end=lambda _, net: net.log("number", float(trial.number))
+        )
+
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, max_resource=2))
+    objective = make("lightning", also=[saver, scorer], enable_checkpointing=True, max_epochs=2)
+    study.optimize(objective, 3)
+    assert study.counts["complete"] == 2 and study.trials[2].parent is not None
+    paths = {each.best_model_path for each in savers.values()}
+    assert len(paths) == 3 and all(map(os.path.exists, paths))
+
+
+def test_the_best_model_is_found_after_the_study_has_moved(framework, make, tmp_path):
+    need_module(framework)
+    options = BEST | {"greater_is_better": True}
+    if framework == "lightning":
+        from lightning.pytorch.callbacks import ModelCheckpoint
+
+        def fit(trainer, model, train, valid):
+            trainer.fit(model, train, valid)
+            trainer.validate(model, valid, ckpt_path="best")
+
+        also = [lambda trial: ModelCheckpoint(trial.folder, monitor="val_loss", mode="max")]
+        options = {"also": also, "fit": fit, "enable_checkpointing": True}
+    objective = make(framework, **options)
+
+    def once(trial):
+        if trial.checkpoint:  # It is paused once more, and then has a best model behind it.
+            trial.study.stop()
+        return objective(trial)
+
+    (here := tmp_path / "here").mkdir()
+    atune.create_study("s", here / "j.jsonl", scheduler=PauseEachStep()).optimize(once, 1)
+    moved = here.rename(tmp_path / "there") / "j.jsonl"
+    (study := atune.create_study("s", moved, scheduler=PauseEachStep())).optimize(objective, 1)
+    curve = study.best_trial.intermediate_values
+    assert study.best_value == curve[1] != curve[4] and not here.exists()
+
+
+@pytest.mark.parametrize("size", [3, 12])
+def test_a_fork_with_another_batch_size_trains_for_the_epochs_that_are_left(size, make):
+    need_module("transformers")
+    from transformers import TrainerCallback
+
+    epochs, rates = [], []
+
+    class Watch(TrainerCallback):
+        def on_evaluate(self, args, state, control, optimizer, **more):
+            epochs.append(state.epoch)
+            rates.append(optimizer.param_groups[0]["lr"] / args.learning_rate)
+
+    parent = make("transformers", warmup_steps=0)
+    options = {"per_device_train_batch_size": size, "also": [lambda trial: Watch()]}
+    fork = make("transformers", warmup_steps=0, **options)
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
+    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    assert epochs == [3, 4, 4] and rates == pytest.approx([0.25, 0, 0])
+
+
+def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):
+    need_module("lightning")
+    from lightning import Callback
+
+    class Interrupt(Callback):
+        def setup(self, *arguments, **keywords):
+            signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            atune.create_study().optimize(make("lightning", also=[lambda _: Interrupt()]), 1)
+    finally:
+        after = signal.signal(signal.SIGINT, before)
+    assert after is signal.default_int_handler

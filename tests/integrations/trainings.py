@@ -74,11 +74,18 @@ def fit_with_a_seeded_sampler(trainer, model, train, valid):
     trainer.fit(model, DataLoader(train.dataset, 6, sampler=sampler), valid)
 
 
-def transformers_objective(output_dir, *, patience=None, also=(), **options):
+def transformers_objective(output_dir, *, patience=None, also=(), stream=False, **options):
     import torch
     import transformers
 
     from atune.integrations.transformers import Callback
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __init__(self, rows):
+            self.rows = rows
+
+        def __iter__(self):
+            return iter(self.rows)
 
     def objective(trial):
         transformers.set_seed(0)
@@ -102,7 +109,11 @@ def transformers_objective(output_dir, *, patience=None, also=(), **options):
             callbacks.append(transformers.EarlyStoppingCallback(patience, 10.0))
         model = transformers.BertForSequenceClassification(config)
         trainer = transformers.Trainer(
-            model, arguments, train_dataset=rows, eval_dataset=rows, callbacks=callbacks
+            model,
+            arguments,
+            train_dataset=Stream(rows) if stream else rows,
+            eval_dataset=rows,
+            callbacks=callbacks,
         )
         trainer.train()
         return trainer.evaluate()["eval_loss"]
