@@ -116,6 +116,8 @@ class Remote:
         return Remote, self._arguments
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__"):  # `copy` and its like ask for these.
+            raise AttributeError(name)
         return partial(self._send, name)
 
     def _send(self, name: str, *arguments: Any) -> Any:

@@ -1,5 +1,6 @@
 """Study: one worker's handle on a study."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.plain import real, whole
 from atune.model.spelling import knows_optunas
-from atune.model.states import WAITING, TrialState
+from atune.model.states import TrialState
 from atune.model.trial import FrozenTrial
 from atune.reading.study import Folded, StudyReader
 from atune.runners import outcome
@@ -30,7 +31,13 @@ from atune.study.faults import FailureStreak
 from atune.study.loop import Loop
 from atune.study.optimizing import plan_for, run_as_rank
 from atune.study.progress import Progress
-from atune.study.queueing import add_rerun, enqueuing, failed_for_rerun, use_enqueued
+from atune.study.queueing import (
+    add_rerun,
+    enqueuing,
+    failed_for_rerun,
+    has_unfinished_rerun,
+    use_enqueued,
+)
 from atune.study.run import Run
 from atune.study.scripts import stop_if_loading
 from atune.study.session import Address, Session
@@ -141,11 +148,13 @@ class Study(StudyReader):
         def build(draft: Draft, study: StudyState) -> tuple[list[int], int, bool]:
             numbers = [add_rerun(draft, study, trial) for trial in failed_for_rerun(study)]
             draft.sync = bool(numbers)
-            return numbers, len(study.trials) + len(numbers), bool(numbers or study.open[WAITING])
+            return numbers, len(study.trials) + len(numbers), has_unfinished_rerun(study)
 
+        inspect.signature(self.optimize).bind(func, **options)  # Before anything is written.
         numbers, total, has_work = self._session.worker.commit(build)
-        if has_work or this_job():  # The other ranks wait for this one.
-            self.optimize(func, **{"budget": Budget(trials=total), **options})
+        if numbers or has_work or this_job():  # The other ranks wait for this one.
+            budget = replace(self._session.options.budget, trials=total)
+            self.optimize(func, **{"budget": budget, **options})
         else:
             logging.getLogger("atune").warning("no failed trial is left to run again")
         return numbers

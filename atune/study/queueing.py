@@ -67,6 +67,11 @@ def add_rerun(draft: Draft, study: StudyState, trial: TrialEntry) -> int:
     return number
 
 
+def has_unfinished_rerun(study: StudyState) -> bool:
+    numbers = (number for each in study.open.values() for number in each)
+    return any(_RERUN_OF in study.trials[number].extras.system_attrs for number in numbers)
+
+
 def failed_for_rerun(study: StudyState) -> list[TrialEntry]:
     """The study's own failed trials, less those that are unwanted or have a successor."""
     succeeded = {t.extras.system_attrs.get(_RERUN_OF, t.extras.replaces) for t in study.trials}

@@ -1,6 +1,7 @@
 """What a study says of itself: in a real kernel, in a log, and with a bar."""
 
 import logging
+import subprocess
 import sys
 from functools import partial
 
@@ -101,3 +102,15 @@ def test_a_failure_is_rerun_once_and_a_cancelled_trial_never(journal):
     assert study.rerun_failed(bowl) == [6]
     assert [t.number for t in study.get_trials(["complete"])] == [0, 4, 6]
     assert study.trials[6].params == study.trials[2].params
+
+
+def test_a_rerun_that_was_killed_is_finished_by_the_next_call(journal):
+    study = atune.create_study("s", journal)
+    study.optimize(lambda trial: bowl(trial) / trial.number, 2)
+    with pytest.raises(TypeError, match="n_job"):
+        study.rerun_failed(bowl, n_job=2)
+    assert len(study.trials) == 2
+    code = "import atune, os, sys; atune.load_study('s', sys.argv[1]).rerun_failed(lambda t: "
+    subprocess.run([sys.executable, "-c", f"{code}os.kill(os.getpid(), 9))", journal])
+    assert study.counts["running"] == 1 and study.rerun_failed(bowl) == []
+    assert study.trials[2].state == "complete"
