@@ -15,6 +15,7 @@ TOPICS = {
     "[Forensics](forensics.md)": "replay history logs verify audit diff repair",
     "[Proving a study](proof.md)": "reproduce sign redact",
     "[Acting on a study](forensics.md#acting-on-a-study)": "enqueue cancel requeue set-aside",
+    "[What mattered](explain.md)": "explain",
     "[Reports and exports](reports.md)": "export report",
     "[A trial's folder](studies.md#a-trials-folder)": "clean",
     "[Any program](any-program.md)": "run ask tell",
