@@ -11,6 +11,7 @@ from .acting import set_aside as set_aside
 from .auditing import TOPICS as TOPICS
 from .auditing import Audit as Audit
 from .auditing import audit as audit
+from .checking_files import FileCheck as FileCheck
 from .cleaning import Unneeded as Unneeded
 from .cleaning import clean as clean
 from .cleaning import unneeded_checkpoints as unneeded_checkpoints
@@ -24,7 +25,13 @@ from .findings import Finding as Finding
 from .histories import History as History
 from .histories import history as history
 from .histories import trial_events as trial_events
+from .redacting.redact import Redaction as Redaction
+from .redacting.redact import redact as redact
 from .repairing.repair import Repair as Repair
 from .repairing.repair import repair as repair
+from .signing import Signature as Signature
+from .signing import sign as sign
 from .verifying import Verification as Verification
 from .verifying import verify as verify
+from .what_ifs import WhatIf as WhatIf
+from .what_ifs import what_if as what_if

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
     from atune.host.sockets import Address, Server
+    from atune.runners.recorded_files import Content
 
 
 class Owner(Protocol):
@@ -28,6 +29,7 @@ class Owner(Protocol):
     def set_attr(self, key: str, value: Any) -> None: ...
     def set_constraints(self, values: Values) -> None: ...
     def set_cost(self, cost: float) -> None: ...
+    def record_file(self, path: str, content: "Content") -> None: ...
     def params(self) -> dict[str, Any]: ...
     def distributions(self) -> Space: ...
     def user_attrs(self) -> Mapping[str, Any]: ...
@@ -114,6 +116,8 @@ class Remote:
         return Remote, self._arguments
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__"):  # `copy` and its like ask for these.
+            raise AttributeError(name)
         return partial(self._send, name)
 
     def _send(self, name: str, *arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a study says of itself: in a real kernel, in a log, and in a batch job."""
+"""What a study says of itself: in a real kernel, in a log, and with a bar."""
 
 import logging
 import subprocess
@@ -85,15 +85,12 @@ def test_a_log_names_the_sampler_and_has_each_trials_parameters_and_the_best(cap
     ]
 
 
-@pytest.mark.parametrize(
-    ("creating", "optimizing", "lines"),
-    [("", "", 1), ("sampler=atune.samplers.Random()", "", 0), ("", "show_progress_bar=False", 0)],
-)
-def test_a_batch_job_is_told_of_random_search_that_it_did_not_choose(creating, optimizing, lines):
-    code = f"import atune; atune.create_study({creating}).optimize(lambda t: 0, 2, {optimizing})"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout == "" and len(done.stderr.splitlines()) == lines
-    assert done.stderr.count("This is random search") == lines
+def test_a_bar_comes_under_a_line_that_tells_of_random_search_that_nobody_chose(capsys):
+    for sampler, is_told in [(None, True), (atune.samplers.Random(), False)]:
+        atune.create_study(sampler=sampler).optimize(bowl, 2, show_progress_bar=True)
+        first, bar = capsys.readouterr().err.splitlines()
+        assert "sampler Random" in first and ("This is random search" in first) == is_told
+        assert "2/2" in bar and "best is trial" in bar
 
 
 def test_a_failure_is_rerun_once_and_a_cancelled_trial_never(journal):
@@ -105,3 +102,15 @@ def test_a_failure_is_rerun_once_and_a_cancelled_trial_never(journal):
     assert study.rerun_failed(bowl) == [6]
     assert [t.number for t in study.get_trials(["complete"])] == [0, 4, 6]
     assert study.trials[6].params == study.trials[2].params
+
+
+def test_a_rerun_that_was_killed_is_finished_by_the_next_call(journal):
+    study = atune.create_study("s", journal)
+    study.optimize(lambda trial: bowl(trial) / trial.number, 2)
+    with pytest.raises(TypeError, match="n_job"):
+        study.rerun_failed(bowl, n_job=2)
+    assert len(study.trials) == 2
+    code = "import atune, os, sys; atune.load_study('s', sys.argv[1]).rerun_failed(lambda t: "
+    subprocess.run([sys.executable, "-c", f"{code}os.kill(os.getpid(), 9))", journal])
+    assert study.counts["running"] == 1 and study.rerun_failed(bowl) == []
+    assert study.trials[2].state == "complete"

@@ -76,7 +76,7 @@ class Browser(webdriver.Chrome):
         return self.texts(f"#trials tbody td:nth-child({place + 1})")
 
     def until(self, holds):
-        return WebDriverWait(self, 60, 0.05).until(lambda _: holds())
+        return WebDriverWait(self, 40, 0.05).until(lambda _: holds())
 
     def wait_for(self, selector, text):
         self.until(lambda: text in self.text(selector))

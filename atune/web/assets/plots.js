@@ -213,14 +213,15 @@ function staleAmong(reach) {
 }
 
 const drawn = new Set();
-let [isPainting, isDragging] = [false, false];
+// The pointer's event, while it is pressed on a chart.
+let [isPainting, press] = [false, null];
 
 // One chart at a time, so that the page answers in between. The longest out of date goes first.
 async function paint(reach = 150) {
   if (isPainting) return;
   isPainting = true;
   await busy(async () => {
-    for (let node; !isDragging && ([node] = staleAmong(reach).sort(byAge))[0]; ) {
+    for (let node; !press && ([node] = staleAmong(reach).sort(byAge))[0]; ) {
       Object.assign(node, { basis: basisOf(node), drawnAt: performance.now() });
       drawn.add(node);
       await draw(node);
@@ -232,15 +233,22 @@ async function paint(reach = 150) {
 
 const byAge = (one, other) => (one.drawnAt ?? 0) - (other.drawnAt ?? 0);
 
-function dragging(isOn) {
-  isDragging = isOn;
-  if (!isOn) setTimeout(paint);
+function release() {
+  press = null;
+  setTimeout(paint);
+}
+
+// plotly would lose a click to the least tremor of the hand.
+function steady(move) {
+  const distance = press && Math.hypot(move.clientX - press.clientX, move.clientY - press.clientY);
+  if (press && distance < 5) move.stopPropagation();
 }
 
 for (const name of ["scroll", "resize"]) addEventListener(name, () => paint(), true);
 addEventListener("scroll", () => (tip.hidden = true), true);
 darkScheme.addEventListener("change", () => paint());
 // To draw a chart again would break off a drag across it.
-addEventListener("pointerdown", ({ target }) => dragging(Boolean(target.closest?.(".plot"))), true);
-for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => dragging(false), true);
+addEventListener("pointerdown", (event) => (press = event.target.closest?.(".plot") && event), true);
+for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, release, true);
+addEventListener("mousemove", steady, true);
 addEventListener("beforeprint", () => staleAmong(Infinity).forEach(draw));
