@@ -165,7 +165,12 @@ def own_curve(trial: TrialEntry) -> list[Layer]:
     if not (trial.reports and (points := _points(trial))):
         return []
     steps, *columns = zip(*points, strict=True)
-    return [({"objective": at}, {"data": [{"x": steps, "y": y}]}) for at, y in enumerate(columns)]
+    layers: list[Layer] = []
+    for at, values in enumerate(columns):
+        layers.append(({"objective": at}, {"data": [{"x": steps, "y": values}]}))
+        if 0 < 30 * min(values) < max(values):  # A spike would flatten the rest.
+            layers.append(({"objective": at, "scale": 0}, {"layout": {"yaxis": {"type": "log"}}}))
+    return layers
 
 
 def front(table: Table) -> Chart | None:

@@ -26,6 +26,7 @@ from atune.model.states import RUNNING
 from atune.reading.replaying import Replay
 from atune.reading.source import Source
 from atune.reading.tailing import Tail
+from atune.storage.cursor import collector_paused
 from atune.storage.sources import open_source
 from atune.web.content import (
     Content,
@@ -109,7 +110,8 @@ class LivePage:
     def _refreshed(self, replayed: Replay, notes: _Notes, study: StudyState) -> _Made:
         made = self._made.setdefault((replayed.state.header["id"], study.id), _Made())
         if made.study[0] != self._version:
-            content = study_content(Table(replayed.state, study), notes.diary)
+            with collector_paused():
+                content = study_content(Table(replayed.state, study), notes.diary)
             made.study, made.health_due = (self._version, pack(content)), 0.0
         if (now := time.monotonic()) >= made.health_due:
             made.health = _health(replayed, notes.evidence, study)

@@ -253,8 +253,8 @@ def test_a_change_shows_and_the_reader_keeps_zoom_filter_focus_and_trial(page, w
     assert f"runs trial {RUNNING}" in page.wait_for("#workers", "its process is running")
     assert "its process is gone" in page.text("#workers")
     page.filter("running")
-    steps = len(page.points("curves"))
     running[1].stdin.write(b"\n")
     page.wait_for("#history", "reports loss=1.5 at step 2")
-    assert len(page.points("curves")) == steps + 1 and drawn(page, "curves") == {RUNNING}
+    assert {each["y"] for each in page.points("curves")} - {None} == {2, 1.5}
+    assert drawn(page, "curves") == {RUNNING}
     assert page.ranges("curves") == [[0, 9], [1, 3]] and focus(page) == page.one("#filter")
