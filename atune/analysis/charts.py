@@ -112,7 +112,7 @@ def _side_by_side(figures: list[Figure]) -> Figure:
     columns, rows = min(_COLUMNS, len(figures)), -(-len(figures) // _COLUMNS)
     height = max(each["layout"]["height"] for each in figures)
     grid = {"rows": rows, "columns": columns, "pattern": "independent", "ygap": 1 - 170 / height}
-    data, whole = [], figures[0]["layout"] | {"grid": grid, "height": rows * height, "shapes": []}
+    data, whole = [], figures[0]["layout"] | {"grid": grid, "height": rows * height}
     for at, each in enumerate(figures):
         suffix, layout = str(at + 1) if at else "", each["layout"]
         axes = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
@@ -123,5 +123,6 @@ def _side_by_side(figures: list[Figure]) -> Figure:
         whole[f"xaxis{suffix}"] = layout["xaxis"]
         whole[f"yaxis{suffix}"] = merged(layout["yaxis"], shared)
         references = {"xref": f"x{suffix} domain", "yref": f"y{suffix}"}
-        whole["shapes"] += [shape | references for shape in layout["shapes"]]
+        for part in ("shapes", "annotations"):
+            whole[part] = [*(whole[part] if at else ()), *(it | references for it in layout[part])]
     return {"data": data, "layout": whole}

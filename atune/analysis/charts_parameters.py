@@ -90,6 +90,7 @@ def contour(table: Table) -> Chart | None:
         for choice, axis in AXES.items():
             data = [{}, *dots.along(axis, spread(parameter))]
             axes = {f"{axis}axis": parameter_axis(parameter) | {"showgrid": False}}
+            axes |= {"meta": {"least_width": 500}} if _room(parameter) else {}
             layers.append(({choice: place}, {"data": data, "layout": axes}))
     richest = sorted(range(len(varied)), key=lambda at: -_distinct(varied[at].values))[:2]
     note = f"The colour is the best value in each cell, among {_compared(table)}, and is "
@@ -105,7 +106,8 @@ def _distinct(values: Floats) -> int:
 def _compared(table: Table) -> str:
     step = table.steps[table.front[0]]
     which = "complete" if np.isnan(step) else f"at step {step:.0f}"
-    return f"the {len(table.leading):,} feasible trials that are {which}"
+    kind = "trials" if table.study.constrained_seq is None else "feasible trials"
+    return f"the {len(table.leading):,} {kind} that are {which}"
 
 
 def _cells(parameter: Parameter) -> Floats:
@@ -150,7 +152,9 @@ def parallel(table: Table) -> Chart | None:
     names = labels([each.name for each in table.parameters], 20)
     across = {"range": [-0.15, count + 0.5], "tickvals": [*range(count + 1)], "gridwidth": 2}
     up = {"range": [-0.05 + (_UNUSED if (paths < 0).any() else 0), 1.07], "visible": False}
-    base = layout(380, xaxis=across, yaxis=up, meta={"least_width": 100 * (count + 1)})
+    longest = max(len(text) for each in table.parameters for text in each.labels or [""])
+    width = max(100, 6 * min(longest, 26)) * (count + 1)
+    base = layout(380, xaxis=across, yaxis=up, meta={"least_width": width})
     base["margin"] |= {"l": 16, "b": 30}
     layers: list[Layer] = [({}, {"layout": base})]
     for when, objective, scale in views(table):
@@ -183,7 +187,8 @@ def parallel(table: Table) -> Chart | None:
         )
         axis = {"ticktext": [*names, label(table.objectives[objective], 20)]}
         layers.append((when, {"data": traces, "layout": {"xaxis": axis}}))
-    note = f"Only {_compared(table)} reach the last axis."
+    is_partial = len(table.leading) < len(table.numbers)
+    note = f"Only {_compared(table)} reach the last axis." if is_partial else ""
     if len(rows) < len(table.numbers):
         note += f" Drawn are {len(rows)} trials: the best, and an even choice of the rest."
     return Chart("Parallel coordinates", layers, note)

@@ -149,7 +149,8 @@ class Scale(NamedTuple):
 
     def placed(self, values: Floats) -> Floats:
         """What is off the scale goes in a band at its end."""
-        return np.select(self.beyond(values), [self.at(-0.07), self.at(1.07)], values)
+        placed: Floats = np.select(self.beyond(values), [self.at(-0.07), self.at(1.07)], values)
+        return placed
 
     def axis(self, title: str, rug: bool = False) -> Figure:
         ends = -0.04 - 0.07 * self.has_below - 0.06 * rug, 1.04 + 0.07 * self.has_above
@@ -164,20 +165,27 @@ class Scale(NamedTuple):
         if not self.log or span < 0.6:
             return axis | {"nticks": 7, "minexponent": 6}
         # Left to itself, plotly labels the ticks between powers of ten with a lone digit.
-        ticks = {"dtick": "D2", "tickformat": "~g"} if span < 2.2 else {"dtick": -(-span // 6)}
+        ticks = {"dtick": "D2", "tickformat": "~g"} if span < 2.2 else {"dtick": -(-span // 5)}
         return axis | ticks | {"tickmode": "linear"}
 
-    def bands(self, along: str) -> list[Figure]:
+    def bands(self, along: str) -> Figure:
+        """The layout of the two bands. A badge covers the ticks beside each, which do not hold."""
         across = "y" if along == "x" else "x"
-        words: Figure = {"text": "off the scale", "font": {"size": 10, "color": COLOURS["pruned"]}}
-        words |= {"textposition": "middle right"} if along == "y" else {"textangle": -90}
-        return [
-            {"type": "rect", "visible": shown, "layer": "below", "fillcolor": FAINT}
-            | {"line": {"width": 0}, "label": words, f"{along}ref": along}
-            | {f"{along}0": self.at(start), f"{along}1": self.at(end)}
-            | {f"{across}ref": f"{across} domain", f"{across}0": 0, f"{across}1": 1}
-            for shown, start, end in ((self.has_below, -0.11, -0.03), (self.has_above, 1.03, 1.11))
-        ]
+        band: Figure = {"type": "rect", "layer": "below", "fillcolor": FAINT, "line": {"width": 0}}
+        badge: Figure = {"text": "off scale", "showarrow": False, "bgcolor": "#6b778c", across: 0}
+        badge |= {"font": {"size": 9, "color": "white"}}
+        badge[f"{across}anchor"] = "right" if along == "y" else "top"
+        place = {f"{along}ref": along, f"{across}ref": f"{across} domain"}
+        shapes, badges = [], []
+        for shown, middle in ((self.has_below, -0.07), (self.has_above, 1.07)):
+            ends = {f"{along}0": self.at(middle - 0.04), f"{along}1": self.at(middle + 0.04)}
+            shapes.append(
+                band | place | ends | {"visible": shown, f"{across}0": 0, f"{across}1": 1}
+            )
+            # Unlike a shape, an annotation is placed by the logarithm.
+            at = self._replace(log=False).at(middle)
+            badges.append(badge | place | {"visible": shown, along: at})
+        return {"shapes": shapes, "annotations": badges}
 
 
 def value_scale(values: Floats, sign: float, scale: str, kept: Floats | None = None) -> Scale:
@@ -274,10 +282,7 @@ class Dots:
         axis = scale.axis(title, rug=any(lacking[rows].any() for rows in groups))
         return {
             "data": [{"y": ys[rows], "marker": {"symbol": symbols[rows]}} for rows in groups],
-            "layout": {
-                "yaxis": axis | {"showticklabels": not lacking.all()},
-                "shapes": scale.bands("y"),
-            },
+            "layout": {"yaxis": axis | {"showticklabels": not lacking.all()}} | scale.bands("y"),
         }
 
 

@@ -181,10 +181,12 @@ def front(table: Table) -> Chart | None:
     for (when, objective, scale), (choice, axis) in product(views(table), AXES.items()):
         fitted, goal = objective_scale(table, objective, scale), table.study.config.directions
         title = f"{label(table.objectives[objective])}, to {goal[objective]}"
-        shapes = [*[{}] * (2 if axis == "y" else 0), *fitted.bands(axis)]
+        # Those of the other axis come first.
+        others: list[Figure] = [{}, {}] if axis == "y" else []
+        bands = {name: [*others, *items] for name, items in fitted.bands(axis).items()}
         layer = {
             "data": dots.along(axis, fitted.placed(table.values[objective])),
-            "layout": {f"{axis}axis": fitted.axis(title), "shapes": shapes},
+            "layout": {f"{axis}axis": fitted.axis(title)} | bands,
         }
         layers.append(({choice: objective, "scale": when["scale"]}, layer))
     note = f"{count_of(len(table.front), 'feasible trial')} that no other dominates."
@@ -231,7 +233,7 @@ def comparison(tables: Sequence[Table], names: Sequence[str]) -> Chart | None:
             fitted = value_scale(np.concatenate(held), sign, scale, finals)
             below, above = fitted.beyond(np.concatenate(heights))
             fitted = fitted._replace(has_below=bool(below.any()), has_above=bool(above.any()))
-            axes = {"yaxis": fitted.axis(label(called)), "shapes": fitted.bands("y")}
+            axes = {"yaxis": fitted.axis(label(called))} | fitted.bands("y")
             layer = {"data": [{"y": fitted.placed(each)} for each in heights], "layout": axes}
             layers.append(({"goal": place, "scale": at}, layer))
     note = "The best so far, as trials finished. Only studies with one direction share a chart."

@@ -14,6 +14,7 @@ _ON_A_LINE = re.compile(f"({_WRITING})|[^ -~]")
 # A page isolates each text, so a mark of direction cannot reach its neighbours.
 _ON_A_PAGE = re.compile(f"({_WRITING}|[\n\t\xad\u061c\u200b\u200e\u200f]|\r(?=\n))|[^ -~]")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}|.)")
+_SPELLED_JOINER = re.compile(r"(?<=[^\0-\x7f])\\u(200[cd])")
 
 
 def printable(text: str) -> str:
@@ -36,6 +37,11 @@ def as_written(reprs: str, line_breaks: bool = False) -> str:
         return escape[0].encode().decode("unicode_escape") if is_wanted else escape[0]
 
     return (readable if line_breaks else printable)(_ESCAPE.sub(restored, reprs))
+
+
+def rejoined(sentence: str) -> str:
+    """With its joiners put back, for text of which only some parts were made by `repr`."""
+    return _SPELLED_JOINER.sub(lambda found: chr(int(found[1], 16)), sentence)
 
 
 def _spelled(found: re.Match[str]) -> str:

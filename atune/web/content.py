@@ -16,7 +16,7 @@ from atune.analysis.charts_work import Span, short_name, timeline
 from atune.audit.findings import Finding
 from atune.journal.state import JournalState, StudyState
 from atune.journal.words import Who, shortened, show_component, show_numbers
-from atune.model.printable import as_written, readable
+from atune.model.printable import as_written, readable, rejoined
 from atune.reading.replaying import Replay
 from atune.reading.study import how_far, why_no_result
 from atune.web.diary import Diary
@@ -33,7 +33,7 @@ def without_folder(text: str, path: str) -> str:
     """A page is passed around, and where its maker keeps the journal is not part of the study."""
     for place in (os.path.realpath(path), path):
         text = text.replace(place, os.path.basename(path))
-    return readable(text)
+    return readable(rejoined(text))
 
 
 def journal_content(replayed: Replay, name: str) -> Content:
@@ -69,7 +69,7 @@ def study_content(table: Table, diary: Diary) -> Content:
         "counts": [[each.value, count] for each, count in study.counts.items() if count],
         "front": table.front,
         "caveat": how_far(best) if best and best.state.value != "complete" else None,
-        "noResult": None if best else _cell(why_no_result(study), 500),
+        "noResult": None if best else _cell(rejoined(why_no_result(study)), 500),
         "work": _work(state, spans),
         "tiers": table.tiers,
         "columns": _columns(table),
@@ -83,8 +83,8 @@ def advice_content(state: JournalState, study: StudyState) -> list[Content]:
     found = [advise(state, study, at) for at in range(len(study.config.directions))]
     return [
         {
-            "sentences": list(map(readable, advice.sentences)),
-            "code": readable(advice.next_space_code or ""),
+            "sentences": [readable(rejoined(sentence)) for sentence in advice.sentences],
+            "code": readable(rejoined(advice.next_space_code or "")),
             "chart": shares(advice.importances),
         }
         for advice in found

@@ -101,6 +101,7 @@ def test_the_page_has_every_part(page):
     assert "Best loss\n\n1\n\ntrial 0" in page.text(".tiles")
     assert "33 attempts, 1 lost" in page.text(".tiles")
     page.wait_for("#findings", "MemoryError")
+    assert "\\u200" not in page.text("main")
     assert page.texts("#advice li") and not page.all("#front, #lineage")
     assert {0, OUTLIER} <= drawn(page, "parallel") & drawn(page, "contour")
     assert RUNNING in drawn(page, "curves")

@@ -17,7 +17,6 @@ function renderHistory() {
     "div.bar.head",
     {},
     element("h1", {}, `Trial ${trial}`),
-    exists && key(cellText(study.columns[1], trial), toneOf(study, trial)),
     turner("Previous", exists && trial > 0, () => change({ trial: trial - 1 })),
     turner("Next", trial + 1 < study.count, () => change({ trial: trial + 1 })),
     button("Close", () => change({ trial: undefined }), { id: "close" }),
@@ -71,6 +70,7 @@ function storyParts(study, story) {
   const curve = () =>
     plotOf(`trial-${story.trial}`, study.charts.trial, commonChoices(), story.curve);
   return [
+    key(cellText(study.columns[1], story.trial), toneOf(study, story.trial)),
     story.error && element("pre.why", {}, prose(story.error)),
     story.traceback && element("pre", {}, prose(story.traceback)),
     element("div.list", {}, reasons.map((text) => element("p.why", {}, prose(text)))),

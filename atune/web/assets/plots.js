@@ -188,7 +188,7 @@ function legendOf(chart, chosen) {
   const entry = ({ name, legendgroup: group, marker, line }) => {
     const isHidden = hidden.includes(group);
     const hide = (isHidden ? hidden.filter((each) => each !== group) : [...hidden, group]).join();
-    const style = `--tone: ${marker?.line?.color ?? marker?.color ?? line.color}`;
+    const style = `--tone: ${marker?.color ?? line.color}`;
     const kind = marker?.symbol >= 100 ? "button.key.hollow" : "button.key";
     const text = name.replace(/&#(\d+);/g, (_, code) => String.fromCodePoint(code));
     const onclick = () => change({ hide });
