@@ -73,8 +73,11 @@ class Tail(Generic[Watcher]):
 
 
 def _continues(now: Replay, before: Replay) -> bool:
-    is_same = now.state.header["id"] == before.state.header["id"]
-    return is_same and bool(now.damage or now.head.seq > before.head.seq or now.head == before.head)
+    if now.state.header["id"] != before.state.header["id"]:
+        return False
+    # A database of Optuna's changes rows in place, and so its translation changes lines.
+    is_same = now.head.seq == before.head.seq if now.foreign else now.head == before.head
+    return is_same or now.head.seq > before.head.seq or now.damage is not None
 
 
 class _Growing(Generic[Watcher]):

@@ -137,6 +137,16 @@ def test_a_line_of_optunas_that_changes_earlier_ones_has_the_file_read_whole(jou
     assert tail.catch_up() and tail.seen[0].foreign.skipped and not tail.was_replaced
 
 
+def test_a_database_of_optunas_is_listed_and_followed(tmp_path):
+    study = optuna.create_study(storage=f"sqlite:///{tmp_path}/o.db")
+    (trial := study.ask()).set_user_attr("a", 1)
+    (listing := Listing(str(tmp_path))).refresh()
+    (tail := Tail(listing.journals["o.db"], Diary)).catch_up()
+    trial.set_user_attr("a", 2)
+    assert tail.catch_up() and not tail.was_replaced
+    assert tail.seen[0].study().trials[0].user_attrs == {"a": 2}
+
+
 def test_the_page_shows_new_files_damage_replacement_deletion_and_a_lost_server(browser, tmp_path):
     with served(tmp_path) as (server, address, _):
         browser.load(address)

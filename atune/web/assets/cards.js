@@ -10,14 +10,18 @@ const commonChoices = () => ({
 
 function header({ study, journal, journals, name, titles = [] }) {
   const about = study && [
-    joined(study.objectives.map(([name, direction]) => [`${direction} `, said(name)]), ", "),
+    joined(
+      study.objectives.map(([name, direction]) => [`${direction} `, said(name)]),
+      ", ",
+    ),
     ...study.components.map(([name, title]) => element("span", { title }, said(name))),
     ...(study.seed === null ? [] : [`seed ${study.seed}`]),
     said(journal.file),
   ];
   const lacking = titles.length ? `has no study ${view.study}` : "holds no study";
   const title = study ? said(study.title) : journal ? [said(journal.file), ` ${lacking}`] : "atune";
-  const attributes = study?.attributes.length > 0 && soft(joined(study.attributes.map(prose), " · "));
+  const attributes =
+    study?.attributes.length > 0 && soft(joined(study.attributes.map(prose), " · "));
   return element(
     "header.bar",
     {},
@@ -103,7 +107,14 @@ function chartCard(id, chart) {
   const reset = turner("Reset zoom", zooms.length > 0, () => change(unzoomed));
   const body = element(chart.each ? "div.multiples" : "div", {}, plots);
   const tools = element("div.bar.tools", {}, reset, pickers);
-  return card(id, chart.title, tools, legendOf(chart, chosen), body, chart.note && soft(chart.note));
+  return card(
+    id,
+    chart.title,
+    tools,
+    legendOf(chart, chosen),
+    body,
+    chart.note && soft(chart.note),
+  );
 }
 
 function adviceCard(advice) {
@@ -116,7 +127,15 @@ function adviceCard(advice) {
 function healthCard({ health, journal }) {
   if (!health) return null;
   const show = ({ worker, trials, alive, sign, silence }) => {
-    const held = trials.length ? ["runs ", joined(trials.slice(0, 10).map((n) => trialLink(n)), ", ")] : "runs no trial";
+    const held = trials.length
+      ? [
+          "runs ",
+          joined(
+            trials.slice(0, 10).map((n) => trialLink(n)),
+            ", ",
+          ),
+        ]
+      : "runs no trial";
     const signs = element("span.soft", {}, ` Last line ${showSeconds(silence)} ago; ${sign}.`);
     const words = element("p", {}, prose(journal.workers[worker]), " ", held, ".", signs);
     return element("div.finding", {}, key(...HEALTH[alive]), words);
@@ -140,7 +159,11 @@ function findingsCard(findings) {
     return element("div.finding", {}, key(topic, LEVELS[level]), words);
   };
   const levels = [...new Set(ordered.map(({ level }) => level))];
-  const legend = element("div.legend", {}, levels.map((level) => key(level, LEVELS[level])));
+  const legend = element(
+    "div.legend",
+    {},
+    levels.map((level) => key(level, LEVELS[level])),
+  );
   return card("findings", "Findings", legend, gradualList("findings", ordered, show, 8));
 }
 

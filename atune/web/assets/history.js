@@ -57,7 +57,8 @@ function storyParts(study, story) {
     const when = element("span.soft", {}, ` ${showMoment(millis)}`);
     const cited = line !== null && [" ", element("span.soft.line", {}, `[line ${line}]`)];
     const words = element("p", {}, prose(text), cited);
-    const trace = traceback && traceback !== story.traceback && element("pre", {}, prose(traceback));
+    const trace =
+      traceback && traceback !== story.traceback && element("pre", {}, prose(traceback));
     return [
       isFresh && element("p.who", {}, prose(shown.journal.workers[worker]), when),
       element("div.event", {}, soft(showClock(millis)), element("div", {}, words, trace)),
@@ -73,7 +74,11 @@ function storyParts(study, story) {
     key(cellText(study.columns[1], story.trial), toneOf(study, story.trial)),
     story.error && element("pre.why", {}, prose(story.error)),
     story.traceback && element("pre", {}, prose(story.traceback)),
-    element("div.list", {}, reasons.map((text) => element("p.why", {}, prose(text)))),
+    element(
+      "div.list",
+      {},
+      reasons.map((text) => element("p.why", {}, prose(text))),
+    ),
     origin !== null && element("p", {}, relation, trialLink(origin)),
     element("table", {}, element("tbody", {}, facts)),
     story.curve.length > 0 && curve(),

@@ -16,7 +16,9 @@ async function unpack(pack) {
   return JSON.parse(new TextDecoder().decode(whole.slice(4, end)), (_, value) => {
     if (!value?.$array) return value;
     const [type, start, size] = value.$array;
-    return (arrays[value.$array] ??= new ARRAYS[type](whole.slice(end + start, end + start + size)));
+    return (arrays[value.$array] ??= new ARRAYS[type](
+      whole.slice(end + start, end + start + size),
+    ));
   });
 }
 

@@ -30,7 +30,11 @@ function render() {
   document.title = `${study?.title ?? journal?.file ?? ""} · atune${report ? " report" : ""}`;
   fill(
     main,
-    element("div.alerts", { role: "alert" }, alerts.map((text) => element("p.card", {}, prose(text)))),
+    element(
+      "div.alerts",
+      { role: "alert" },
+      alerts.map((text) => element("p.card", {}, prose(text))),
+    ),
     header(shown),
     chartCard("comparison", comparison),
     element(
@@ -50,7 +54,8 @@ async function load() {
   const before = shown.place === place ? shown : { has: {} };
   const { parts, ...news } = await source.news(asked, before.has);
   const next = { ...news, place, has: {} };
-  if (parts) Object.assign(next, { study: before.study, slow: before.slow, has: { ...before.has } });
+  if (parts)
+    Object.assign(next, { study: before.study, slow: before.slow, has: { ...before.has } });
   for (const [name, [stamp, pack]] of Object.entries(parts ?? {})) {
     [next.has[name], next[name]] = [stamp, pack ? await unpack(pack) : undefined];
   }

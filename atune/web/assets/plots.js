@@ -40,7 +40,9 @@ function figureOf(layers, chosen) {
 function taken(part, places) {
   if (ArrayBuffer.isView(part)) return Array.from(places, (at) => part[at]);
   if (!isPlain(part)) return part;
-  return Object.fromEntries(Object.entries(part).map(([name, each]) => [name, taken(each, places)]));
+  return Object.fromEntries(
+    Object.entries(part).map(([name, each]) => [name, taken(each, places)]),
+  );
 }
 
 function placesIn(trace, keeps) {
@@ -130,7 +132,10 @@ async function draw(node) {
     const places = placesIn(trace, (trial, at) => matches[trial] && lies(at));
     return places.length ? { hoverinfo: "none", ...thinned(trace, places, layout) } : [];
   });
-  node.classList.toggle("thinned", traces.some((trace) => trace.isThinned));
+  node.classList.toggle(
+    "thinned",
+    traces.some((trace) => trace.isThinned),
+  );
   const open = data.flatMap((trace) => (trace.customdata ? highlighted(trace, view.trial) : []));
   const dragmode = node.layout?.dragmode ?? layout.dragmode;
   const isNew = !node.layout;
@@ -163,7 +168,10 @@ function showTip(point, { clientX, clientY }) {
     showNumber(point.data[axis][point.pointNumber]),
   ]);
   const lines = [...glance(point.customdata), ...more];
-  fill(tip, lines.map(([name, text]) => element("p", {}, said(name), ": ", said(text))));
+  fill(
+    tip,
+    lines.map(([name, text]) => element("p", {}, said(name), ": ", said(text))),
+  );
   tip.hidden = false;
   const fit = (at, size, room) => Math.max(0, at + 16 + size < room ? at + 16 : at - 16 - size);
   tip.style.left = `${fit(clientX, tip.offsetWidth, innerWidth)}px`;
@@ -221,7 +229,7 @@ async function paint(reach = 150) {
   if (isPainting) return;
   isPainting = true;
   await busy(async () => {
-    for (let node; !press && ([node] = staleAmong(reach).sort(byAge))[0]; ) {
+    for (let node; !press && ([node] = staleAmong(reach).sort(byAge))[0];) {
       Object.assign(node, { basis: basisOf(node), drawnAt: performance.now() });
       drawn.add(node);
       await draw(node);
@@ -248,7 +256,12 @@ for (const name of ["scroll", "resize"]) addEventListener(name, () => paint(), t
 addEventListener("scroll", () => (tip.hidden = true), true);
 darkScheme.addEventListener("change", () => paint());
 // To draw a chart again would break off a drag across it.
-addEventListener("pointerdown", (event) => (press = event.target.closest?.(".plot") && event), true);
-for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, release, true);
+addEventListener(
+  "pointerdown",
+  (event) => (press = event.target.closest?.(".plot") && event),
+  true,
+);
+for (const name of ["pointerup", "pointercancel", "contextmenu"])
+  addEventListener(name, release, true);
 addEventListener("mousemove", steady, true);
 addEventListener("beforeprint", () => staleAmong(Infinity).forEach(draw));

@@ -12,7 +12,10 @@ const COMPARISONS = {
   ">": (order) => order > 0,
 };
 const WORD = String.raw`"[^"]*"?|[^\s"<>=!]+`;
-const TERM = new RegExp(String.raw`(${WORD})\s*(<=|>=|!=|==|=|<|>)\s*(${WORD})?|("[^"]*"?|\S+)`, "g");
+const TERM = new RegExp(
+  String.raw`(${WORD})\s*(<=|>=|!=|==|=|<|>)\s*(${WORD})?|("[^"]*"?|\S+)`,
+  "g",
+);
 
 function cellText({ values, labels, exact, whole, role }, trial) {
   const value = values[trial];
@@ -55,7 +58,9 @@ function comparisonTest({ columns }, name, sign, wanted) {
   const bound = /^-?\d+$/.test(wanted) && column.whole ? BigInt(wanted) : number;
   // A number as the table shows it equals the number that it was rounded from.
   const order = (trial) =>
-    isEquality && cellText(column, trial) === wanted ? 0 : compare(exactValue(column, trial), bound);
+    isEquality && cellText(column, trial) === wanted
+      ? 0
+      : compare(exactValue(column, trial), bound);
   return (trial) => !Number.isNaN(values[trial]) && holds(order(trial));
 }
 
@@ -157,7 +162,11 @@ function trialTable(study) {
       currentTarget.querySelector("a").focus({ preventScroll: true });
       change({ trial });
     };
-    return element("tr", { onclick }, study.columns.map((column) => cell(column, trial)));
+    return element(
+      "tr",
+      { onclick },
+      study.columns.map((column) => cell(column, trial)),
+    );
   };
   const body = element("tbody", {}, rows.slice((page - 1) * PAGE_ROWS, page * PAGE_ROWS).map(row));
   const table = element("table", {}, element("thead", {}, element("tr", {}, heads)), body);
