@@ -32,6 +32,10 @@ class Pending(NamedTuple):
     distributions: Space
 
 
+class _Drawn(dict[int, tuple[object, Pending]]):
+    """The last view's pending trials, each with its draws. Thousands may be paused."""
+
+
 class _Recent(NamedTuple):
     seen: int
     # The latest trials' spaces, less repeats, each with its last place in `finished`.
@@ -93,11 +97,21 @@ class StudyView:
         study = self._study
         numbers = {*study.open[RUNNING], *study.open[PAUSED]}
         numbers.update(study.touched[count_up_to(study.touched_seqs, self.seq) :])
-        return [
-            Pending(number, state, *study.trials[number].drawn(self.seq))
-            for number in sorted(numbers)
-            if (state := self.state(number)) is not None and state in (RUNNING, PAUSED)
-        ]
+        last, drawn, found = study.caches.get(_Drawn) or _Drawn(), _Drawn(), []
+        for number in sorted(numbers):
+            trial = study.trials[number]
+            if (state := trial.state_at(self.seq)) is not RUNNING and state is not PAUSED:
+                continue
+            if (draws := trial.draws) and draws[-1].seq > self.seq:
+                found.append(Pending(number, state, *trial.drawn(self.seq)))
+                continue
+            known = last.get(number)
+            if not known or known[0] is not draws or known[1].state is not state:
+                known = draws, Pending(number, state, *trial.drawn())
+            drawn[number] = known
+            found.append(known[1])
+        study.caches.put(drawn)
+        return found
 
     def waiting(self, most: int) -> Sequence[int]:
         """The numbers of the first waiting trials."""
