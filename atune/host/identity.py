@@ -5,7 +5,9 @@ import importlib
 import os
 import platform
 import sys
+import warnings
 from collections.abc import Iterable
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -25,7 +27,7 @@ def describe_process() -> dict[str, Any]:
 
 
 def describe_software(libraries: Iterable[str] = ()) -> dict[str, Any]:
-    """All that the last bit of a decision may depend on, given the libraries that take it."""
+    """What the last bit of a decision may depend on, given the libraries that take it."""
     versions = {"atune": __version__, "python": platform.python_version()}
     versions |= {name: importlib.import_module(name).__version__ for name in sorted(set(libraries))}
     system = {"system": sys.platform, "machine": os.uname().machine, "libc": _libc()}
@@ -39,7 +41,26 @@ def _numerics() -> dict[str, Any]:
     return {
         "cpu_features": sha256(repr(present).encode()).hexdigest()[:12],
         "blas_threads": next((int(limit) for limit in limits if limit.isdecimal()), cpu_count()),
+        "blas": _blas(),
     }
+
+
+@cache
+def _blas() -> str:
+    """The BLAS that numpy has loaded, with the kernel that it chose for this CPU."""
+    from threadpoolctl import threadpool_info
+
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # It warns of OpenMP libraries that are not ours.
+        loaded = [each for each in threadpool_info() if each["user_api"] == "blas"]
+    # A wheel has a copy of its own, and the other copies depend on what else was imported.
+    own = [
+        each for each in loaded if "numpy" in os.path.basename(os.path.dirname(each["filepath"]))
+    ]
+    parts = "internal_api", "version", "architecture"
+    names = {" ".join(filter(None, map(each.get, parts))) for each in own or loaded}
+    return ", ".join(sorted(names))
 
 
 def cpu_count() -> int:

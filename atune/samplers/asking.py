@@ -1,7 +1,7 @@
 """Asking a sampler, the same way for a worker and for an audit."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from atune.journal.draft import Draft
 from atune.journal.entry import Note
@@ -11,7 +11,10 @@ from atune.model.distributions import Distribution, FloatDistribution, Space, ca
 from atune.model.errors import UsageError
 from atune.model.frozen import EMPTY
 from atune.model.plain import plain, scalar
-from atune.samplers.protocol import Proposal, Request, Sampler, Traits
+from atune.samplers.protocol import Leeway, Proposal, Request, Sampler, Traits
+
+if TYPE_CHECKING:
+    from atune.samplers.untried import Tried
 
 
 class Drawn(NamedTuple):
@@ -64,14 +67,21 @@ def first_draw(sampler: Sampler, view: StudyView, number: int, space: Space) -> 
     return FirstDraw(number, view.seq, space, drawn)
 
 
-def decide(sampler: Sampler, view: StudyView, number: int, space: Space, held: Held) -> Drawn:
+def decide(
+    sampler: Sampler,
+    view: StudyView,
+    number: int,
+    space: Space,
+    held: Held,
+    leeway: Leeway | None = None,
+) -> Drawn:
     """A value for each parameter of `space`: the enqueued one, or else the sampler's."""
     fixed, name_of_sampler = held.fixed, type(sampler).__name__
     free = {name: space[name] for name in space if name not in fixed} if fixed else space
     proposal = _NOTHING
     if free or (held.first and not fixed):
         note = held.note if held.note and held.note.sampler == name_of_sampler else None
-        request = Request(view, number, free, held.first, {**held.params, **fixed}, note)
+        request = Request(view, number, free, held.first, {**held.params, **fixed}, note, leeway)
         answer = sampler.sample(request)
         proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
     params = {
@@ -102,16 +112,23 @@ def without_repeat(
     """What is written for `drawn`, if `now` is the journal just before that commit."""
     if not traits.avoids_repeats or drawn.repeats:
         return drawn
-    from atune.samplers.untried import Tried
-
     free = {name: each for name, each in space.items() if name not in held.fixed}
     if not free:
         return drawn
-    note = drawn.note or held.note
-    request = Request(now, number, free, held.first, {**held.params, **held.fixed})
-    tried = Tried(request, note.fidelity if note else None, traits.spacing)
+    tried = tried_at(traits, now, number, free, held, drawn)
     moved = tried.nearest({name: drawn.params[name] for name in free})
     return drawn._replace(params={**drawn.params, **moved})
+
+
+def tried_at(
+    traits: Traits, now: StudyView, number: int, free: Space, held: Held, drawn: Drawn
+) -> "Tried":
+    """What the `free` values of `drawn` must not repeat."""
+    from atune.samplers.untried import Tried
+
+    note = drawn.note or held.note
+    request = Request(now, number, free, held.first, {**held.params, **held.fixed})
+    return Tried(request, note.fidelity if note else None, traits.spacing)
 
 
 def live_space(view: StudyView, number: int, space: Space) -> Space:

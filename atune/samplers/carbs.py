@@ -92,6 +92,8 @@ class Carbs:
             return Proposal(_repeated(request, request.note.content["repeat_of"]), repeats=True)
         if len(view.columns) < self.n_startup_trials:
             return Proposal(self._near_centre(request))
+        if request.leeway:
+            request.leeway.is_unbounded = True
         with self._cache.borrow(view, _Memory) as memory:
             history = memory.history(view)
             fresh = request.first and not request.params
@@ -111,6 +113,8 @@ class Carbs:
                 share = uniforms(joint_stream(request, f"carbs:{name}"), 1)
                 place = _moved(np.array([0.5]), np.array([self._reach(each)]), share)
                 params[name] = value_at(place.item(), each)
+        if request.leeway:
+            request.leeway.rivals.append([params])
         return completed_at_random(request, params)
 
     def _due(self, request: Request, history: "_History") -> int | None:

@@ -29,6 +29,8 @@ _MAX_REDRAWS = 100
 _MAX_DOUBLINGS = 5
 # A run ends once the better half of so many generations in a row has tied.
 _MAX_FLAT_GENERATIONS = 4
+# An update divides by the widths, so below this one it can magnify a last bit into a restart.
+_NARROW = 1e-3
 
 
 @knows_optunas_settings
@@ -72,6 +74,9 @@ class Cmaes:
             for name, coordinate in zip(generation.cube.names, vector, strict=True)
             if name in request.space and request.space[name].kind != "categorical"
         }
+        if request.leeway:
+            request.leeway.rivals.append([params])
+            request.leeway.is_unbounded |= generation.has_narrowed
         note = {"run": generation.run, "generation": generation.number, "vector": vector}
         return Proposal(completed_by_tpe(request, params), note)
 
@@ -86,6 +91,8 @@ class _Generation(NamedTuple):
     mean: Floats
     axes: Floats
     stretch: Floats
+    # Whether this or an earlier one was narrower than `_NARROW` along some axis.
+    has_narrowed: bool
 
 
 class _Runs:
@@ -102,7 +109,7 @@ class _Runs:
         self._space: Space | None = None
         # The best carried trial, at which a run starts until a generation has closed.
         self._lead: Valued | None = None
-        self._has_closed = False
+        self._has_closed = self._has_narrowed = False
         if config.space:
             self._start(0, _numeric(config.space))
 
@@ -173,7 +180,9 @@ class _Runs:
         cma, size = self._cma, self._cma.population_size
         # The package has no public way to its distribution, so its version is bounded.
         basis, lengths = cma._eigen_decomposition()
-        axes = cma._sigma * basis * lengths
+        # The symmetric root, since eigenvectors' signs and rotations differ between builds of BLAS.
+        axes = cma._sigma * (basis * lengths) @ basis.T
+        self._has_narrowed |= bool(cma._sigma * lengths.min() < _NARROW)
         # A grid would freeze once the width fell below its step, so moves along it are stretched
         # until they leave a cell about once in a generation (after Hamano et al., 2022).
         reach = normal_quantiles(np.array(1 - 0.5 / (len(cube) * size)))
@@ -182,7 +191,16 @@ class _Runs:
         self._members = []
         self._seqs.append(seq)
         self._generations.append(
-            _Generation(self._run, cma.generation, size, cube, cma.mean.copy(), axes, stretch)
+            _Generation(
+                self._run,
+                cma.generation,
+                size,
+                cube,
+                cma.mean.copy(),
+                axes,
+                stretch,
+                self._has_narrowed,
+            )
         )
 
 

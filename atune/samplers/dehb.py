@@ -13,12 +13,13 @@ from atune.journal.cache import Cache
 from atune.journal.comparable import losses_at
 from atune.journal.view import StudyView
 from atune.model.config import StudyConfig
+from atune.model.distributions import Distribution
 from atune.model.errors import UsageError
 from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE
 from atune.samplers.cube import cube_of, is_continuous, value_at
 from atune.samplers.folding import Valued, results_of, study_of, valued_since
-from atune.samplers.protocol import Proposal, Request
+from atune.samplers.protocol import Leeway, Proposal, Request
 from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.settings import check_count, check_one_objective, check_share
 from atune.samplers.untried import Tried
@@ -82,6 +83,8 @@ class Dehb:
     def sample(self, request: Request) -> Proposal:
         if request.note:
             noted = request.note.content
+            if request.leeway:
+                self._tell_leeway(request, request.leeway, [noted])
             return Proposal(self._follow(request, noted)[0], repeats="repeats" in noted)
         view = request.view
         with self._cache.borrow(view, lambda: _Evolution(self)) as evolution:
@@ -98,6 +101,10 @@ class Dehb:
             else:  # The members have drawn together, and would only be tried again.
                 recipe = {}
                 params, vector = self._follow(request, recipe)
+            if request.leeway:
+                stream = joint_stream(request, "dehb")
+                recipes = [evolution.recipe(job, slot, stream, tried) for _ in range(_MAX_REDRAWS)]
+                self._tell_leeway(request, request.leeway, [*recipes, {}])
         note = {"ladder": self.ladder, **job._asdict(), "slot": slot, **recipe, "vector": vector}
         partial = fidelity < self.max_resource
         return Proposal(params, note, fidelity, partial, scarce=True, repeats="repeats" in recipe)
@@ -130,6 +137,20 @@ class Dehb:
         params = completed_at_random(request, {name: gene.value for name, gene in genes.items()})
         return params, {k: genes[k].place for k in sorted(genes) if not is_continuous(space[k])}
 
+    def _tell_leeway(
+        self, request: Request, leeway: Leeway, recipes: list[Mapping[str, Any]]
+    ) -> None:
+        """On a log scale, the last bit decides whether a mutant is a repeat, or is on an edge."""
+        logs = {name: each for name, each in request.space.items() if getattr(each, "log", False)}
+        if not logs or "parents" not in recipes[0]:
+            return
+        leeway.rivals.append([self._follow(request, recipe)[0] for recipe in recipes])
+        for recipe in filter(None, recipes):
+            parents = [_genes(request.view, number, request) for number in recipe["parents"]]
+            for name, each in logs.items():
+                place = self._mutant([genes.get(name) for genes in parents])
+                leeway.is_unbounded |= _is_on_an_edge(place, each)
+
     def _mutant(self, parents: list["_Gene | None"]) -> float:
         """A coordinate. One that is NaN or outside the range is then drawn at random."""
         a, b, c = parents
@@ -161,6 +182,15 @@ def _genes(view: StudyView, number: int, request: Request) -> dict[str, _Gene]:
         for (name, each), place in zip(cube.space.items(), point.tolist(), strict=True)
         if math.isfinite(place) and each.contains(params[name])
     }
+
+
+def _is_on_an_edge(place: float, distribution: Distribution) -> bool:
+    """Whether a coordinate is within rounding of an end of its range, or of two cells."""
+    below, above = place - 1e-12, place + 1e-12
+    if not 0 < below < above < 1:
+        return above >= 0 and below <= 1
+    is_grid = not is_continuous(distribution)
+    return is_grid and value_at(below, distribution) != value_at(above, distribution)
 
 
 class _Job(NamedTuple):

@@ -69,6 +69,8 @@ class GpEi:
         stuck = failures[-1] or sum(failures) > _MAX_RECENT_FAILURES
         if stuck or not any(name in request.space for name in cube.names):
             return completed_by_tpe(request, {})
+        if request.leeway:
+            request.leeway.is_unbounded = True
         with on_one_thread():
             params = self._propose(request, cube)
         return completed_by_tpe(request, params)

@@ -68,6 +68,8 @@ class Nsga2:
             params = self._breed(cube, parents, stream) if cube else {}
             if not params or params not in tried:
                 break
+        if request.leeway:
+            request.leeway.rivals.append([params])
         note = {"generation": generation, "parents": [parent.number for parent in parents]}
         return Proposal(completed_at_random(request, params), note)
 

@@ -1,7 +1,7 @@
 """What a sampler is asked, and what it answers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from atune.journal.entry import Note
@@ -10,6 +10,19 @@ from atune.model.config import StudyConfig
 from atune.model.distributions import Space
 from atune.model.frozen import EMPTY
 from atune.model.trial import FrozenTrial
+
+
+@dataclass(slots=True)
+class Leeway:
+    """What other last bits could have made of an answer. A built-in sampler fills it in.
+
+    If it stays empty, the values came straight from random words, the same on every platform.
+    """
+
+    # For each group of values that a model gave: those, and any that only narrowly lost to them.
+    rivals: list[list[Mapping[str, Any]]] = field(default_factory=list)
+    # A last bit could have grown into any answer, as it can in an optimiser.
+    is_unbounded: bool = False
 
 
 @dataclass(slots=True)
@@ -27,6 +40,8 @@ class Request:
     # What the trial holds already: enqueued values, and the answers to earlier requests.
     params: Mapping[str, Any] = EMPTY
     note: Note | None = None
+    # Only an audit gives one.
+    leeway: Leeway | None = None
 
 
 @dataclass(slots=True)

@@ -31,6 +31,8 @@ _SPREAD_SHARE = 0.6
 _FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.01
 # A kernel on a grid is at least this share of a step wide, so it reaches its neighbours.
 _STEP_SHARE = 0.4
+# Far more than a last bit can move a score, even by a step of the table of the normal's mass.
+_TIE = 0.01
 
 
 @knows_optunas_settings
@@ -90,14 +92,28 @@ class Tpe:
         scores = below.log_density(candidates) - above.log_density(candidates)
         if cube.any_discrete and cube.discrete.all():
             ranked = candidates[np.argsort(-scores, kind="stable")]
-            return Tried(request).first(map(cube.params, ranked))
-        return cube.params(candidates[scores.argmax()])
+            params = Tried(request).first(map(cube.params, ranked))
+        else:
+            params = cube.params(candidates[scores.argmax()])
+        if request.leeway:
+            request.leeway.rivals.append(_tied_with(params, cube, candidates, scores))
+        return params
 
 
 def completed_by_tpe(request: Request, params: Mapping[str, Any]) -> dict[str, Any]:
     """A value for each name that was asked for: the one in `params`, or else that of `Tpe()`."""
     rest = {name: each for name, each in request.space.items() if name not in params}
     return completed_at_random(request, {**params, **Tpe().sample(replace(request, space=rest))})
+
+
+def _tied_with(
+    params: Mapping[str, Any], cube: Cube, candidates: Floats, scores: Floats
+) -> list[Mapping[str, Any]]:
+    """The chosen candidate, and those that scored so like it that rounding could put them first."""
+    rows = np.argsort(-scores, kind="stable")
+    chosen = next(row for row in rows if cube.params(candidates[row]) == params)
+    tied = candidates[np.abs(scores - scores[chosen]) < _TIE]
+    return [params, *map(cube.params, np.unique(tied, axis=0))]
 
 
 def _mixtures(

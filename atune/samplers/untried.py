@@ -97,7 +97,7 @@ class Tried:
         if self._is_used_up(self._held):
             return wanted
         crowded = wanted if is_new else None
-        for params in self._neighbours(wanted):
+        for params in self.neighbours(wanted):
             if self._is_new(params):
                 if self._has_room(params):
                     return params
@@ -295,7 +295,7 @@ class Tried:
                 rows.append(_numbers(cube, used))
         return cube, cube.encode(np.array(rows).reshape(len(rows), len(cube)))
 
-    def _neighbours(self, wanted: Params) -> Iterator[Params]:
+    def neighbours(self, wanted: Params) -> Iterator[Params]:
         """Points at all distances from `wanted`, the nearest first."""
         space, used = self._request.space, self._branches.used({**self._held, **wanted})
         cube = cube_of({k: space[k] for k in space if k in used and not has_one_value(space[k])})

@@ -1,8 +1,9 @@
 """Stopping the trials whose curves, by the study's own evidence, will not end in the lead."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.special import stdtr
@@ -24,6 +25,7 @@ _MOST_NEEDED, _NO_TRUST, _FULL_TRUST = 0.35, 0.2, 0.6
 _EARLY = 0.35
 # Trials differ in length if the shortest complete one has less than this share of the longest.
 _SAME_LENGTH, _LEAST_OF_MANY_LENGTHS = 0.8, 10
+_CLEAR_LEAD = 1e-6
 
 
 @knows_optunas_settings
@@ -72,6 +74,10 @@ class Auto(ByMetric):
         if doubt := _doubt(view, number, others, objective, step):
             return Decision("continue", f"{reason}, but {doubt}", evidence)
         return Decision("prune", reason, evidence)
+
+    def is_close_call(self, evidence: Mapping[str, Any]) -> bool:
+        """A trial with clearly more than the chance that it needs goes on, on any platform."""
+        return bool(evidence["chance"] < evidence["needed"] + _CLEAR_LEAD)
 
 
 class _Outlook(NamedTuple):

@@ -90,6 +90,9 @@ class Traits(NamedTuple):
     max_resource: int | None = None
     # The packages on whose versions the last bit of a decision depends.
     libraries: tuple[str, ...] = ()
+    # Whether other last bits could turn the verdict that has this evidence. Without it, a
+    # built-in's arithmetic is the same on every platform.
+    is_close_call: Callable[[Mapping[str, Any]], bool] | None = None
 
     @classmethod
     def of(cls, scheduler: object) -> "Traits":

@@ -97,7 +97,7 @@ def describe(role: str, component: object) -> dict[str, Any]:
     if dataclasses.is_dataclass(component):
         names = [spec.name for spec in dataclasses.fields(component) if spec.init and spec.repr]
         settings = {name: _setting(getattr(component, name)) for name in names}
-    if _built_in(role, cls.__name__) is cls:
+    if built_in(role, cls.__name__) is cls:
         return {"name": cls.__name__, "version": vars(cls)["version"], "settings": settings}
     return {"name": cls.__name__, "custom": True, "settings": value_without_secrets(settings)}
 
@@ -105,7 +105,7 @@ def describe(role: str, component: object) -> dict[str, Any]:
 def recordable(scheduler: object, answer: Answer) -> Answer:
     """A built-in's answer is left alone, so that an audit derives it in any environment."""
     name = type(scheduler).__name__
-    if not isinstance(answer, Decision | Assignment) or _built_in("scheduler", name) is type(
+    if not isinstance(answer, Decision | Assignment) or built_in("scheduler", name) is type(
         scheduler
     ):
         return answer
@@ -120,7 +120,7 @@ def recordable(scheduler: object, answer: Answer) -> Answer:
 def rebuild(role: str, description: Mapping[str, Any]) -> Any:
     """The built-in that `description` names. No other code is ever loaded for a journal."""
     name = description["name"]
-    if description.get("custom") or (cls := _built_in(role, name)) is None:
+    if description.get("custom") or (cls := built_in(role, name)) is None:
         raise UsageError(
             f"this study last ran with the {role} {name!r}, which is not built into this atune. "
             f"Pass {role}= when you open it"
@@ -148,7 +148,7 @@ def check(config: StudyConfig, sampler: object = None, scheduler: object = None)
         )
 
 
-def _built_in(role: str, name: str) -> type | None:
+def built_in(role: str, name: str) -> type | None:
     """The built-in algorithms are the package's public classes that have a `version`."""
     package = _PACKAGES[role]
     found = getattr(package, name) if name in package.__all__ else None

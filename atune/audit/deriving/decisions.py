@@ -1,11 +1,21 @@
-"""Checks of one `decision` record. Each returns if it matches, and raises why if not."""
+"""Checks of one `decision` record. Each raises if it is forged."""
 
+import math
 from typing import Any
 
 import orjson
 
-from atune.audit.deriving.algorithms import Algorithm, Forged, is_exact
+from atune.audit.deriving.algorithms import Algorithm
 from atune.audit.deriving.choices import ASSIGNMENTS, Choice
+from atune.audit.deriving.outcomes import Checked, Differs, Forged, Outcome, Rounded, worst
+from atune.audit.deriving.rounding import (
+    DRAWN,
+    MODELLED,
+    grows_by_logarithms,
+    largest_gap,
+    largest_share,
+    names_apart,
+)
 from atune.journal.entry import TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import StudyState
@@ -13,52 +23,71 @@ from atune.journal.values import encode_members
 from atune.journal.view import StudyView
 from atune.model.plain import plain
 from atune.model.states import RUNNING
+from atune.samplers.asking import live_space
 from atune.schedulers.asking import assignment_fields, decision_fields
 from atune.schedulers.protocol import Assignment, Traits, Vacancy
 
 
 def check_decision(
     choice: Choice, record: Record, algorithm: Algorithm, view: StudyView, study: StudyState
-) -> bool:
-    """`view` is at the head of its fold, and `study` as it ends. Whether the answer is scarce."""
-    if Traits.of(algorithm.component).libraries:
-        algorithm.need_platform()
+) -> Checked:
+    """`view` is at the head of its fold, and `study` as it ends."""
     if record["action"] not in ASSIGNMENTS:
         known = max(choice.claim_seq, choice.report_seq)
         if view.seq < known or view.state(choice.number) is not RUNNING:
             raise Forged(f"its view, seq {view.seq}, lacks its worker's own line at seq {known}")
         decision = algorithm.component.judge(view, choice.number)
-        _compare(record, decision_fields(decision, view.seq) if decision else None, algorithm)
-        return False
+        derived = decision_fields(decision, view.seq) if decision else None
+        return Checked(_compare(record, derived, algorithm), scarce=False)
     vacancy = Vacancy(record.get("may_create", False), record.get("limit"))
     scheduler = algorithm.component if Traits.of(algorithm.component).pauses else None
     assignment = scheduler.assign(view, vacancy) if scheduler else None
     derived = assignment_fields(assignment, view.seq, vacancy) if assignment else None
-    _compare(record, derived, algorithm)
+    of_record = _compare(record, derived, algorithm)
     assert assignment is not None
-    _check_subject(choice, assignment, algorithm, view, study.trials[choice.number])
-    return assignment.action != "start" or bool(assignment.plan)
+    of_subject = _check_subject(choice, assignment, view, study.trials[choice.number])
+    scarce = assignment.action != "start" or bool(assignment.plan)
+    return Checked(worst(of_record, of_subject), scarce)
 
 
-def _compare(record: Record, derived: Record | None, algorithm: Algorithm) -> None:
+def _compare(record: Record, derived: Record | None, algorithm: Algorithm) -> Outcome:
     if derived is None:
         raise Forged(f"it says {record['action']}, where the scheduler has nothing to say")
+
+    def why(name: str) -> str:
+        return f"its {name} is {record.get(name)!r}, where {derived.get(name)!r} is derived"
+
+    is_close_call = Traits.of(algorithm.component).is_close_call
+    outcome: Outcome = None
     # Another release may word the same reason otherwise.
-    for name in ("action", "evidence", "prunes", *(["reason"] if algorithm.same_release else [])):
-        if _text(record.get(name)) != _text(derived.get(name)):
-            raise Forged(
-                f"its {name} is {record.get(name)!r}, where {derived.get(name)!r} is derived"
-            )
+    names = "action", "prunes", "evidence", *(["reason"] if algorithm.same_release else [])
+    unequal = [name for name in names if _text(record.get(name)) != _text(derived.get(name))]
+    if "evidence" in unequal:
+        gap = largest_gap(record.get("evidence"), derived["evidence"])
+        if gap <= (MODELLED.share if is_close_call else DRAWN.ulps * math.ulp(1.0)):
+            outcome = Rounded(why("evidence"))
+        elif is_close_call and gap < math.inf:
+            outcome = Differs(why("evidence"), min(gap, 1.0))
+        if outcome:
+            unequal.remove("evidence")
+    if not unequal:
+        return outcome
+    if is_close_call and {*unequal} <= {"action", "reason"}:
+        if is_close_call(record["evidence"]) or is_close_call(derived["evidence"]):
+            return Differs(why(unequal[0]), 1.0)
+        if unequal == ["reason"] and outcome:  # It quotes the evidence to a few digits.
+            return worst(outcome, Differs(why("reason"), 0.0))
+    raise Forged(why(unequal[0]))
 
 
 def _check_subject(
-    choice: Choice, assignment: Assignment, algorithm: Algorithm, view: StudyView, trial: TrialEntry
-) -> None:
+    choice: Choice, assignment: Assignment, view: StudyView, trial: TrialEntry
+) -> Outcome:
     """The trial that was then run must be the one that the scheduler asked for."""
     if assignment.action == "resume":
         if assignment.number != trial.number:
             raise Forged(f"the scheduler resumes trial {assignment.number}, not {trial.number}")
-        return
+        return None
     extras, parent = trial.extras, assignment.number if assignment.action == "fork" else None
     if trial.moves[0] < choice.commit_seq or extras.parent != parent:
         raise Forged(f"it is not the new trial, with the parent {parent}, that was asked for")
@@ -71,10 +100,21 @@ def _check_subject(
         }
         if not extras.inherited or not saved.issuperset(extras.inherited):
             raise Forged(f"it starts from a checkpoint that trial {parent} did not have")
-        if not is_exact(view.params(parent)[1]):
-            algorithm.need_platform()
-    if _members(extras.fixed) != _members(assignment.params):
-        raise Forged(f"it was given {extras.fixed}, where {assignment.params} is derived")
+    if _members(extras.fixed) == _members(assignment.params):
+        return None
+    why = f"it was given {extras.fixed}, where {assignment.params} is derived"
+    if parent is None or extras.fixed.keys() != assignment.params.keys():
+        raise Forged(why)
+    space = live_space(view, trial.number, view.params(parent)[1])
+    apart = names_apart(DRAWN, extras.fixed, assignment.params, space)
+    if not apart:
+        return Rounded(why)
+    # A value at a bound is drawn anew where that bound is a bit nearer.
+    if all(grows_by_logarithms(space[name]) for name in apart):
+        if not names_apart(MODELLED, extras.fixed, assignment.params, space):
+            return Rounded(why)
+        return Differs(why, largest_share(extras.fixed, assignment.params, space)[0])
+    raise Forged(why)
 
 
 def _members(mapping: Any) -> bytes:

@@ -1,14 +1,26 @@
-"""Checks of one `params` record. Each returns if it matches, and raises why if not."""
+"""Checks of one `params` record. Each raises if it is forged or cannot be derived."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from atune.audit.deriving.algorithms import Algorithm, Forged, Unchecked, check_size, is_exact
+from atune.audit.deriving.algorithms import Algorithm, check_size
+from atune.audit.deriving.answers import Answer
 from atune.audit.deriving.choices import Choice
+from atune.audit.deriving.outcomes import (
+    Checked,
+    Differs,
+    Forged,
+    Outcome,
+    Rounded,
+    Unchecked,
+    worst,
+)
+from atune.audit.deriving.rounding import MODELLED, grows_by_logarithms, is_within, share_between
 from atune.journal.entry import Draw, TrialEntry
 from atune.journal.view import StudyView
 from atune.model.distributions import Space, can_hold, exact_key
-from atune.samplers.asking import Held, decide, enqueued_value, live_space, without_repeat
+from atune.samplers.asking import Held, enqueued_value, live_space
 from atune.samplers.protocol import Traits
 
 
@@ -51,49 +63,56 @@ def check_view(choice: Choice, algorithm: Algorithm, trial: TrialEntry) -> None:
 
 def check_draw(
     choice: Choice, algorithm: Algorithm, view: StudyView, trial: TrialEntry
-) -> Callable[[StudyView], bool]:
-    """Ask the sampler as the worker did.
+) -> Callable[[StudyView], Checked]:
+    """Ask the sampler as the worker did, for the ranges that the worker recorded.
 
     The rest of the check needs the study just before the commit, which decides whether the answer
-    was a repeat. It returns whether the answer was a scarce one.
+    was a repeat.
     """
-    draw, fixed = draw_at(trial, choice.seq), trial.extras.fixed
-    recorded = dict(zip(draw.layout.names, draw.values, strict=True))
-    space: Space = draw.layout.space
-    first, traits = draw is trial.draws[0], Traits.of(algorithm.component)
-    due = view.known_space if first else space
+    draw = draw_at(trial, choice.seq)
+    space, first = draw.layout.space, draw is trial.draws[0]
+    if not Traits.of(algorithm.component).ignores_history:
+        check_size({**view.known_space, **space})
+    of_ranges = _check_ranges(algorithm, view, trial, space, first)
+    held = Held(trial.extras.fixed, trial.drawn(draw.seq - 1)[0], trial.note(draw.seq - 1), first)
+    answer = Answer(algorithm.component, view, choice.number, draw, held)
+
+    def check_written(before: StudyView) -> Checked:
+        outcome, scarce = answer.check(before)
+        return Checked(worst(of_ranges, outcome), scarce)
+
+    return check_written
+
+
+def _check_ranges(
+    algorithm: Algorithm, view: StudyView, trial: TrialEntry, space: Space, first: bool
+) -> Outcome:
+    due, fixed = view.known_space if first else space, trial.extras.fixed
     if first and (proposable := Traits.of(algorithm.component).proposable):
         due = proposable(view.config, due)
     if first:
         due = {k: d for k, d in due.items() if k not in fixed or can_hold(d, fixed[k])}
-    if not traits.ignores_history:
-        check_size({**view.known_space, **space})
-        algorithm.need_platform()
-    if not algorithm.elsewhere:
-        if any(getattr(each, "growth", None) for each in due.values()):
-            due = live_space(view, choice.number, due)
-        if list(due.items()) != list(space.items()):
-            name = next((k for k in (*due, *space) if due.get(k) != space.get(k)), None)
-            if not algorithm.same_release and getattr(space.get(name or ""), "growth", None):
-                raise Unchecked("its open range grew by the rule of another release of atune")
-            raise Forged(
-                f"its range of {name!r} is {space.get(name or '')}, not {due.get(name or '')}"
-            )
-    asked = {k: d for k, d in space.items() if not algorithm.elsewhere or is_exact({k: d})}
-    held = Held(fixed, trial.drawn(draw.seq - 1)[0], trial.note(draw.seq - 1), first)
-    wanted = decide(algorithm.component, view, choice.number, asked, held)
+    if any(getattr(each, "growth", None) for each in due.values()):
+        due = live_space(view, trial.number, due)
+    if list(due) != list(space):
+        raise Forged(f"it has ranges for {list(space)}, not for {list(due)}")
+    return worst(
+        *(_check_range(k, space[k], due[k], algorithm) for k in space if space[k] != due[k])
+    )
 
-    def check_written(before: StudyView) -> bool:
-        drawn = without_repeat(traits, before, choice.number, asked, held, wanted)
-        if difference := _difference({name: recorded[name] for name in asked}, drawn.params):
-            raise algorithm.mismatch(f"{difference} is derived")
-        if repr(draw.note) != repr(drawn.note):
-            raise algorithm.mismatch(f"it has the note {draw.note}, where {drawn.note} is derived")
-        if len(asked) < len(space):
-            algorithm.need_platform()
-        return drawn.scarce
 
-    return check_written
+def _check_range(name: str, recorded: Any, due: Any, algorithm: Algorithm) -> Outcome:
+    why = f"its range of {name!r} is {recorded}, not {due}"
+    if grows_by_logarithms(due) and replace(recorded, low=due.low, high=due.high) == due:
+        bounds = (recorded.low, due.low), (recorded.high, due.high)
+        if all(is_within(MODELLED, *pair, due) for pair in bounds):
+            return Rounded(why)
+        # A whole bound is rounded outward, from a power that is often whole itself.
+        if due.kind == "int":
+            return Differs(why, max(share_between(*pair, due) for pair in bounds))
+    if not algorithm.same_release and getattr(recorded, "growth", None):
+        raise Unchecked("its open range grew by the rule of another release of atune")
+    raise Forged(why)
 
 
 def _difference(recorded: Mapping[str, Any], due: Mapping[str, Any]) -> str | None:

@@ -9,9 +9,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from atune.audit.deriving import draws
-from atune.audit.deriving.algorithms import Algorithm, Algorithms, Forged, Unchecked
+from atune.audit.deriving.algorithms import Algorithm, Algorithms
 from atune.audit.deriving.choices import Choice, Choices
 from atune.audit.deriving.decisions import check_decision
+from atune.audit.deriving.outcomes import (
+    Checked,
+    Differs,
+    Forged,
+    Outcome,
+    Rounded,
+    Unchecked,
+    is_match,
+    worst,
+)
 from atune.journal.carried import is_carried
 from atune.journal.fold import fold_commit
 from atune.journal.state import JournalState, StudyState
@@ -25,16 +35,35 @@ _CARRIED = "a trial that was carried over was drawn in another study"
 _REPAIRED = "a repair has changed the history that it saw"
 _OVERTAKEN = "its view had been overtaken, and a worker would have decided again"
 
-_Rest = Callable[[StudyView], bool]
+# A difference is shown with so many of its kind on either side.
+_NEARBY = 10
+
+_Rest = Callable[[StudyView], Checked]
 
 
 class Doubt(NamedTuple):
-    """A trial's parameters, or a decision about it, that did not match or could not be checked."""
+    """A trial's parameters, or a decision about it, with why it is no exact match."""
 
     kind: str
     number: int
     line: int | None
     why: str
+
+
+class Deviation(NamedTuple):
+    """A difference too large to count as a match, which rounding could still have caused."""
+
+    kind: str
+    number: int
+    line: int | None
+    why: str
+    # As a share of the range. Another choice or another verdict is 1.
+    size: float
+    # Of the nearest trials or decisions that were derived: how many match, and how many there are.
+    nearby_matched: int
+    nearby: int
+    # How its worker's record differs from this platform. It is empty if it does not.
+    platform: str
 
 
 @dataclass(frozen=True)
@@ -43,13 +72,39 @@ class Rederivation:
 
     study: str
     trials: int
+    # Exactly or within rounding.
     trials_matched: int
+    trials_within_rounding: int
     # How many of the matched were only held against the values that they were created with.
     trials_given: int
     decisions: int
     decisions_matched: int
+    decisions_within_rounding: int
+    within_rounding: list[Doubt]
+    differences: list[Deviation]
+    # The forged ones.
     mismatches: list[Doubt]
     unchecked: list[Doubt]
+
+    @property
+    def verdict(self) -> str:
+        """The worst class among what was derived, or "unchecked" if nothing was."""
+        classes = {
+            "forged": self.mismatches,
+            "differs": self.differences,
+            "within rounding": self.within_rounding,
+            "exact": self.trials_matched + self.decisions_matched,
+        }
+        return next((name for name, found in classes.items() if found), "unchecked")
+
+
+class _Row(NamedTuple):
+    """A decision, or a trial with the worst of its draws."""
+
+    seq: int
+    kind: str
+    number: int
+    outcome: Outcome
 
 
 def rederive(
@@ -63,9 +118,10 @@ def rederive(
 class _Checker:
     def __init__(self, replayed: Replay, choices: Choices, study_ids: set[int]) -> None:
         self._replayed, self._choices, self._algorithms = replayed, choices, Algorithms()
-        self._faults: dict[int, Forged | Unchecked] = {}
+        self._outcomes: dict[int, Outcome] = {}
+        self._platforms: dict[int, str] = {}
         self._by_view: dict[int, list[tuple[Choice, Algorithm]]] = defaultdict(list)
-        # What is left to check at the seq before a choice's commit. It says if that was scarce.
+        # What is left to check at the seq before a choice's commit.
         self._by_commit: dict[int, list[tuple[Choice, _Rest]]] = defaultdict(list)
         self._by_study: dict[int, list[Choice]] = defaultdict(list)
         for choice in (choice for choice in choices.choices if choice.study in study_ids):
@@ -78,9 +134,11 @@ class _Checker:
         try:
             yield
         except (Forged, Unchecked) as fault:
-            self._faults[choice.seq] = type(fault)(str(fault))  # Without the frames that it holds.
+            self._outcomes[choice.seq] = type(fault)(
+                str(fault)
+            )  # Without the frames that it holds.
         except Exception as error:  # A stranger's settings and values can break any algorithm.
-            self._faults[choice.seq] = Unchecked(f"it cannot be derived: {error!s:.300}")
+            self._outcomes[choice.seq] = Unchecked(f"it cannot be derived: {error!s:.300}")
 
     def _queue(self, choice: Choice) -> None:
         """Do what needs no view, and queue the choice if it needs one."""
@@ -117,6 +175,7 @@ class _Checker:
             raise Unchecked(came_before)
         if choice.view < self._choices.study_seqs[choice.study]:
             raise Forged(f"its view, seq {choice.view}, is older than the study")
+        self._platforms[choice.seq] = algorithm.platform
         self._by_view[choice.view].append((choice, algorithm))
 
     def check(self, source: Source) -> None:
@@ -131,14 +190,15 @@ class _Checker:
             for choice, rest in self._by_commit.pop(state.seq, ()):
                 with self._trying(choice):
                     study = state.studies[choice.study]
-                    if rest(StudyView(state, study)) and study.contested_seq > (choice.view or 0):
+                    self._outcomes[choice.seq], scarce = rest(StudyView(state, study))
+                    if scarce and study.contested_seq > (choice.view or 0):
                         raise Forged(_OVERTAKEN)
             if state.seq % 512 < 8:
                 gc.collect(0)  # It is paused for the fold's sake, but algorithms make cycles.
         for view, choices in self._by_view.items():
             for choice, _ in choices:
                 why = f"its view, seq {view}, ends no commit, so no worker could have seen it"
-                self._faults[choice.seq] = Forged(why)
+                self._outcomes[choice.seq] = Forged(why)
 
     def _ask(self, state: JournalState, choice: Choice, algorithm: Algorithm) -> None:
         view = StudyView(state, state.studies[choice.study])
@@ -146,49 +206,71 @@ class _Checker:
         later = self._by_commit[choice.commit_seq - 1].append
         if not choice.decision:
             later((choice, draws.check_draw(choice, algorithm, view, study.trials[choice.number])))
-        elif check_decision(choice, choice.decision, algorithm, view, study):
-            later((choice, lambda _: True))
+            return
+        checked = check_decision(choice, choice.decision, algorithm, view, study)
+        self._outcomes[choice.seq] = checked.outcome
+        if checked.scarce:
+            later((choice, lambda _: checked))
 
     def result(self, study: StudyState) -> Rederivation:
-        choices = self._choices
-        # By seq. A trial counts once, by its worst fault.
-        faults: dict[int, tuple[str, int, Exception]] = {}
-        of_trials: dict[int, tuple[int, Exception] | None] = {
-            trial.number: (trial.moves[0], Unchecked(_CARRIED if is_carried(trial) else _IMPORTED))
-            for trial in study.trials
-            if (study.id, trial.number) in choices.imported
-        }
-        decisions = 0
-        for choice in self._by_study[study.id]:
-            fault = self._faults.get(choice.seq)
-            if choice.decision:
-                decisions += 1
-                if fault:
-                    faults[choice.seq] = "decision", choice.number, fault
-                continue
-            replaced = study.trials[choice.number].extras.replaces
-            if not fault and replaced is not None and of_trials.get(replaced):
-                fault = Unchecked(f"it copies trial {replaced}, which is not derived")
-            earlier = of_trials.setdefault(choice.number, None)
-            if fault and (not earlier or (type(earlier[1]), type(fault)) == (Unchecked, Forged)):
-                of_trials[choice.number] = choice.seq, fault
-        for record, why in choices.without_decision:
-            if record["study"] == study.id and record["seq"] > choices.origin_seq:
-                decisions += 1
-                faults[record["seq"]] = "decision", record["trial"], Forged(why)
-        failed_decisions = len(faults)
-        faults |= {worst[0]: ("trial", n, worst[1]) for n, worst in of_trials.items() if worst}
-        doubts: dict[type, list[Doubt]] = {Forged: [], Unchecked: []}
-        for seq, (kind, number, cause) in sorted(faults.items()):
-            doubts[type(cause)].append(Doubt(kind, number, self._replayed.line(seq), str(cause)))
-        matched = [study.trials[number] for number, worst in of_trials.items() if not worst]
-        given = sum(bool(trial.extras.fixed) and trial.extras.parent is None for trial in matched)
+        trials, decisions = self._trial_rows(study), self._decision_rows(study)
+        doubts: dict[type, list[Doubt]] = {Rounded: [], Forged: [], Unchecked: []}
+        for seq, kind, number, outcome in sorted(trials + decisions, key=lambda row: row.seq):
+            if type(outcome) in doubts:
+                doubt = Doubt(kind, number, self._replayed.line(seq), str(outcome))
+                doubts[type(outcome)].append(doubt)
+        differences = [*self._deviations(trials), *self._deviations(decisions)]
+        matched = [study.trials[row.number] for row in trials if is_match(row.outcome)]
         return Rederivation(
             study.config.name,
-            len(of_trials),
+            len(trials),
             len(matched),
-            given,
-            decisions,
-            decisions - failed_decisions,
-            *doubts.values(),
+            sum(type(row.outcome) is Rounded for row in trials),
+            sum(bool(trial.extras.fixed) and trial.extras.parent is None for trial in matched),
+            len(decisions),
+            sum(is_match(row.outcome) for row in decisions),
+            sum(type(row.outcome) is Rounded for row in decisions),
+            doubts[Rounded],
+            sorted(differences, key=lambda each: each.line or 0),
+            doubts[Forged],
+            doubts[Unchecked],
         )
+
+    def _trial_rows(self, study: StudyState) -> list[_Row]:
+        rows = {}
+        for trial in study.trials:
+            if (study.id, trial.number) in self._choices.imported:
+                cause = Unchecked(_CARRIED if is_carried(trial) else _IMPORTED)
+                rows[trial.number] = _Row(trial.moves[0], "trial", trial.number, cause)
+        for choice in (choice for choice in self._by_study[study.id] if not choice.decision):
+            outcome, number = self._outcomes.get(choice.seq), choice.number
+            replaced = study.trials[number].extras.replaces
+            if replaced in rows and (copied := rows[replaced].outcome):
+                why = f"it copies trial {replaced}, which is not derived"
+                outcome = worst(outcome, copied if is_match(copied) else Unchecked(why))
+            earlier = rows.get(number)
+            if not earlier or worst(earlier.outcome, outcome) is not earlier.outcome:
+                rows[number] = _Row(choice.seq, "trial", number, outcome)
+        return [rows[number] for number in sorted(rows)]
+
+    def _decision_rows(self, study: StudyState) -> list[_Row]:
+        return [
+            _Row(choice.seq, "decision", choice.number, self._outcomes.get(choice.seq))
+            for choice in self._by_study[study.id]
+            if choice.decision
+        ] + [
+            _Row(record["seq"], "decision", record["trial"], Forged(why))
+            for record, why in self._choices.without_decision
+            if record["study"] == study.id and record["seq"] > self._choices.origin_seq
+        ]
+
+    def _deviations(self, rows: list[_Row]) -> Iterator[Deviation]:
+        rows = [row for row in rows if type(row.outcome) is not Unchecked]
+        for index, (seq, kind, number, outcome) in enumerate(rows):
+            if isinstance(outcome, Differs):
+                nearby = (
+                    rows[max(0, index - _NEARBY) : index] + rows[index + 1 : index + 1 + _NEARBY]
+                )
+                counts = sum(is_match(row.outcome) for row in nearby), len(nearby)
+                line, platform = self._replayed.line(seq), self._platforms[seq]
+                yield Deviation(kind, number, line, str(outcome), outcome.size, *counts, platform)

@@ -90,6 +90,8 @@ class Auto:
         with on_one_thread():
             if not (choice := choose(request, cube, self.prior or {})):
                 return {}, _SPREAD
+        if request.leeway:
+            request.leeway.is_unbounded = True
         return Tried(request, spacing=self.spacing).first(choice.proposals), choice.reason
 
 
