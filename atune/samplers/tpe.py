@@ -96,7 +96,9 @@ class Tpe:
         else:
             params = cube.params(candidates[scores.argmax()])
         if request.leeway:
-            request.leeway.rivals.append(_tied_with(params, cube, candidates, scores))
+            tied = _tied_with(params, cube, candidates, scores)
+            asked = [name for name in cube.names if name in request.space]
+            request.leeway.rivals.append([{name: each[name] for name in asked} for each in tied])
         return params
 
 
@@ -113,7 +115,7 @@ def _tied_with(
     rows = np.argsort(-scores, kind="stable")
     chosen = next(row for row in rows if cube.params(candidates[row]) == params)
     tied = candidates[np.abs(scores - scores[chosen]) < _TIE]
-    return [params, *map(cube.params, np.unique(tied, axis=0))]
+    return list(map(cube.params, np.unique(tied, axis=0)))
 
 
 def _mixtures(
