@@ -46,6 +46,14 @@ def discrete(trial: atune.Trial) -> float:
     return abs(width - 4) + abs(layers - 2) + trial.suggest_categorical("kind", [0, 1, 2, 3])
 
 
+def branching(trial: atune.Trial) -> float:
+    """Candidates tie where they differ only in a value that they would not use."""
+    loss = trial.suggest_int("heads", 1, 4, log=True) + trial.suggest_float("dropout", 0, 0.5)
+    if trial.suggest_categorical("model", ["net", "tree"]) == "net":
+        return loss + abs(math.log10(trial.suggest_float("rate", 1e-4, 1, log=True)) + 2)
+    return loss + trial.suggest_int("depth", 1, 12, log=True) / 4
+
+
 def growing(trial: atune.Trial) -> float:
     rate = trial.suggest("rate", atune.open(1e-3, 1e-2, log=True, factor=1.5))
     return abs(math.log10(rate)) + trial.suggest_float("dropout", 0, 0.5)
@@ -74,12 +82,14 @@ def cases() -> dict[str, tuple[Any, int, dict[str, Any]]]:
         "Tpe": (mixed, 100, {"sampler": samplers.Tpe()}),
         "Tpe, discrete": (discrete, 100, {"sampler": samplers.Tpe()}),
         "Tpe, open range": (growing, 60, {"sampler": samplers.Tpe()}),
+        "Tpe, conditional": (branching, 100, {"sampler": samplers.Tpe()}),
         "Cmaes": (mixed, 100, {"sampler": samplers.Cmaes()}),
         "Nsga2": (mixed, 100, {"sampler": samplers.Nsga2(population_size=10)}),
         "Dehb": (training, 100, {"sampler": samplers.Dehb(max_resource=STEPS)}),
-        "GpEi": (mixed, 30, {"sampler": samplers.GpEi()}),
+        "GpEi": (mixed, 50, {"sampler": samplers.GpEi()}),
         "Carbs": (training, 30, {"sampler": samplers.Carbs()}),
         "Auto": (mixed, 30, {"sampler": samplers.Auto()}),
+        "Auto, conditional": (branching, 30, {"sampler": samplers.Auto()}),
         "Median": (training, 30, {"scheduler": schedulers.Median()}),
         "Asha": (training, 30, {"scheduler": schedulers.Asha()}),
         "Hyperband": (training, 30, {"scheduler": schedulers.Hyperband(max_resource=STEPS)}),

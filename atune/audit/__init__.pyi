@@ -15,7 +15,6 @@ from .cleaning import clean as clean
 from .cleaning import unneeded_checkpoints as unneeded_checkpoints
 from .comparing import Difference as Difference
 from .comparing import diff as diff
-from .deriving.verdicts import Deviation as Deviation
 from .deriving.verdicts import Rederivation as Rederivation
 from .events import Event as Event
 from .exporting import Export as Export

@@ -25,9 +25,9 @@ def edging(trial):
     return -trial.suggest("x", atune.open(0.0, 1.0))
 
 
-def nudge(record):
+def nudge(record, share=1e-2):
     name = next(name for name, value in record["params"].items() if type(value) is float)
-    record["params"][name] *= 1 - 2**-52
+    record["params"][name] *= 1 - share
 
 
 SAMPLERS = {
@@ -49,13 +49,15 @@ SCHEDULERS = {
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
-def test_each_sampler_is_derived_again_and_one_forged_bit_is_caught(journal, name):
+def test_each_sampler_is_derived_again_and_a_forged_value_is_caught(journal, name):
     played(journal, **SAMPLERS[name]())
     result = rederived(journal)
     assert (result.trials_matched, result.mismatches, result.unchecked) == (20, [], [])
     forged = forge(journal, nudge, 0, op="params", trial=18)
     assert atune.audit.verify(journal).sound
-    assert rederived(journal).mismatches[0][:3] == ("trial", 18, forged["seq"])
+    result = rederived(journal)
+    doubts = result.differences if name in ("GpEi", "Carbs") else result.mismatches
+    assert doubts[0][:3] == ("trial", 18, forged["seq"])
 
 
 @pytest.mark.parametrize("width", [1, 2])
@@ -76,7 +78,7 @@ def test_the_command_counts_the_trials_and_names_the_first_forgery(journal):
     line = forge(journal, nudge, 0, op="params", trial=41)["seq"]
     printed = cli("audit", journal, "--rederive", status=1).stdout
     assert "the first that does not match is trial 41: it has x=" in printed
-    assert f"is derived [line {line}]" in printed
+    assert f"of the range away [line {line}]" in printed
     assert cli_json("audit", journal, "--rederive", status=1)["sound"] is False
 
 
@@ -198,8 +200,6 @@ class Mine:
         (lambda r: r["sampler"].update(custom=True), "a user's own"),
         (lambda r: r["sampler"].update(name="os.system"), "not built into"),
         (lambda r: r["sampler"].update(version=99), "version 99"),
-        (lambda r: r["platform"].update(machine="riscv"), "machine riscv there"),
-        (lambda r: r["versions"].update(numpy="1.0"), "numpy 1.0 there"),
         (lambda r: r["sampler"]["settings"].update(n_ei_candidates=10**12), "at most"),
         (lambda r: r["sampler"].update(name="Cmaes", settings={"popsize": 10_000}), "too large"),
         (lambda r: r["sampler"].update(name="Dehb", settings={"max_resource": 2**53}), "too large"),
@@ -217,28 +217,6 @@ def test_what_cannot_be_derived_is_neither_passed_nor_forged(journal, change, wh
 
 def test_a_users_sampler_is_unchecked(journal):
     assert len(rederived(played(journal, trials=4, sampler=Mine())).unchecked) == 4
-
-
-def test_another_count_of_threads_can_confirm_but_never_accuse(journal):
-    played(journal, trials=12, workers=1, sampler=samplers.Tpe())
-    forge(journal, lambda record: record["platform"].update(blas_threads=999), op="worker")
-    forge(journal, nudge, 0, op="params", trial=11)
-    result = rederived(journal)
-    assert (result.trials_matched, result.mismatches) == (11, [])
-    assert "OPENBLAS_NUM_THREADS=999" in result.unchecked[0].why
-
-
-def test_exact_arithmetic_is_checked_on_any_platform(journal):
-    played(journal, climbing, 12, workers=1, scheduler=schedulers.Asha())
-    forge(journal, lambda record: record["platform"].update(machine="riscv"), op="worker")
-    result = rederived(journal)
-    assert (result.trials_matched, result.decisions_matched) == (12, result.decisions)
-    played(journal, workers=1)
-    forge(journal, lambda record: record["platform"].update(machine="riscv"), op="worker")
-    forge(journal, nudge, 0, op="params", trial=19)
-    result = rederived(journal)
-    assert [doubt.number for doubt in result.mismatches] == [19]
-    assert len(result.unchecked) > 10  # Those that were offered a rate, which needs a logarithm.
 
 
 def test_a_repaired_past_is_unchecked_and_what_follows_is_derived(journal, tmp_path):

@@ -26,6 +26,8 @@ class Algorithm(NamedTuple):
     # so this only explains a difference, and no verdict rests on it.
     platform: str
     same_release: bool
+    # Which release to install instead of this one.
+    advice: str
 
 
 class Algorithms:
@@ -50,7 +52,10 @@ class Algorithms:
             # First, since another version's settings may not fit.
             cls: Any = components.built_in(role, description["name"])
             if cls and description.get("version") != cls.version:
-                raise Unchecked(_other_version(description, cls.version, about))
+                raise Unchecked(
+                    f"it was decided by version {description.get('version')!r:.20} of "
+                    f"{cls.__name__}, and this atune has version {cls.version}: {_advice(about)}"
+                )
             component = components.rebuild(role, description)
             if _is_too_large(component, study.config):
                 raise Unchecked(f"the settings of {description['name']} are too large to run")
@@ -65,16 +70,12 @@ def check_size(space: Space) -> None:
         raise Unchecked("its space is too large to run a stranger's sampler on")
 
 
-def _other_version(description: Mapping[str, Any], ours: int, about: Mapping[str, Any]) -> str:
+def _advice(about: Mapping[str, Any]) -> str:
+    """The reader may paste it into a shell, so nothing but a release's number is shown."""
     release = about.get("versions", {}).get("atune")
-    # The reader may paste it into a shell, so nothing but a release's number is shown.
-    is_named = isinstance(release, str) and _RELEASE.fullmatch(release) and release != __version__
-    return (
-        f"it was decided by version {description.get('version')!r:.20} of {description['name']}, "
-        f"and this atune has version {ours}: "
-    ) + (
-        f"install atune {release} to derive it" if is_named else "its worker names no other release"
-    )
+    if isinstance(release, str) and _RELEASE.fullmatch(release) and release != __version__:
+        return f"install atune {release} to derive it"
+    return "its worker names no other release"
 
 
 def _is_too_large(component: Any, config: StudyConfig) -> bool:
@@ -100,4 +101,4 @@ def _algorithm(component: Any, about: Mapping[str, Any]) -> Algorithm:
         for name, (there, ours) in pairs.items()
         if there != ours
     ]
-    return Algorithm(component, "; ".join(shown), same_release)
+    return Algorithm(component, "; ".join(shown), same_release, _advice(about))

@@ -111,7 +111,7 @@ def _check_range(name: str, recorded: Any, due: Any, algorithm: Algorithm) -> Ou
         if due.kind == "int":
             return Differs(why, max(share_between(*pair, due) for pair in bounds))
     if not algorithm.same_release and getattr(recorded, "growth", None):
-        raise Unchecked("its open range grew by the rule of another release of atune")
+        raise Unchecked(f"its open range grew by another release's rule: {algorithm.advice}")
     raise Forged(why)
 
 
