@@ -49,7 +49,8 @@ def choose(request: Request, cube: Cube, prior: Mapping[str, Any]) -> Choice | N
     def score(candidates: Floats) -> Floats:
         seen = frame.seen(used := frame.used(candidates))
         logs = promise(seen) + sum(weight.of(used) for weight in weights)
-        return np.where(coincide(seen, known), -np.inf, logs)
+        # Candidates that differ only in unused values must tie, whatever BLAS does to a last bit.
+        return np.where(coincide(seen, known), -np.inf, np.round(logs, 9))
 
     search = Search(cube, _holding(request, cube, frame.box), stream)
     candidates = search.candidates(_leaders(observed))
