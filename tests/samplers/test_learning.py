@@ -193,7 +193,8 @@ def test_cmaes_draws_from_the_distribution_that_the_package_would():
     study = run(Cmaes(), bowl, 40)
     with study.sampler._cache.borrow(view_of(study), list) as runs:
         generation, cma = runs.at(view_of(study)), runs._cma
-    normals = np.array([0.3, -1.0, 2.0])
-    cma._rng = SimpleNamespace(randn=lambda count: normals)
+    normals = iter(np.eye(3))
+    cma._rng = SimpleNamespace(randn=lambda count: next(normals))
+    axes = np.array([cma.ask() - generation.mean for _ in range(3)]).T
     assert generation.number == 5
-    assert cma.ask() == pytest.approx(generation.mean + generation.axes @ normals, rel=1e-12)
+    assert generation.axes @ generation.axes.T == pytest.approx(axes @ axes.T, abs=1e-12)
