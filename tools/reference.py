@@ -43,7 +43,6 @@ and errors go to standard error.
 | 0 | Sound. Failed trials, a torn last line and a difference that `diff` finds are not faults. |
 | 1 | Damage, a forgery, storage that fails, or a `run` whose trials keep failing. |
 | 2 | A wrong or refused call, no such file, or a file that is no journal. |
-| 3 | `audit --rederive` found a difference that may be either rounding or a forgery. |
 
 [Errors](errors.md) gives the status of each error.
 

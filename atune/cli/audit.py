@@ -13,8 +13,6 @@ _MARKS = {"note": "-", "unknown": "?", "warning": "!", "broken": "X"}
 # In an audit of everything, a topic shows this many findings of each level.
 _MOST_SHOWN = 12
 _LISTS = "within_rounding", "differences", "mismatches", "unchecked"
-# The exit status if nothing is forged, but something differs by more than rounding.
-_DIFFERS = 3
 
 
 @click.command("audit")
@@ -35,7 +33,6 @@ def command(
     """Examine a journal, and list findings with the lines that they rest on.
 
     The marks: - a fact, ? not known, ! worth a look, X damage or a forgery (exit status 1).
-    With --rederive, the status is 3 if something differs that may be either rounding or a forgery.
     """
     result = audit(journal, name, topics=topics or TOPICS, rederive=rederive)
     replayed = result.replayed
@@ -65,8 +62,6 @@ def command(
         raise replayed.damage
     if not result.sound:
         raise click.exceptions.Exit(BROKEN)
-    if any(each.differences for each in result.rederived):
-        raise click.exceptions.Exit(_DIFFERS)
 
 
 def _print_findings(findings: list[Finding], in_full: bool) -> None:

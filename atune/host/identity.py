@@ -2,13 +2,16 @@
 
 import getpass
 import importlib
+import math
 import os
 import platform
 import sys
 import warnings
+from array import array
 from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 from atune.host.processes import this_process
@@ -31,7 +34,15 @@ def describe_software(libraries: Iterable[str] = ()) -> dict[str, Any]:
     versions = {"atune": __version__, "python": platform.python_version()}
     versions |= {name: importlib.import_module(name).__version__ for name in sorted(set(libraries))}
     system = {"system": sys.platform, "machine": os.uname().machine, "libc": _libc()}
+    system["maths"] = _maths()
     return {"versions": versions, "platform": system | (_numerics() if "numpy" in versions else {})}
+
+
+def _maths() -> str:
+    """A digest of how this process rounds, which its library's version alone does not settle."""
+    points = [0.37 * step for step in range(1, 200)]
+    results = [(math.log(x), math.exp(-x), x**0.3, math.cos(x), math.erf(x / 40)) for x in points]
+    return sha256(array("d", chain(*results))).hexdigest()[:12]
 
 
 def _numerics() -> dict[str, Any]:
@@ -50,9 +61,8 @@ def _blas() -> str:
     """The BLAS that numpy has loaded, with the kernel that it chose for this CPU."""
     from threadpoolctl import threadpool_info
 
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # It warns of OpenMP libraries that are not ours.
+    # It warns of OpenMP libraries that are not ours.
+    with warnings.catch_warnings(action="ignore"):
         loaded = [each for each in threadpool_info() if each["user_api"] == "blas"]
     # A wheel has a copy of its own, and the other copies depend on what else was imported.
     own = [

@@ -56,8 +56,7 @@ def test_each_sampler_is_derived_again_and_a_forged_value_is_caught(journal, nam
     forged = forge(journal, nudge, 0, op="params", trial=18)
     assert atune.audit.verify(journal).sound
     result = rederived(journal)
-    doubts = result.differences if name in ("GpEi", "Carbs") else result.mismatches
-    assert doubts[0][:3] == ("trial", 18, forged["seq"])
+    assert result.mismatches[0][:3] == ("trial", 18, forged["seq"])
 
 
 @pytest.mark.parametrize("width", [1, 2])

@@ -200,12 +200,12 @@ def test_the_text_the_json_and_the_status_tell_the_four_classes_apart(journal):
     rate = forge(journal, lambda record: None, 0, op="params", trial=11)["params"]["rate"]
     moved = rate + math.copysign(0.09, 0.5 - rate)
     forge(journal, lambda record: record["params"].update(rate=moved), 0, op="params", trial=11)
-    result, text = audited(3)
+    assert "on a platform that rounds as this one does" in audited(1)[1]
+    lie_about_the_platform(journal)
+    result, text = audited(0)
     assert (result["verdict"], result["differences"][0]["size"]) == ("differs", pytest.approx(0.1))
     assert "differs: trial 11, by 0.1 of the range, while 10 of the 10 around it match" in text
-    assert "rounding is an unlikely cause" in text
-    lie_about_the_platform(journal)
-    assert "machine riscv there" in audited(3)[1]
+    assert "machine riscv there" in text
 
     forge(journal, nudge, 0, op="params", trial=2)
     result, text = audited(1)

@@ -22,8 +22,8 @@ _RELEASE = re.compile(r"[0-9]{1,4}(\.[0-9]{1,4}){1,3}((a|b|rc|\.post|\.dev)[0-9]
 
 class Algorithm(NamedTuple):
     component: Any
-    # How the worker's platform differs from this one. Its record may lie or leave something out,
-    # so this only explains a difference, and no verdict rests on it.
+    # How the worker's platform differs from this one. Its record may lie, so this never excuses
+    # what rounding cannot explain.
     platform: str
     same_release: bool
     # Which release to install instead of this one.

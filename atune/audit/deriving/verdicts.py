@@ -214,6 +214,8 @@ class _Checker:
 
     def result(self, study: StudyState) -> Rederivation:
         trials, decisions = self._trial_rows(study), self._decision_rows(study)
+        if not any(type(row.outcome) is Rounded for row in trials + decisions):
+            trials, decisions = ([*map(self._on_equal_bits, rows)] for rows in (trials, decisions))
         doubts: dict[type, list[Doubt]] = {Rounded: [], Forged: [], Unchecked: []}
         for seq, kind, number, outcome in sorted(trials + decisions, key=lambda row: row.seq):
             if type(outcome) in doubts:
@@ -235,6 +237,13 @@ class _Checker:
             doubts[Forged],
             doubts[Unchecked],
         )
+
+    def _on_equal_bits(self, row: _Row) -> _Row:
+        """If the worker's record and every match say that it rounds as we do, no excuse is left."""
+        if type(row.outcome) is not Differs or self._platforms[row.seq]:
+            return row
+        why = f"{row.outcome}, on a platform that rounds as this one does"
+        return row._replace(outcome=Forged(why))
 
     def _trial_rows(self, study: StudyState) -> list[_Row]:
         rows = {}

@@ -292,7 +292,9 @@ RULES: dict[str, dict[str, Rule]] = {
         "timeout": _keep,
         "binds": _label,
         "versions": _needed,
-        "platform": _only(_each(_needed, "system machine libc cpu_features blas_threads")),
+        "platform": _only(
+            _each(_needed, "system machine libc maths cpu_features blas_threads blas")
+        ),
     },
     "heartbeat": _WORKER,
     "distribution": _WORKER
