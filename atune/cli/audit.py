@@ -12,6 +12,7 @@ from atune.cli.output import cited, journal_argument, json_option, print_json, s
 _MARKS = {"note": "-", "unknown": "?", "warning": "!", "broken": "X"}
 # In an audit of everything, a topic shows this many findings of each level.
 _MOST_SHOWN = 12
+_LISTS = "within_rounding", "differences", "mismatches", "unchecked"
 
 
 @click.command("audit")
@@ -38,7 +39,8 @@ def command(
     if as_json:
         rederived = [
             vars(each)
-            | {key: [d._asdict() for d in vars(each)[key]] for key in ("mismatches", "unchecked")}
+            | {key: [d._asdict() for d in vars(each)[key]] for key in _LISTS}
+            | {"verdict": each.verdict}
             for each in result.rederived
         ]
         print_json(
