@@ -14,6 +14,7 @@ from tests.audit.journals import Cluster, cli, climbing
 from tests.optuna.comparing import optuna_journal
 from tests.reading.test_rounding import awkward_floats, has_only_true_digits
 from tests.support import run_atune
+from tests.web.packs import data_of
 
 ODD = {
     "empty": ([], "no trial with a result (no trials)"),
@@ -136,7 +137,7 @@ def test_a_crowd_is_thinned_but_no_lone_trial_is_lost_and_a_zoom_shows_the_rest(
 
 def test_one_study_can_be_named(studies, tmp_path):
     assert write_report(studies[0].file, out := tmp_path / "one.html", "pair").trials == 4
-    assert '"title":"pair"' in out.read_text() and '"title":"bred"' not in out.read_text()
+    assert [each["title"] for each in data_of(out.read_text())["studies"]] == ["pair"]
 
 
 def test_studies_are_compared_with_optunas_and_damage_is_said_first(browser, journal, tmp_path):
@@ -149,7 +150,7 @@ def test_studies_are_compared_with_optunas_and_damage_is_said_first(browser, jou
     theirs.optimize(lambda trial: trial.suggest_float("x", 1, 2), 3)
     browser.load(page := page_of(journal, tmp_path / "o.log", status=1), "#study-1/trial-2")
     assert f"journal.jsonl is damaged at line {len(lines) - 2}" in browser.text("main > *")
-    assert str(tmp_path) not in page.read_text()
+    assert str(tmp_path) not in str(data_of(page.read_text()))
     assert repr(theirs.trials[2].value) in browser.text("#history")
     assert "no chain" in browser.text(".tiles") and "3 attempts" in browser.text(".tiles")
     assert "seed" not in browser.text("header") and "lost" not in browser.text(".tiles")

@@ -1,6 +1,5 @@
 """No reader states what an Optuna file, or an import of one, does not hold."""
 
-import json
 import re
 
 import optuna
@@ -11,6 +10,7 @@ from atune.audit import audit, diff, history
 from atune.optuna import import_studies
 from tests.audit.journals import cli, cli_json
 from tests.optuna.comparing import optuna_journal
+from tests.web.packs import data_of
 
 KINDS = ["journal", "database", "imported journal", "imported database", "storage"]
 
@@ -36,8 +36,7 @@ def make(kind, folder):
 
 
 def report_of(path):
-    page = cli("report", path, "-o", "-").stdout
-    return json.loads(re.search(r'type="application/json"[^>]*>(.*?)</script>', page, re.S)[1])
+    return data_of(cli("report", path, "-o", "-").stdout)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -96,5 +95,5 @@ def test_an_audit_takes_no_worker_for_alive_and_keeps_the_order_of_times(tmp_pat
 
 @pytest.mark.parametrize(("kind", "workers"), [("journal", 1), ("database", None)])
 def test_a_report_counts_only_workers_and_losses_that_are_recorded(kind, workers, tmp_path):
-    timeline = report_of(make(kind, tmp_path))["studies"][0]["timeline"]
-    assert (timeline["workers"], timeline["knowsLosses"]) == (workers, False)
+    work = report_of(make(kind, tmp_path))["studies"][0]["work"]
+    assert (work["workers"], work["lost"]) == (workers, None)
