@@ -1,6 +1,5 @@
 """atune logs"""
 
-import re
 import sys
 import time
 from pathlib import Path
@@ -10,11 +9,10 @@ import click
 from atune.cli.output import say, study_option, warn
 from atune.cli.values import trial_number
 from atune.reading.replaying import replay
-from atune.storage.logs import logs_in, read_log
+from atune.storage.logs import logs_in, plain_line, read_log
 from atune.study.opening import load_study
 
 _POLL_SECONDS = 0.2
-_COLOUR_OR_CURSOR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class _Printer:
@@ -41,9 +39,7 @@ class _Printer:
             self._last = path
             say(f"==> {path.relative_to(self._folder)} <==")
         for line in lines:
-            # Of a progress bar, only its last state.
-            text = line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
-            say(_COLOUR_OR_CURSOR.sub("", text).expandtabs())
+            say(plain_line(line))
 
 
 @click.command("logs")

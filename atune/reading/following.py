@@ -26,9 +26,10 @@ class Update(NamedTuple):
     changed: dict[str, list[int]]
     # The studies that are new or deleted, or whose own attributes have changed.
     changed_studies: list[str]
+    file: str
 
     def study(self, name: str | None = None) -> ReplayedStudy:
-        return ReplayedStudy(self.state, self.state.study_named(name))
+        return ReplayedStudy(self.state, self.state.study_named(name), self.file)
 
 
 def follow(path: JournalPath, interval_seconds: float = 0.5) -> Iterator[Update]:
@@ -67,7 +68,9 @@ def _translations(path: str, interval_seconds: float) -> Iterator[Update]:
                 if shown.get((name, trial.number)) != facts:
                     shown[name, trial.number] = facts
                     changed[name].append(trial.number)
-        yield Update(replayed.head, replayed.state, changed, feed.changed_studies(replayed.state))
+        yield Update(
+            replayed.head, replayed.state, changed, feed.changed_studies(replayed.state), path
+        )
         time.sleep(interval_seconds)
 
 
@@ -80,4 +83,6 @@ def _commits(path: JournalPath, interval_seconds: float) -> Iterator[Update]:
             time.sleep(interval_seconds)
         else:
             head = JournalHead.of(journal.head)
-            yield Update(head, state, feed.changed(state), feed.changed_studies(state))
+            yield Update(
+                head, state, feed.changed(state), feed.changed_studies(state), journal.storage.name
+            )

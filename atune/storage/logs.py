@@ -19,6 +19,7 @@ _KEPT_ENDS = 2
 _FLUSH_SECONDS = 0.2
 # A secret is looked for in whole lines. A longer line is cut, as is one that does not end in time.
 _LONGEST_LINE, _LINE_SECONDS = 2**16, 2.0
+_COLOUR_OR_CURSOR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _PIECE = re.compile(r"(.+\.log)(?:\.([1-9]\d{0,17}))?")
 
 
@@ -101,6 +102,23 @@ def read_log(path: Path, offset: int = 0) -> Iterator[tuple[int, bytes]]:
                 gap = f"\n[... {start - offset} bytes left out ...]\n" if start > offset else ""
                 offset = max(start, offset) + len(data)
                 yield offset, gap.encode() + data
+
+
+def plain_line(line: bytes) -> str:
+    """Without colours, and of a progress bar only its last state."""
+    text = line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
+    return _COLOUR_OR_CURSOR.sub("", text).expandtabs()
+
+
+def last_lines(path: Path, most_bytes: int) -> list[str]:
+    """The end of a log. If that is not all of it, the first line says so."""
+    offset = 0
+    with suppress(OSError, IndexError):
+        start, piece = _pieces(path)[-1]
+        offset = max(0, start + piece.lstat().st_size - most_bytes)
+    data = b"".join(data for _, data in read_log(path, offset)).removesuffix(b"\n")
+    lines = list(map(plain_line, data.split(b"\n")))
+    return ["[... earlier lines: see atune logs ...]", *(lines[1:] or lines)] if offset else lines
 
 
 def _pieces(path: Path) -> list[tuple[int, Path]]:

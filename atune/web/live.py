@@ -5,6 +5,7 @@ works them out on a copy, and a later request gets them.
 """
 
 import itertools
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -27,6 +28,8 @@ from atune.reading.replaying import Replay
 from atune.reading.source import Source
 from atune.reading.tailing import Tail
 from atune.storage.cursor import collector_paused
+from atune.storage.folders import Folders
+from atune.storage.logs import last_lines, logs_in
 from atune.storage.sources import open_source
 from atune.web.content import (
     Content,
@@ -45,6 +48,7 @@ _VERSIONS = itertools.count(1)
 # The slow work takes at most a quarter of a core, and reading heartbeats little.
 _REST_FACTOR = 3
 _HEALTH_SECONDS = 1.0
+_MOST_LOGS, _LOG_BYTES = 8, 2**15
 _REPLACED = "was replaced or rewritten while it was shown. This is what it holds now"
 
 
@@ -102,10 +106,27 @@ class LivePage:
 
     def story(self, place: int, number: int) -> str:
         with self._lock:
-            if not (seen := self._tail.seen) or place >= len(seen[0].state.named):
-                raise NotFound("there is no such study")
-            study = list(seen[0].state.named.values())[place]
-            return pack(story(seen[0], study, number, seen[1].diary))
+            replayed, notes, study = self._study_at(place)
+            return pack(story(replayed, study, number, notes.diary))
+
+    def logs(self, place: int, number: int) -> list[tuple[str, str]]:
+        """The name and the end of each of a trial's logs."""
+        with self._lock:
+            replayed, _, study = self._study_at(place)
+            folders = Folders.of(os.path.realpath(self._tail.path), replayed.state, study)
+        folder = folders.path(number)
+        return [
+            (
+                readable(str(log.relative_to(folder))),
+                readable("\n".join(last_lines(log, _LOG_BYTES))),
+            )
+            for log in logs_in(folder)[:_MOST_LOGS]
+        ]
+
+    def _study_at(self, place: int) -> tuple[Replay, _Notes, StudyState]:
+        if not (seen := self._tail.seen) or place >= len(seen[0].state.named):
+            raise NotFound("there is no such study")
+        return *seen, list(seen[0].state.named.values())[place]
 
     def _refreshed(self, replayed: Replay, notes: _Notes, study: StudyState) -> _Made:
         made = self._made.setdefault((replayed.state.header["id"], study.id), _Made())

@@ -11,7 +11,7 @@ import re
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qsl
@@ -63,7 +63,8 @@ class Site:
             check_journal(path)
         self._routes: dict[str, Callable[[Query], Any]] = {
             "/update": self._update,
-            "/trial": self._trial,
+            "/trial": partial(self._about_trial, LivePage.story),
+            "/logs": partial(self._about_trial, LivePage.logs),
         }
 
     def __call__(self, request: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
@@ -123,10 +124,10 @@ class Site:
         news = live.update(_integer(query, "study"), has) if live else {"notices": [absent]}
         return {"journals": names if self._listing else None, "name": name, "titles": []} | news
 
-    def _trial(self, query: Query) -> Any:
+    def _about_trial(self, tell: Callable[[LivePage, int, int], Any], query: Query) -> Any:
         if not (live := self._chosen(query)[2]):
             raise NotFound("there is no such journal")
-        return live.story(_integer(query, "study"), _integer(query, "number"))
+        return tell(live, _integer(query, "study"), _integer(query, "number"))
 
 
 def _integer(query: Query, name: str) -> int:

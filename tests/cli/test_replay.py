@@ -174,5 +174,5 @@ def test_replaying_loads_nothing_that_writes_audits_or_translates(journal, playe
 
 def test_optimize_shows_a_progress_bar_on_a_terminal_only():
     command = [sys.executable, "-c", "import atune; atune.create_study().optimize(lambda t: 2, 5)"]
-    assert re.search(r"5/5.*best 2", on_terminal(command))
+    assert re.search(r"5/5.*best is trial 0 with 2", on_terminal(command))
     assert subprocess.run(command, capture_output=True).stderr == b""

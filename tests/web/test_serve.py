@@ -15,6 +15,7 @@ import pytest
 
 import atune
 from atune.reading.tailing import Tail
+from atune.runners.output import log_of
 from atune.storage.file import FileConnection
 from atune.web.diary import Diary
 from atune.web.finding import Listing
@@ -172,3 +173,17 @@ def test_the_page_shows_new_files_damage_replacement_deletion_and_a_lost_server(
         browser.wait_for(".alerts", "its server does not answer")
         browser.get("about:blank")
         browser.complaints()  # Of the requests that failed.
+
+
+def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
+    trial = atune.create_study("s", journal).ask()
+    log = log_of(trial)
+    with served(journal) as (_, address, _):
+        browser.load(address, "#study-0/trial-0")
+        for text in ("<b>first</b>", "x" * 70_000 + "\n\x1b[31mlast"):
+            log.add(1, f"{text}\n".encode())
+            log.flush(is_last=True)
+            browser.wait_for("#history", text[-4:])
+        assert browser.text(".log") == "[... earlier lines: see atune logs ...]\nlast"
+        assert next(atune.audit.follow(journal)).study().trials[0].folder == trial.folder
+        browser.get("about:blank")

@@ -82,10 +82,17 @@ function storyParts(study, story) {
     origin !== null && element("p", {}, relation, trialLink(origin)),
     element("table", {}, element("tbody", {}, facts)),
     story.curve.length > 0 && curve(),
+    element("div", {}, (shown.logs ?? []).map(showLog)),
     element("h3", {}, "History"),
     gradualList(`trial-${story.trial}`, story.events, showEvent, 300),
   ];
 }
+
+// Its box runs from the bottom up, so it stays at the newest line until the reader scrolls.
+const showLog = ([name, text]) => [
+  element("h3", {}, said(name)),
+  element("div.log", { tabIndex: 0 }, element("pre", {}, prose(text))),
+];
 
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape" && !panel.hidden) change({ trial: undefined });

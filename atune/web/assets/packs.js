@@ -1,5 +1,6 @@
 // Where the data comes from: the report's own packs, or the server. Either has `news`, which
 // gives what has changed of the study in view, and `story`, which gives one trial's history.
+// Only the server has `logs`.
 
 const { version, scales, report } = JSON.parse(document.getElementById("data").textContent);
 const ARRAYS = { Int32: Int32Array, Float64: Float64Array };
@@ -53,6 +54,7 @@ async function ask(route, { journal, study }, more) {
 const fromServer = {
   news: (view, has) => ask("update", view, { has_study: has.study ?? 0, has_slow: has.slow ?? 0 }),
   story: async (view) => unpack(await ask("trial", view, { number: view.trial })),
+  logs: (view) => ask("logs", view, { number: view.trial }),
 };
 
 const source = report ? fromReport : fromServer;

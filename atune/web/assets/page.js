@@ -62,6 +62,7 @@ async function load() {
   if (asked.trial < next.study?.count) {
     const isKept = before.story?.trial === asked.trial && next.study === before.study;
     next.story = isKept ? before.story : { trial: asked.trial, ...(await source.story(asked)) };
+    next.logs = await source.logs?.(asked);
   }
   if (request !== lastRequest) return;
   [shown, lostServer] = [next, null];
