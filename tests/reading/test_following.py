@@ -30,9 +30,9 @@ def test_each_kind_of_change_is_told_once(journal, change):
     study = atune.create_study("s", journal, sampler=atune.samplers.Random())
     trials, updates = follow_one_change(study, journal, change)
     study.tell(trials[2], 0.0)
-    assert next(updates)[2:] == ({"s": [2]}, [])
+    assert next(updates)[2:4] == ({"s": [2]}, [])
     study.set_user_attr("note", "of the study alone")
-    assert next(updates)[2:] == ({"s": []}, ["s"])
+    assert next(updates)[2:4] == ({"s": []}, ["s"])
 
 
 @pytest.mark.parametrize("change", ["parameter", "attribute", "report"])
@@ -42,4 +42,4 @@ def test_so_it_is_in_a_journal_of_optunas(journal, change):
     study.tell(trials[2], 0.0)
     assert next(updates).changed == {"s": [2]}
     study.set_user_attr("note", "of the study alone")
-    assert next(updates)[2:] == ({"s": []}, ["s"])
+    assert next(updates)[2:4] == ({"s": []}, ["s"])
