@@ -9,6 +9,7 @@ import click
 
 from atune.cli.output import say, study_option, warn
 from atune.cli.values import trial_number
+from atune.model.states import PAUSED, RUNNING, WAITING
 from atune.reading.replaying import replay
 from atune.storage.logs import logs_in, read_log
 from atune.study.opening import load_study
@@ -49,7 +50,13 @@ class _Printer:
 @click.command("logs")
 @click.argument("journal", type=click.Path(readable=False))
 @click.argument("number", type=trial_number)
-@click.option("-f", "--follow", "is_following", is_flag=True, help="Go on until the trial ends.")
+@click.option(
+    "-f",
+    "--follow",
+    "is_following",
+    is_flag=True,
+    help="Go on until the trial ends or pauses.",
+)
 @study_option
 def command(journal: str, number: int | str, is_following: bool, name: str | None) -> None:
     """Print what an isolated trial or a program has printed.
@@ -60,9 +67,11 @@ def command(journal: str, number: int | str, is_following: bool, name: str | Non
     study = load_study(name, journal) if is_following else replay(journal).study(name)
     trial = study.get_trial(number) if isinstance(number, int) else study.best_trial
     printer = _Printer(trial.folder if trial.replicate is None else trial.folder.parent)
-    while is_following and not study.get_trial(trial.number).state.is_finished():
+    while is_following and (trial := study.get_trial(trial.number)).state in (WAITING, RUNNING):
         printer.print_news(is_last=False)
         time.sleep(_POLL_SECONDS)
     printer.print_news(is_last=True)
+    if is_following and trial.state is PAUSED:  # Most paused trials are never resumed.
+        warn(f"trial {trial.number} is paused")
     if not printer.read:
         warn(f"trial {trial.number} has no log: it printed nothing, or ran without isolation")

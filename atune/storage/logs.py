@@ -17,8 +17,8 @@ from atune.storage import files
 FILE_BYTES = 2**21
 _KEPT_ENDS = 2
 _FLUSH_SECONDS = 0.2
-# A secret is looked for in whole lines. A longer line is cut, as is one that does not end in time.
-_LONGEST_LINE, _LINE_SECONDS = 2**16, 2.0
+# A secret is looked for in whole lines. Of a longer line, the end waits for what follows.
+_LONGEST_LINE, _LONGEST_SECRET = 2**16, 2**13
 _PIECE = re.compile(r"(.+\.log)(?:\.([1-9]\d{0,17}))?")
 
 
@@ -35,18 +35,18 @@ class LogWriter:
         self._path: Path | None = None
         self._start = self._size = 0
         self._lines = bytearray()
-        # The unfinished line of each stream, and when it began.
-        self._open: dict[object, tuple[bytes, float]] = {}
+        # The unfinished line of each stream. A buffer may have ended within a secret.
+        self._open: dict[object, bytes] = {}
         self._flushed_at = 0.0
 
     def add(self, stream: object, data: bytes) -> None:
-        rest, since = self._open.pop(stream, (b"", time.monotonic()))
-        data = rest + data
+        data = self._open.get(stream, b"") + data
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        end = len(data) if len(data) - end > _LONGEST_LINE else end
+        if len(data) - end > _LONGEST_LINE:
+            data = self._hidden(data)
+            end = max(0, len(data) - _LONGEST_SECRET)
         self._lines += data[:end]
-        if end < len(data):
-            self._open[stream] = data[end:], time.monotonic() if end else since
+        self._open[stream] = data[end:]
 
     def flush(self, is_last: bool = False) -> None:
         """Call it often. Each write closes the file, which shows it to other hosts on NFS."""
@@ -54,14 +54,16 @@ class LogWriter:
         is_due = now >= self._flushed_at + _FLUSH_SECONDS or len(self._lines) >= FILE_BYTES
         if not (is_due or is_last):
             return
-        for stream, (rest, since) in [*self._open.items()]:
-            if is_last or now > since + _LINE_SECONDS:
-                self._lines += rest
-                del self._open[stream]
+        if is_last:
+            self._lines += b"\n".join(filter(None, self._open.values()))
+            self._open.clear()
         data, self._lines, self._flushed_at = self._lines, bytearray(), now
         if data:
             with suppress(OSError, StorageError):
-                self._append(os.fsencode(self._hide(os.fsdecode(bytes(data)))))
+                self._append(self._hidden(bytes(data)))
+
+    def _hidden(self, data: bytes) -> bytes:
+        return os.fsencode(self._hide(os.fsdecode(data)))
 
     def _append(self, data: bytes) -> None:
         if self._path is None:

@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,6 +71,31 @@ def test_a_programs_log_is_followed_until_its_trial_ends(journal, tmp_path):
             assert sorted(follower.stdout.read().splitlines()) == [b"atune: value 1", b"second"]
         worker.stderr.read()
     assert (worker.returncode, follower.returncode) == (0, 0)
+
+
+def test_following_a_paused_trial_ends(journal):
+    def objective(trial):
+        for step in range(trial.checkpoint.step + 1 if trial.checkpoint else 1, 4):
+            trial.report(trial.number, step, checkpoint=f"saved-{step}")
+            if trial.should_prune():
+                raise atune.TrialPruned
+        return 0.0
+
+    study = atune.create_study("s", journal, scheduler=atune.schedulers.Asha(promote=True))
+    study.optimize(objective, 2)
+    paused = study.get_trials("paused")[0].number
+    assert "is paused" in run_atune("logs", journal, paused, "-f").stderr
+
+
+@pytest.mark.parametrize("start", [b"", b"x" * 70_000], ids=["short line", "long line"])
+def test_a_secret_that_comes_in_two_parts_is_hidden(tmp_path, monkeypatch, start):
+    monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=count(0, 60).__next__))
+    path = tmp_path / "output.log"
+    log = logs.LogWriter(lambda: path, "", lambda text: text.replace("swordfish", "*"))
+    for part in (start + b"sword", b"fish\n"):
+        log.add(1, part)
+        log.flush()
+    assert path.read_bytes() == start + b"*\n"
 
 
 def test_a_link_in_place_of_a_log_is_not_followed(tmp_path):
