@@ -22,16 +22,18 @@ from atune.host.identity import cpu_count
 Facts = dict[str, Any]
 
 # It prints the commit, and a digest of the changes to tracked files and of the untracked sources.
+# The journal and its trials' folders are results, and not code.
 # It goes on in the background, and so is no child for an objective's `os.wait()` to find.
 _ASK_GIT = """
 top=$(git rev-parse --show-toplevel) && cd "$top" || exit
-skip=":(exclude,literal)$1"
-case $1 in "$top"/*) ;; *) skip=. ;; esac
+journal=. trials=.
+case $1 in "$top"/*) journal=":(exclude,literal)$1" trials=":(exclude,literal)$1.trials" ;; esac
 shift
 for file; do shift; case $file in "$top"/*) set -- "$@" "$file" ;; esac; done
 {
     git rev-parse --verify --quiet HEAD && {
-        git diff-index --patch --binary --full-index HEAD -- . "$skip" || echo failed
+        git diff-index --patch --binary --full-index --submodule=diff HEAD \\
+            -- . "$journal" "$trials" || echo failed
         [ $# = 0 ] || git --literal-pathspecs ls-files --others -- "$@" |
             git hash-object --stdin-paths
     } | git hash-object --stdin
@@ -76,18 +78,37 @@ def imported_packages() -> dict[str, str]:
     for name, module in sorted(sys.modules.copy().items()):
         if "." in name or name.startswith("_") or name in sys.stdlib_module_names:
             continue
-        members = getattr(module, "__dict__", {})  # A lazy module would act on `getattr`.
-        version, file = members.get("__version__"), members.get("__file__")
-        if not isinstance(version, str) and isinstance(file, str):
-            folder = os.path.dirname(file.removesuffix(f"{os.sep}__init__.py"))
-            version = _installed_in(folder).get(name.lower())
+        version = _members(module).get("__version__")
+        if not isinstance(version, str) and (file := module_file(module)):
+            version = _installed_version(name, file)
         if isinstance(version, str) and re.fullmatch(r"[\w.+!-]{1,60}", version, re.ASCII):
             found[name] = "".join(version)
     return found
 
 
+def module_file(module: object) -> str | None:
+    return file if isinstance(file := _members(module).get("__file__"), str) else None
+
+
+def _members(module: object) -> Mapping[str, object]:
+    """A lazy module would be loaded, and might fail, if it were asked for anything."""
+    with suppress(Exception):
+        if isinstance(members := object.__getattribute__(module, "__dict__"), dict):
+            return members
+    return {}
+
+
 @cache
-def _installed_in(folder: str) -> dict[str, str]:
+def _installed_version(name: str, file: str) -> str | None:
+    """As it was when the module was first seen: an upgrade does not change what is loaded."""
+    folder = os.path.dirname(file.removesuffix(f"{os.sep}__init__.py"))
+    with suppress(OSError):
+        return _installed_in(folder, os.stat(folder or ".").st_mtime_ns).get(name.lower())
+    return None
+
+
+@cache
+def _installed_in(folder: str, changed_nanos: int) -> dict[str, str]:
     """By the names of the metadata's folders. `importlib.metadata` would take up to seconds."""
     names = glob.glob("*-*.dist-info", root_dir=folder or ".")
     pairs = (name.removesuffix(".dist-info").rpartition("-") for name in names)
@@ -124,9 +145,7 @@ def _ask_git(source: str | None, journal: str) -> IO[bytes] | None:
         folder = Path(own[0]).parent if own else Path.cwd()
         if not any((each / ".git").exists() for each in (folder, *folder.parents)):
             return None
-        files = (
-            getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
-        )
+        files = [module_file(module) for module in [*sys.modules.values()]]
         sources = sorted({*own, *(os.path.realpath(f) for f in files if f and _is_users(f))})
         shell = subprocess.Popen(
             ["sh", "-c", _ASK_GIT, "sh", journal, *sources[:1000]],
@@ -148,9 +167,9 @@ def _git_facts(answer: bytes) -> Facts | None:
     return {"commit": words[0], "changes": None if changes in _NO_CHANGES else changes}
 
 
-def _is_users(path: object) -> bool:
+def _is_users(path: str) -> bool:
     """Whether a source file is the user's own, and not a library's."""
-    return isinstance(path, str) and not path.startswith((*library_folders(), _OWN_FOLDER))
+    return not path.startswith((*library_folders(), _OWN_FOLDER))
 
 
 @cache

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
 from atune.host import sockets  # noqa: F401  Every child needs it.
-from atune.host.provenance import imported_packages, library_folders
+from atune.host.provenance import imported_packages, library_folders, module_file
 from atune.runners import exits, outcome
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
@@ -183,6 +183,7 @@ class _Server:
 
     def _why_unsafe(self) -> str | None:
         self._keeper.take_signals()  # What was loaded may have taken some.
+        imported_packages()  # A child has the versions that were loaded, whatever is installed.
         exits.flush_files()
         gc.freeze()  # Or each child's collector would copy all of it.
         if (child := os.fork()) == 0:  # OpenBLAS ends its threads before a fork.
@@ -318,8 +319,7 @@ def _stack_in(file: IO[bytes]) -> str:
 
 def _is_installed(name: str) -> bool:
     """Whether a module is a library's. The user's own may be meant to run for each trial."""
-    path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-    return isinstance(path, str) and path.startswith(library_folders())
+    return (module_file(sys.modules[name]) or "").startswith(library_folders())
 
 
 def _open_files() -> dict[int, str]:

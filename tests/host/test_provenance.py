@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from textwrap import indent
 
 import pytest
 
@@ -27,7 +28,8 @@ class Project:
         self.folder, self.site = root / "project", root / "site"
         self.folder.mkdir(), self.site.mkdir()
         self.journal = self.folder / "journal.jsonl"
-        self.environment = os.environ | {"PYTHONPATH": self.site, "PYTHONDONTWRITEBYTECODE": "1"}
+        path = f"{self.site}:{os.path.dirname(atune.__path__[0])}"
+        self.environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
         self.install("1.0")
         self.write("train.py", SCRIPT), self.write("helper.py", "SHIFT = 0")
         self.git("init"), self.git("remote", "add", "origin", "https://git.invalid/private-name")
@@ -126,3 +128,51 @@ def test_the_audit_says_what_changed_before_which_trial_and_whether_results_shif
     assert library.text.startswith("before trial 10, library changed from 1.0 to 2.0. The results")
     assert library.text.endswith("value by +0.3") and library.evidence["shifted"]
     assert code.trials == [20] and commit[:12] in code.text and code.evidence["shifted"] is False
+
+
+def test_a_lazy_module_is_not_loaded(project):
+    project.write("broken.py", "raise ImportError")
+    lazy = """
+import importlib.util as util, sys
+spec = util.find_spec("broken")
+spec.loader = util.LazyLoader(spec.loader)
+sys.modules["broken"] = util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["broken"])
+"""
+    project.write(
+        "train.py",
+        SCRIPT.replace("    import library", indent(lazy, "    ") + "    import library"),
+    )
+    assert project.run(2)["packages"]["library"] == "1.0"
+
+
+@pytest.mark.parametrize("more", [(), ("isolated",)])
+def test_a_version_is_the_one_that_was_loaded_though_an_upgrade_follows(project, more):
+    for name in ("early", "late"):
+        (project.site / f"{name}.py").write_text("")
+        (project.site / f"{name}-1.dist-info").mkdir()
+    upgrade = f"""
+    for name in ("early", "late") if trial.number == 0 else ():
+        os.rename(f"{project.site}/{{name}}-1.dist-info", f"{project.site}/{{name}}-2.dist-info")
+    import late, library
+    early.__name__"""
+    script = SCRIPT.replace("\n    import library", upgrade)
+    project.write("train.py", "import os, early" + script)
+    packages = project.run(2, *more)["packages"]
+    assert (packages["early"], packages["late"]) == ("1", "2")
+
+
+def test_the_digest_counts_a_submodules_edits_and_no_trials_folder(project):
+    (project.folder / "journal.jsonl.trials").mkdir(), (project.folder / "inner").mkdir()
+    project.write("journal.jsonl.trials/output.log", ""), project.write("inner/code", "")
+    for command in (["init"], ["add", "code"], ["commit", "-m", "x"]):
+        project.git("-C", "inner", *command)
+    project.commit()
+    digests = []
+    for name, text in [
+        ("journal.jsonl.trials/output.log", "x"),
+        *(("inner/code", c) for c in "ab"),
+    ]:
+        project.write(name, text)
+        digests.append(project.run()["git"]["changes"])
+    assert digests[0] is None and len({*digests}) == 3
