@@ -18,7 +18,11 @@ from atune.study.scripts import load_objective
 @click.command("reproduce")
 @click.argument("journal", type=click.Path(readable=False))
 @click.argument("number", type=trial_number)
-@click.option("--objective", metavar="FILE:NAME", help="A function, as in train.py:objective.")
+@click.option(
+    "--objective",
+    metavar="FILE[:NAME]",
+    help="A function, as in train.py:objective, or what a script gives to optimize.",
+)
 @click.option(
     "-c", "--config", metavar="FILE", help="The settings file that the program was run with."
 )
@@ -43,12 +47,13 @@ def command(
     The exit status is 1 if the runs differ.
     """
     if not (objective or program):
-        raise click.UsageError("give either --objective FILE:NAME or -- PROGRAM")
+        raise click.UsageError("give either --objective FILE[:NAME] or -- PROGRAM")
     study = replay(journal).study(name)
     trial = study.get_trial(number) if isinstance(number, int) else study.best_trial
     with results_apart():
         if objective:
-            result = study.reproduce(load_objective(objective, program), trial.number)
+            func = load_objective(objective, program, uses_optuna=study.seed is None)
+            result = study.reproduce(func, trial.number)
         else:
             runner = Program(program, **settings_from(**options).program)
             runner.check(trial.params)

@@ -246,6 +246,10 @@ class _AsSeenBy(StudyReader):
         trials = self._study.get_trials(*arguments, **keywords)
         return [trial for trial in trials if trial.number < self._number]
 
+    def _stands_for(self, other: object) -> bool:
+        is_alike = isinstance(other, StudyReader) and other.name == self.name
+        return is_alike and getattr(other, "_file", None) in (None, self._file)
+
     def _ignore(self, *arguments: Any, **keywords: Any) -> None:
         pass
 

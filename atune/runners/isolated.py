@@ -163,7 +163,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._file.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
-        if value is self._shared.value:
+        if self._shared.stands_for(value):
             remote = messages.owners.remote(messages.owners.add(self._shared))
             return Proxy, (remote.answer, self._shared.methods())
         if isinstance(value, type | type(_outcome)) and value.__module__ == "__main__":

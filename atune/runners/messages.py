@@ -1,6 +1,7 @@
 """What a `Trial` says to its owner: by a call in the owner's process, and else over a socket."""
 
 import itertools
+import operator
 import os
 import threading
 import weakref
@@ -155,6 +156,10 @@ class Exposed:
 
     def answer(self, message: str, *arguments: Any) -> Any:
         return getattr(self, message)(*arguments)
+
+    def stands_for(self, other: object) -> bool:
+        """A view of a study also takes the place of the study."""
+        return bool(getattr(type(self.value), "_stands_for", operator.is_)(self.value, other))
 
     def methods(self) -> list[str]:
         kind = type(self.value)

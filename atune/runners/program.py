@@ -69,6 +69,9 @@ class Program(Runner):
                     "give it and --direction once for each"
                 )
 
+    def result_path(self, trial: Trial) -> str | None:
+        return self.result_file.path_for(trial) if self.result_file else None
+
     def describe(self) -> dict[str, str]:
         return {"objective": "Program"}
 

@@ -57,10 +57,12 @@ class ResultFile:
                     raise UsageError(f"another worker is using {self.path}. {_ADVICE}") from None
             yield
 
+    def path_for(self, trial: Trial) -> str:
+        return arguments.filled(os.path.expanduser(self.path), arguments.placeholder_texts(trial))
+
     def expect(self, trial: Trial, hide: Callable[[str], str]) -> Callable[[], list[float]]:
         """Call it before the program starts, and what it returns once the program has ended."""
-        path = arguments.filled(os.path.expanduser(self.path), arguments.placeholder_texts(trial))
-        before = None
+        path, before = self.path_for(trial), None
         with suppress(OSError, ValueError), _open(path) as file:
             before = _version(file)
 

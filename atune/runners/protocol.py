@@ -59,6 +59,10 @@ class Runner(ABC):
         """Around all the runs in a slot. It begins before any trial is claimed."""
         return nullcontext()
 
+    def result_path(self, trial: Trial) -> str | None:
+        """The file to which a run writes its result, if it has one."""
+        return None
+
     @abstractmethod
     def describe(self) -> dict[str, str]:
         """What a `start` record says of the objective."""

@@ -14,6 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from atune.host import dry_run
 from atune.journal.carried import is_carried
 from atune.journal.entry import Report, TrialEntry
 from atune.journal.provenance import Change, changes_between, trial_provenance
@@ -28,7 +29,7 @@ from atune.runners.messages import Exposed
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import GRACE_SECONDS, Objective, Runner, Slot, source_file
 from atune.runners.recorded_files import Content, recorded_files
-from atune.runners.sparing import files_among, sparing
+from atune.runners.sparing import Spared, sparing
 from atune.runners.trial import Facts, Trial
 from atune.storage.folders import Folders
 
@@ -63,6 +64,8 @@ class Reproduction:
     results: list[Values | None]
     # What differs between the trial's provenance and this run's.
     changes: list[Change]
+    # Whether the trial was stopped from outside, so that it has no end of its own to compare.
+    was_stopped: bool
 
     @property
     def same(self) -> bool:
@@ -73,7 +76,8 @@ class Reproduction:
 
     def lines(self) -> list[str]:
         reports = f"{self.matched} report(s) matched"
-        verdict = f"trial {self.number} is reproduced: {reports}, and so did its end"
+        end = "up to where it was stopped" if self.was_stopped else "and so did its end"
+        verdict = f"trial {self.number} is reproduced: {reports}, {end}"
         if self.first_difference:
             verdict = f"{self.first_difference}. Before that, {reports}"
         return [verdict, *map(str, self.changes)]
@@ -125,36 +129,39 @@ def reproduce(
     watcher = Watcher(objective and source_file(objective), folders.journal or "", bool(objective))
     slot = Slot(lambda: False, None, None, GRACE_SECONDS)
     width, results = recording.study.config.seed_protocol.width, []
+    replicates = range(width) if width > 1 else [None]
+    curves = [list(_stretches(recording.lineage, each)) for each in replicates]
+    if not (own := [each for curve in curves for each in curve if each.trial is trial]):
+        raise UsageError(
+            f"trial {trial.number} was stopped before it reported, so there is nothing to compare"
+        )
     with (
         tempfile.TemporaryDirectory(prefix="atune-") as scratch,
-        sparing(_files_at_risk(recording)),
+        dry_run.in_this_thread(folders.journal_id),
+        sparing(folders.journal, bool(recording.study.open[RUNNING])) as spared,
         runner.serving(slot),
     ):
-        comparison = _Comparison(recording, Path(scratch), reader)
-        for replicate in range(width) if width > 1 else [None]:
-            ended = comparison.run(_stretches(recording.lineage, replicate), runner, slot)
+        spared.keep(_files_at_risk(recording))
+        comparison = _Comparison(recording, Path(scratch), reader, spared)
+        for curve in curves:
+            ended = comparison.run(curve, runner, slot)
             results.append(ended.values if ended else None)
             watcher.add_packages((ended and ended.packages) or {})
     changes = changes_between(then, watcher.look(_GIT_SECONDS))
     numbers = [each.number for each in recording.lineage]
+    was_stopped = not any(each.goes_on for each in own)
     return Reproduction(
-        trial.number, numbers, comparison.matched, comparison.first, results, changes
+        trial.number, numbers, comparison.matched, comparison.first, results, changes, was_stopped
     )
 
 
-def _files_at_risk(recording: Recording) -> list[Path]:
+def _files_at_risk(recording: Recording) -> list[str]:
     """What the objective named for itself, outside its folder, it will write again."""
     folders, references = recording.folders, list[str]()
     for trial in recording.lineage:
         references += [report.checkpoint for report in trial.reports if report.checkpoint]
         references += [str(path) for path, _ in recorded_files(trial, folders.journal)]
-    found = files_among(each for each in references if not folders.locate(each))
-    if found and recording.study.open[RUNNING]:
-        raise UsageError(
-            f"this would write {found[0]} again, which a running trial may be using. Wait until "
-            "none runs. Files in trial.folder need no such care"
-        )
-    return [file for file in found if str(file) != folders.journal]
+    return [each for each in references if not folders.locate(each)]
 
 
 def _stretches(lineage: list[TrialEntry], replicate: int | None) -> Iterator[_Stretch]:
@@ -200,13 +207,13 @@ class _Comparison:
     _asked: set[str]
     _attrs: dict[str, Any]
 
-    def __init__(self, recording: Recording, scratch: Path, reader: object) -> None:
+    def __init__(self, recording: Recording, scratch: Path, reader: object, spared: Spared) -> None:
         self._recording, self._scratch, self._reader = recording, scratch, reader
-        self.matched = 0
+        self._spared, self.matched = spared, 0
         self.first: Mismatch | None = None
         self._constraints: dict[int, Values] = {}
 
-    def run(self, stretches: Iterator[_Stretch], runner: Runner, slot: Slot) -> Outcome | None:
+    def run(self, stretches: list[_Stretch], runner: Runner, slot: Slot) -> Outcome | None:
         """One curve, through all its ancestors. Returns how its last stretch ended."""
         config, folders, ended = self._recording.study.config, self._recording.folders, None
         self._saved: list[Checkpoint] = []
@@ -225,8 +232,14 @@ class _Comparison:
                 epoch=epoch,
                 replicate=replicate,
                 fidelity=note.fidelity if note else None,
+                variables=((dry_run.VARIABLE, "1"),),
             )
-            ended = runner.run(Trial(self, facts, self._reader), slot)
+            again = Trial(self, facts, self._reader)
+            result = runner.result_path(again)
+            if result and not Path(result).is_relative_to(self._scratch):
+                self._spared.keep([result])
+                self._spared.claim(result)
+            ended = runner.run(again, slot)
             self._compare_end(ended)
             if ended.state is FAILED:
                 break
@@ -241,8 +254,9 @@ class _Comparison:
         return known[name]
 
     def report(self, step: int, values: Values, checkpoint: str | None) -> None:
-        reports = self._stretch.reports
-        if self._count >= len(reports) and not self._stretch.goes_on:
+        trial, _, reports, goes_on = self._stretch
+        self._spared.claim(checkpoint or "")
+        if self._count >= len(reports) and not goes_on:
             raise TrialPruned  # The objective has not asked, and would train on.
         due = reports[self._count] if self._count < len(reports) else None
         self._count += 1
@@ -255,6 +269,8 @@ class _Comparison:
             self.matched += 1
         if checkpoint is not None:
             self._saved.append(Checkpoint(step, checkpoint))
+        if not goes_on and trial.state is FAILED and due is trial.reports[-1]:
+            raise TrialPruned  # It may have hung from here on, until its time limit.
 
     def should_stop(self) -> bool:
         trial, _, reports, goes_on = self._stretch
@@ -274,7 +290,7 @@ class _Comparison:
         pass
 
     def record_file(self, path: str, content: Content) -> None:
-        pass
+        self._spared.claim(path)
 
     def params(self) -> dict[str, Any]:
         return {k: v for k, v in self._stretch.trial.values_by_name().items() if k in self._asked}

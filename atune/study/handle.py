@@ -104,7 +104,7 @@ class Study(StudyReader):
         its own GPUs, and `time_limit` fails one after that many seconds; both imply `isolate`. A
         child that is told to stop has `grace` seconds before it is killed.
         """
-        stop_if_loading()
+        self._check_may_run(func)
         session = self._session
         isolate = isolate or devices is not None or time_limit is not None
         if isolate and executor is not None:
@@ -171,7 +171,7 @@ class Study(StudyReader):
         It is failed over if this process dies, but not if it exits on purpose, and never if it
         is `detached`. Any handle can then `tell` it by number.
         """
-        stop_if_loading()
+        self._check_may_run()
         if self.config.seed_protocol.width > 1:
             raise UsageError("a study with a fan of seeds runs its replicates itself: use optimize")
         if (job := this_job()) and job.rank:
@@ -238,6 +238,11 @@ class Study(StudyReader):
             draft.sync = True
 
         self._session.worker.commit(build)
+
+    def _check_may_run(self, func: object = None) -> None:
+        stop_if_loading(func)
+        if self._session.worker.is_read_only():
+            raise UsageError(f"study {self.name!r} can run no trial while one is being reproduced")
 
     def _run_of(self, trial: Trial | int) -> Run:
         """The run of a trial that was asked for here, or else one that writes for its owner."""

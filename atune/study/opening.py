@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from atune.host import dry_run
 from atune.host.secrets import refuse_secret_choices
 from atune.journal.state import JournalState, StudyState
 from atune.model.budget import Budget
 from atune.model.clock import Clock, SystemClock
 from atune.model.config import SeedProtocol, StudyConfig
 from atune.model.distributions import Space
-from atune.model.errors import ConfigMismatch, UsageError
+from atune.model.errors import AtuneError, ConfigMismatch, UsageError
 from atune.model.plain import whole
 from atune.model.spelling import knows_optunas
 from atune.samplers.protocol import Sampler
@@ -21,7 +23,6 @@ from atune.storage.live import LiveJournal
 from atune.study import components
 from atune.study.failover import Failover, Requeue
 from atune.study.handle import Study
-from atune.study.scripts import is_loading
 from atune.study.session import Options, Session
 
 _REQUEUE = Requeue()
@@ -67,7 +68,11 @@ def create_study(
     }
     given: dict[str, Any] = {key: value for key, value in arguments.items() if value is not None}
     options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
-    place = as_storage(None if is_loading() else storage)
+    if storage is not None and dry_run.is_on():
+        with suppress(AtuneError, OSError):  # One that would have to be made stays in memory.
+            return _open(LiveJournal(as_storage(storage), options.clock), name, options, given)
+        storage = None
+    place = as_storage(storage)
     if not (place.path and os.path.exists(place.path)):
         _check_new(given, options)  # So that a wrong call leaves no file behind.
     place.create()
@@ -97,8 +102,8 @@ def load_study(
     if storage is None:
         raise UsageError("load_study needs storage=, the path of a journal")
     options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
-    if is_loading():
-        return create_study(name)
+    if dry_run.is_on():  # The reader may have only a copy of the journal, under another name.
+        return create_study(name, storage)
     return _open(LiveJournal(as_storage(storage), options.clock), name, options, {})
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from atune.host import dry_run
 from atune.host.identity import describe_software
 from atune.host.provenance import Facts, Watcher
 from atune.host.threads import may_lose_the_gil
@@ -106,6 +107,10 @@ class Worker:
                 with self.journal.exclusive():
                     yield lambda view: view
 
+    def is_read_only(self) -> bool:
+        """If so, what it would write is dropped."""
+        return dry_run.protects(self.journal.id, self.journal.storage.path)
+
     def commit(self, build: Callable[[Draft, StudyState], T]) -> T:
         """As `LiveJournal.commit`, with this worker's study as it is under the lock."""
         return self.write(lambda draft: build(draft, live_study(draft.state, self.study_id)))
@@ -119,7 +124,8 @@ class Worker:
             else:
                 draft.introduce(about)
             result = build(draft)
-            if about is not None and len(draft.records) == 1 and not draft.sync:
+            is_idle = about is not None and len(draft.records) == 1 and not draft.sync
+            if is_idle or self.is_read_only():
                 draft.records.clear()
             written = facts if facts is self._written else self._add_provenance(draft, facts)
             return result, draft.worker if draft.records else self.id, written

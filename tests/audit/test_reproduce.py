@@ -1,16 +1,19 @@
 """Running a recorded trial again: its lineage, its fan, and the first step that differs."""
 
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 import atune
 from atune.schedulers import Asha, Median, Pbt
-from tests.support import run_atune
+from tests.support import need_module, run_atune
 
 
 def training(trial, last=6, off_at=None, folder=None):
@@ -145,3 +148,118 @@ def test_a_program_is_reproduced_as_it_is_named(journal):
     assert same.returncode == 0 and "3 report(s) matched" in same.stdout
     assert other.returncode == 1 and "differs at step 1" in other.stdout
     assert run_atune("reproduce", journal, 1).returncode == 2
+
+
+def test_a_trial_that_ran_out_of_time_is_compared_only_as_far_as_it_reported(journal):
+    def objective(trial):
+        if trial.number:
+            trial.report(1, 1)
+        signal.pause()
+
+    with pytest.raises(atune.TooManyFailures):
+        (study := atune.create_study("s", journal)).optimize(objective, 2, n_jobs=2, time_limit=1)
+    with pytest.raises(atune.UsageError, match="nothing to compare"):
+        study.reproduce(objective, 0)
+    assert "1 report(s) matched, up to where it was stopped" in str(study.reproduce(objective, 1))
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_an_objective_that_holds_its_study_cannot_change_it(journal, isolate, on_disk):
+    def objective(trial):
+        study.enqueue_trial({})
+        if on_disk:
+            atune.load_study("s", journal).set_user_attr("at", time.time())
+        (inner := atune.create_study("inner", seed=0)).optimize(lambda trial: 1.0, 1)
+        return inner.best_value
+
+    study = atune.create_study("s", journal if on_disk else None)
+    study.optimize(objective, 1, isolate=isolate)
+    before = contents(journal.parent)
+    assert study.reproduce(objective, 0, isolate=isolate).same
+    assert len(study.trials) == 2 and contents(journal.parent) == before
+
+
+PACKAGED = """
+import functools, sys, threading, atune
+from .data import SHIFT
+
+def objective(trial, shift):
+    return trial.suggest_float("x", 0, 1) + shift
+
+if __name__ == "__main__":
+    first = atune.load_study("first", "journal.jsonl")
+    threading.Thread(target=first.set_user_attr, args=("used", True)).start()
+    shift = SHIFT + float((first.best_trial.folder / "shift").read_text())
+    study = atune.create_study("s", "journal.jsonl")
+    study.enqueue_trial({"x": 0.5})
+    study.optimize(functools.partial(objective, shift=shift), 1, isolate=True)
+"""
+
+
+def test_a_main_program_in_a_package_reads_its_journal_and_gives_its_objective(journal, tmp_path):
+    (package := tmp_path / "package").mkdir()
+    for name, text in {"__init__": "", "data": "SHIFT = 2", "train": PACKAGED}.items():
+        (package / f"{name}.py").write_text(text)
+    first = atune.create_study("first", journal)
+    first.optimize(lambda trial: (trial.folder / "shift").write_text("3"), 1)
+    subprocess.run([sys.executable, "-m", "package.train"], cwd=tmp_path, check=True)
+    before, options = journal.read_bytes(), ["--study", "s", "--objective", "package/train.py"]
+    done = run_atune("reproduce", journal, 0, *options, "--json", cwd=tmp_path)
+    assert done.returncode == 0 and json.loads(done.stdout)["results"] == [[5.5]], done.stderr
+    assert journal.read_bytes() == before
+
+
+def test_an_optuna_script_runs_no_trial_of_its_own(tmp_path):
+    need_module("optuna")
+    (tmp_path / "train.py").write_text("""
+import optuna
+file = optuna.storages.journal.JournalFileBackend("optuna.log")
+study = optuna.create_study(storage=optuna.storages.JournalStorage(file))
+study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 1)
+""")
+    subprocess.run([sys.executable, "train.py"], cwd=tmp_path, check=True)
+    before = (tmp_path / "optuna.log").read_bytes()
+    done = run_atune("reproduce", "optuna.log", 0, "--objective", "train.py", cwd=tmp_path)
+    assert done.returncode == 0 and (tmp_path / "optuna.log").read_bytes() == before, done.stderr
+
+
+def test_a_programs_result_file_is_put_back(journal, tmp_path):
+    how = ["--result-file", "score", "--", "sh", "-c"]
+    run_atune("run", journal, "--int", "x=1:9", "-n", 1, *how, "echo 1 > score", cwd=tmp_path)
+    assert run_atune("reproduce", journal, 0, *how, "echo 22 > score", cwd=tmp_path).returncode == 1
+    assert (tmp_path / "score").read_text() == "1\n"
+
+
+def naming(journal, *references):
+    def objective(trial):
+        for step, reference in enumerate(references, 1):
+            trial.report(0, step, checkpoint=str(reference))
+        return 0
+
+    (study := atune.create_study("s", journal)).optimize(objective, 1)
+    return study
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_file_restored_and_a_change_to_it_kept(journal, tmp_path, signum):
+    (model := tmp_path / "model").write_text("first")
+    os.mkfifo(tmp_path / "fifo")
+    naming(journal, model, tmp_path / "fifo", "/dev/zero")
+    (tmp_path / "train.py").write_text(f"""
+import pathlib, signal
+def objective(trial):
+    pathlib.Path("model").write_text("other")
+    signal.raise_signal({int(signum)})
+""")
+    options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": tmp_path}}
+    done = run_atune("reproduce", journal, 0, "--objective", "train.py:objective", **options)
+    assert done.returncode and model.read_text() == "first"
+    assert [each.read_text() for each in tmp_path.glob("atune-*/**/model")] == ["other"]
+
+
+@pytest.mark.parametrize("reference", [".", "/", "journal"])
+def test_a_checkpoint_that_names_the_readers_whole_folder_is_refused(journal, reference):
+    study = naming(journal, journal.parent if reference == "journal" else reference)
+    with pytest.raises(atune.UsageError, match="cannot protect"):
+        study.reproduce(training, 0)
