@@ -14,6 +14,7 @@ import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,6 +43,8 @@ for file; do shift; case $file in "$top"/*) set -- "$@" "$file" ;; esac; done
 # What git makes of no bytes, with SHA-1 and with SHA-256.
 _NO_CHANGES = ("e69de29bb2d1d643", "473a0f4c3be8a936")
 _OWN_FOLDER = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+# Git's first answer for each objective's file.
+_LOADED: dict[str | None, Facts | None] = {}
 
 
 class Watcher:
@@ -51,9 +54,15 @@ class Watcher:
         """`source` is the objective's file, if it has one."""
         self.facts: Facts = {"hardware": hardware(), "packages": {}, **more}
         self._modules = 0 if with_packages else None
-        self._answer, self._git = b"", _ask_git(source, journal)
+        # A script keeps the code that it loaded. A notebook or a child process may load it anew.
+        is_script = isinstance(
+            getattr(sys.modules["__main__"], "__loader__", None), SourceFileLoader
+        )
+        is_fixed = is_script and with_packages and not more.get("isolated")
+        self._source, self._known = source, _LOADED if is_fixed else {}
+        self._answer, self._git = b"", None if source in self._known else _ask_git(source, journal)
         if self._git is None:
-            self.facts["git"] = None
+            self.facts["git"] = self._known.get(source)
 
     def look(self, wait_seconds: float = 0.0) -> Facts:
         """It costs next to nothing unless a module was imported, or git has yet to answer."""
@@ -64,7 +73,8 @@ class Watcher:
             self._answer += (more := self._git.read(256))
             if not more:
                 self._git.close()
-                self._git, self.facts = None, self.facts | {"git": _git_facts(self._answer)}
+                git = self._known[self._source] = _git_facts(self._answer)
+                self._git, self.facts = None, self.facts | {"git": git}
         return self.facts
 
     def add_packages(self, versions: Mapping[str, str]) -> None:

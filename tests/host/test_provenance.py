@@ -176,3 +176,14 @@ def test_the_digest_counts_a_submodules_edits_and_no_trials_folder(project):
         project.write(name, text)
         digests.append(project.run()["git"]["changes"])
     assert digests[0] is None and len({*digests}) == 3
+
+
+def test_a_running_script_keeps_the_commit_that_it_loaded(project):
+    more = """
+    import subprocess
+    subprocess.run("git -c user.name=x -c user.email=x@x commit --allow-empty -m y".split())
+    atune.load_study("s", "journal.jsonl").optimize(objective, 2)
+"""
+    project.write("train.py", SCRIPT + more)
+    commit = project.commit()
+    assert project.run()["git"]["commit"] == commit != project.git("rev-parse", "HEAD")
