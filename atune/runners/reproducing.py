@@ -202,16 +202,20 @@ class _Comparison:
     """The owner of each `Trial` that is run again. It records nothing."""
 
     _stretch: _Stretch
-    # Within that stretch: how many reports were made, and the names and attributes so far.
+    # Within that stretch: how many reports were made, and the names so far.
     _count: int
     _asked: set[str]
-    _attrs: dict[str, Any]
 
     def __init__(self, recording: Recording, scratch: Path, reader: object, spared: Spared) -> None:
         self._recording, self._scratch, self._reader = recording, scratch, reader
         self._spared, self.matched = spared, 0
         self.first: Mismatch | None = None
         self._constraints: dict[int, Values] = {}
+        # An enqueued trial may have come with attributes. Any other has set its own.
+        self._attrs = {
+            trial.number: dict(trial.extras.user_attrs if trial.extras.fixed else {})
+            for trial in recording.lineage
+        }
 
     def run(self, stretches: list[_Stretch], runner: Runner, slot: Slot) -> Outcome | None:
         """One curve, through all its ancestors. Returns how its last stretch ended."""
@@ -220,7 +224,7 @@ class _Comparison:
         for epoch, stretch in enumerate(stretches, 1):
             trial, replicate, reports, _ = self._stretch = stretch
             self._saved = [each for each in self._saved if not reports or each[0] < reports[0].step]
-            self._count, self._asked, self._attrs = 0, {*(config.space or ())}, {}
+            self._count, self._asked = 0, {*(config.space or ())}
             note = trial.note()
             facts = Facts(
                 study=(folders.journal_id, folders.study_id),
@@ -281,7 +285,7 @@ class _Comparison:
     commit_to_stop = should_stop
 
     def set_attr(self, key: str, value: Any) -> None:
-        self._attrs[key] = value
+        self._attrs[self._stretch.trial.number][key] = value
 
     def set_constraints(self, values: Values) -> None:
         self._constraints[self._stretch.trial.number] = values
@@ -299,7 +303,7 @@ class _Comparison:
         return {k: d for k, d in self._stretch.trial.space().items() if k in self._asked}
 
     def user_attrs(self) -> Mapping[str, Any]:
-        return {**self._stretch.trial.extras.user_attrs, **self._attrs}
+        return dict(self._attrs[self._stretch.trial.number])
 
     def checkpoint(self) -> Checkpoint | None:
         return self._saved[-1] if self._saved else None

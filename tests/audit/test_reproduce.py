@@ -263,3 +263,14 @@ def test_a_checkpoint_that_names_the_readers_whole_folder_is_refused(journal, re
     study = naming(journal, journal.parent if reference == "journal" else reference)
     with pytest.raises(atune.UsageError, match="cannot protect"):
         study.reproduce(training, 0)
+
+
+def test_a_trial_starts_again_without_the_attributes_that_it_set_itself(tmp_path):
+    def objective(trial):
+        calls = trial.user_attrs.get("calls", 0) + 1
+        trial.set_user_attr("calls", calls)
+        return calls + trial.suggest_float("x", 0, 1)
+
+    study = atune.create_study(storage=tmp_path / "journal.jsonl")
+    study.optimize(objective, n_trials=1)
+    assert study.reproduce(objective, 0).same
