@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from atune.journal.columns import Floats, as_number
+from atune.journal.columns import Floats
 from atune.journal.state import StudyState
 from atune.journal.view import StudyView
 from atune.model.distributions import CategoricalDistribution, Distribution, exact_key
@@ -48,18 +48,15 @@ class Searched:
         self.columns = columns = view.columns
         numbers = columns.numbers.tolist()
         self.own = np.array([not view.is_carried(number) for number in numbers], bool)
-        trials = [study.trials[number].params() for number in numbers]
-        spaces = [space for _, space in trials]
+        spaces = [study.trials[number].space() for number in numbers]
         own = [space for space, is_own in zip(spaces, self.own, strict=True) if is_own]
         # A carried trial's ranges are another study's, so they count only for want of others.
         self.space = _covering(own or spaces, {} if own else view.config.space or {})
-        # `columns.param` would read each trial once for each of its parameters.
         holders = Counter(chain.from_iterable(spaces))
-        values = {
-            name: np.array([as_number(name, each, *trial) for trial in trials])
-            for name, each in self.space.items()
-            if holders[name] >= _LEAST_HOLDERS
+        common = {
+            name: each for name, each in self.space.items() if holders[name] >= _LEAST_HOLDERS
         }
+        values = dict(zip(common, columns.params(common), strict=True))
         self.cube = Cube({name: self.space[name] for name in values if _varies(values[name])})
         self.names = self.cube.names
         table = np.array([values[name] for name in self.names], np.float64)

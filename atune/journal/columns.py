@@ -12,6 +12,8 @@ from atune.journal.comparable import comparable_losses, comparable_violations, m
 from atune.journal.state import StudyState
 from atune.model.distributions import CategoricalDistribution, Distribution, Space
 
+_ROWS_AT_ONCE = 256
+
 
 class _Growing:
     """An array that doubles as it fills."""
@@ -47,9 +49,9 @@ class _Table:
         # Each distinct set of names has an id, in the order of first appearance.
         self.name_sets: dict[frozenset[str], int] = {}
         self.name_set_ids = _Growing(np.int64)
+        self.first_rows: dict[int, int] = {}
         # A name's column, and the kind or the choices that it was made for.
         self._params: dict[str, tuple[object, _Growing]] = {}
-        self._last_read: tuple[int, Mapping[str, Any], Space] = (-1, {}, {})
 
     def rows_among(self, finished: int) -> int:
         """How many of the first `finished` trials to finish have a row."""
@@ -57,16 +59,25 @@ class _Table:
             self._catch_up(finished)
         return self._rows_before(finished)
 
-    def param(self, name: str, distribution: Distribution, count: int) -> Floats:
+    def params(self, space: Space, count: int) -> list[Floats]:
+        """A column for each name. A new row is read once for all of them."""
+        columns = {name: self._column(name, each) for name, each in space.items()}
+        first = min((column.size for column in columns.values()), default=count)
+        for start in range(first, count, _ROWS_AT_ONCE):
+            numbers = self.numbers.frozen[start : min(start + _ROWS_AT_ONCE, count)].tolist()
+            rows = [self.study.trials[number].params() for number in numbers]
+            for name, column in columns.items():
+                if missing := rows[column.size - start :]:
+                    column.put(column.size, [as_number(name, space[name], *r) for r in missing])
+        return [column.frozen[:count] for column in columns.values()]
+
+    def _column(self, name: str, distribution: Distribution) -> _Growing:
         key = distribution if distribution.kind == "categorical" else distribution.kind
         made_for, column = self._params.get(name, (None, None))
         if column is None or made_for != key:
             column = _Growing(np.float64)
             self._params[name] = key, column
-        if column.size < count:
-            numbers = self.numbers.frozen[column.size : count].tolist()
-            column.put(column.size, [self._cell(n, name, distribution) for n in numbers])
-        return column.frozen[:count]
+        return column
 
     def _rows_before(self, finished: int) -> int:
         return int(self.positions.frozen[: self.positions.size].searchsorted(finished))
@@ -79,17 +90,14 @@ class _Table:
             start = self._rows_before(self.seen)
             ids = [sets.setdefault(frozenset(trial.space()), len(sets)) for _, trial, _ in rows]
             self.name_set_ids.put(start, ids)
+            for row, each in enumerate(ids, start):
+                self.first_rows.setdefault(each, row)
             self.numbers.put(start, [trial.number for _, trial, _ in rows])
             self.losses.put(start, [result.losses for _, _, result in rows])
             self.steps.put(start, [result.step for _, _, result in rows])
             self.violations.put(start, [result.violation for _, _, result in rows])
             self.positions.put(start, [at for at, _, _ in rows])
         self.seen = finished
-
-    def _cell(self, number: int, name: str, distribution: Distribution) -> float:
-        if (row := self._last_read)[0] != number:  # A new row is read once for all its columns.
-            row = self._last_read = (number, *self.study.trials[number].params())
-        return as_number(name, distribution, *row[1:])
 
 
 def as_number(
@@ -118,16 +126,20 @@ class Columns:
     """
 
     def __init__(
-        self, table: _Table, count: int, set_aside: Mapping[int, int], has_constraints: bool
+        self, table: _Table, count: int, kept: NDArray[np.intp] | None, has_constraints: bool
     ) -> None:
+        """Of the table's first `count` rows, those that are `kept`, or all."""
         self._table, self._count, self._has_constraints = table, count, has_constraints
-        self._kept: slice | NDArray[np.bool_] = slice(None)
-        if set_aside:
-            self._kept = ~np.isin(table.numbers.frozen[:count], list(set_aside))
+        self._kept = slice(None) if kept is None else kept
         self.numbers: NDArray[np.int64] = self._rows(table.numbers)
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def take(self, rows: NDArray[np.intp]) -> "Columns":
+        """Some rows, as if they were all: pruned trials are ranked among these alone."""
+        kept = rows if isinstance(self._kept, slice) else self._kept[rows]
+        return Columns(self._table, self._count, kept, self._has_constraints)
 
     @cached_property
     def losses(self) -> Floats:
@@ -156,12 +168,18 @@ class Columns:
 
     def param(self, name: str, distribution: Distribution) -> Floats:
         """Each trial's value, or NaN where it has none. A number may lie outside the range."""
-        return self._table.param(name, distribution, self._count)[self._kept]
+        return self.params({name: distribution})[0]
+
+    def params(self, space: Space) -> list[Floats]:
+        """`param` for each name, which is quicker than one by one."""
+        return [column[self._kept] for column in self._table.params(space, self._count)]
 
     @cached_property
     def name_sets(self) -> Sequence[frozenset[str]]:
         """Each distinct set of parameter names that a trial used."""
         sets = list(self._table.name_sets)
+        if isinstance(self._kept, slice):
+            return [sets[at] for at, row in self._table.first_rows.items() if row < self._count]
         present = np.bincount(self._rows(self._table.name_set_ids)).nonzero()[0]
         return [sets[index] for index in present.tolist()]
 
@@ -184,4 +202,7 @@ def columns_at(
     study: StudyState, finished: int, set_aside: Mapping[int, int], has_constraints: bool
 ) -> Columns:
     table = study.caches.get(_Table) or study.caches.put(_Table(study))
-    return Columns(table, table.rows_among(finished), set_aside, has_constraints)
+    count, kept = table.rows_among(finished), None
+    if set_aside:
+        kept = np.flatnonzero(~np.isin(table.numbers.frozen[:count], list(set_aside)))
+    return Columns(table, count, kept, has_constraints)

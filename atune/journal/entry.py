@@ -1,6 +1,7 @@
 """What the fold knows about one trial."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -45,6 +46,36 @@ class Draw(NamedTuple):
     note: Note | None
 
 
+_NOTE: Callable[[Draw], Note | None] = attrgetter("note")
+
+
+class _Merger:
+    """Lays draws over each other, and remembers the last long run of them.
+
+    A study's first trial has a draw for each parameter, and is looked at again after each.
+    """
+
+    _LONG = 16
+
+    def __init__(self) -> None:
+        self._last: tuple[tuple[Draw, ...], dict[str, Any], Space] = (), {}, {}
+
+    def merge(self, draws: tuple[Draw, ...]) -> tuple[dict[str, Any], dict[str, Distribution]]:
+        done, values, space = self._last
+        if not done or len(done) > len(draws) or draws[len(done) - 1] is not done[-1]:
+            done, values, space = (), EMPTY, EMPTY
+        values, space = {**values}, {**space}
+        for draw in draws[len(done) :]:
+            values.update(zip(draw.layout.names, draw.values, strict=True))
+            space.update(draw.layout.space)
+        if len(draws) >= self._LONG:
+            self._last = draws, {**values}, {**space}
+        return values, space
+
+
+_MERGER = _Merger()
+
+
 class Report(NamedTuple):
     """`replicate` is None on the trial's own curve, and an index within a fan."""
 
@@ -69,8 +100,8 @@ class Extras:
     cost: float | None = None
     constraints: Values = ()
     replicates: tuple[Replicate, ...] = ()
-    user_attrs: FrozenDict[Any] = EMPTY
-    system_attrs: FrozenDict[Any] = EMPTY
+    user_attrs: Mapping[str, Any] = EMPTY
+    system_attrs: Mapping[str, Any] = EMPTY
     # Each report that a requeue has dropped, after the seq of that requeue.
     dropped: tuple[tuple[int, Report], ...] = ()
     detached_epoch: int | None = None
@@ -111,13 +142,10 @@ class TrialEntry:
 
     def drawn(self, seq: int | None = None) -> tuple[dict[str, Any], dict[str, Distribution]]:
         """Every recorded value and its distribution, used or not, up to `seq`."""
-        values: dict[str, Any] = {}
-        space: dict[str, Distribution] = {}
-        for draw in self.draws:
-            if seq is None or draw.seq <= seq:
-                values.update(zip(draw.layout.names, draw.values, strict=True))
-                space.update(draw.layout.space)
-        return values, space
+        draws = self.draws
+        if seq is not None and draws and draws[-1].seq > seq:
+            draws = draws[: bisect_right(draws, seq, key=attrgetter("seq"))]
+        return _MERGER.merge(draws)
 
     def params(self) -> tuple[dict[str, Any], Space]:
         """The trial's parameters and their distributions, in the order of use."""
@@ -149,8 +177,8 @@ class TrialEntry:
         return self.params()[1]
 
     def note(self, seq: int | None = None) -> Note | None:
-        for draw in self.draws[::-1]:
-            if draw.note and (seq is None or draw.seq <= seq):
+        for draw in filter(_NOTE, self.draws[::-1]):
+            if seq is None or draw.seq <= seq:
                 return draw.note
         return None
 

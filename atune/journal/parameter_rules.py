@@ -73,7 +73,10 @@ def add_uses(trial: TrialEntry, names: list[Any]) -> None:
         for name in names:
             if not any(name in draw.layout.space for draw in reversed(trial.draws)):
                 raise Conflict(f"trial {trial.number} has no value for {name!r:.60} to use")
-        trial.used = tuple(dict.fromkeys((*trial.used, *names)))
+        if len(names) > 1:
+            trial.used = tuple(dict.fromkeys((*trial.used, *names)))
+        elif names[0] not in trial.used:
+            trial.used += (names[0],)
 
 
 def decode_scalar(value: Any) -> Any:

@@ -15,7 +15,7 @@ from atune.journal.records import VERSION, Record
 from atune.model.config import StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import NotFound
-from atune.model.frozen import EMPTY, FrozenDict
+from atune.model.frozen import EMPTY
 from atune.model.states import MOVES, TrialState
 
 T = TypeVar("T")
@@ -57,8 +57,8 @@ class StudyState:
     # The worker whose sampler and scheduler a reopened study takes.
     binder: int
     deleted: bool = False
-    user_attrs: FrozenDict[Any] = EMPTY
-    system_attrs: FrozenDict[Any] = EMPTY
+    user_attrs: Mapping[str, Any] = EMPTY
+    system_attrs: Mapping[str, Any] = EMPTY
     trials: list[TrialEntry] = field(default_factory=list)
     kinds: dict[str, str] = field(default_factory=dict)
     # Only an import can give one name two kinds.

@@ -1,9 +1,11 @@
 """The fold's rules for records about the journal, its workers and its studies."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
+from atune.journal.attributes import with_attribute
 from atune.journal.provenance import note_provenance
 from atune.journal.records import Record, check_version
 from atune.journal.state import JournalState, StudyState, WorkerEntry
@@ -11,7 +13,6 @@ from atune.journal.values import decode_members, decode_value
 from atune.model.config import SeedProtocol, StudyConfig
 from atune.model.distributions import Distribution, Space, distribution_from_plain
 from atune.model.errors import Conflict, NotFound, UsageError
-from atune.model.frozen import FrozenDict
 
 _IF_CARRIED = (
     ". If carried trials made it so, start a new study and give today's range there, as in "
@@ -62,8 +63,8 @@ def learn_kinds(study: StudyState, space: Space) -> None:
             study.has_open_ranges = True
 
 
-def with_attr(attrs: FrozenDict[Any], record: Record) -> FrozenDict[Any]:
-    return FrozenDict(attrs | {record["key"]: decode_value(record["value"])})
+def with_attr(attrs: Mapping[str, Any], record: Record) -> Mapping[str, Any]:
+    return with_attribute(attrs, record["key"], decode_value(record["value"]))
 
 
 def second_header(state: JournalState, record: Record) -> None:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # How many of the latest finished trials make up the known space. A bound keeps a study that
 # invents new names for ever from proposing all the old ones in every trial.
 RECENT_TRIALS = 16
+# Under promotion most trials stay paused for ever, and must not slow each new one down.
+_LATEST_PAUSED = 128
 
 
 class Pending(NamedTuple):
@@ -33,7 +35,7 @@ class Pending(NamedTuple):
 
 
 class _Drawn(dict[int, tuple[object, Pending]]):
-    """The last view's pending trials, each with its draws. Thousands may be paused."""
+    """The last view's pending trials, each with its draws."""
 
 
 class _Recent(NamedTuple):
@@ -94,13 +96,23 @@ class StudyView:
     @cached_property
     def pending(self) -> Sequence[Pending]:
         """The running and paused trials, by number."""
+        return self._pending(len(self._study.trials))
+
+    @cached_property
+    def latest_pending(self) -> Sequence[Pending]:
+        """The running trials, and a bounded number of the paused ones: the highest in number."""
+        return self._pending(_LATEST_PAUSED)
+
+    def _pending(self, most_paused: int) -> Sequence[Pending]:
         study = self._study
-        numbers = {*study.open[RUNNING], *study.open[PAUSED]}
-        numbers.update(study.touched[count_up_to(study.touched_seqs, self.seq) :])
+        moved = {*study.touched[count_up_to(study.touched_seqs, self.seq) :]}
+        numbers = {*study.open[RUNNING], *study.open[PAUSED][-most_paused - len(moved) :], *moved}
         last, drawn, found = study.caches.get(_Drawn) or _Drawn(), _Drawn(), []
-        for number in sorted(numbers):
+        for number in sorted(numbers, reverse=True):
             trial = study.trials[number]
-            if (state := trial.state_at(self.seq)) is not RUNNING and state is not PAUSED:
+            if (state := trial.state_at(self.seq)) is PAUSED and most_paused:
+                most_paused -= 1
+            elif state is not RUNNING:
                 continue
             if (draws := trial.draws) and draws[-1].seq > self.seq:
                 found.append(Pending(number, state, *trial.drawn(self.seq)))
@@ -111,7 +123,7 @@ class StudyView:
             drawn[number] = known
             found.append(known[1])
         study.caches.put(drawn)
-        return found
+        return found[::-1]
 
     def waiting(self, most: int) -> Sequence[int]:
         """The numbers of the first waiting trials."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -125,7 +125,7 @@ def template_from(trial: FrozenTrial) -> writes.Template:
 
 def thaw(value: Any) -> Any:
     """Optuna's users expect lists and dicts that they may change."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: thaw(item) for key, item in value.items()}
     return list(map(thaw, value)) if isinstance(value, list) else value
 

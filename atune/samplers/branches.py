@@ -175,6 +175,8 @@ class _Learner:
 
     def _fitted(self, name: str, known: _Name) -> Rule:
         examples = {each.position: each for each in (known.first, *known.mistakes, *self._recent)}
+        if all(name in each.params for each in examples.values()):
+            return ()
         # A parent that came first in the name's first trial has its own rule applied earlier.
         earlier = _before(name, known.first)
         return _rule(name, list(examples.values()), [k for k in earlier if k in self._names])
@@ -188,7 +190,8 @@ def _rule(name: str, examples: list[_Example], earlier: list[str]) -> Rule:
     """
     holders = [each for each in examples if name in each.params]
     ways = {_before(name, each) for each in holders}
-    parents = [parent for parent in earlier if all(parent in way for way in ways)]
+    on_every_way = set(earlier).intersection(*ways)
+    parents = [parent for parent in earlier if parent in on_every_way]
     others = [
         each
         for each in examples

@@ -67,11 +67,11 @@ class Cube:
 
     def valued(self, columns: Columns) -> Floats:
         """A point for each row."""
-        return self.encode(np.array([columns.param(*item) for item in self.space.items()]).T)
+        return self.encode(np.array(columns.params(self.space)).T)
 
     def pending(self, request: Request) -> Floats:
-        """The points of the other running and paused trials, NaN where they have no value yet."""
-        others = [trial for trial in request.view.pending if trial.number != request.number]
+        """The points of the latest other unfinished trials, NaN where they have no value yet."""
+        others = [trial for trial in request.view.latest_pending if trial.number != request.number]
         return self.points([(trial.params, trial.distributions) for trial in others])
 
     def point(self, params: Mapping[str, Any], space: Space) -> Floats:

@@ -94,7 +94,9 @@ class GpEi:
         candidates = np.where(free, _candidates(request, cube, leaders[inside(leaders)][:4]), held)
         # Workers that have yet to write their proposals see the same trials as this one does, so
         # their choices are made here first. In a crowd, each trial's own candidates keep it apart.
-        earlier = sum(t.number < request.number and not t.params for t in request.view.pending)
+        earlier = sum(
+            t.number < request.number and not t.params for t in request.view.latest_pending
+        )
         refine = earlier <= _MAX_FORESEEN
         for _ in range(min(earlier, _MAX_FORESEEN)):
             foreseen = Search(acquisition, cube, free).best_of(candidates, refine)

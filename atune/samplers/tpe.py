@@ -17,8 +17,9 @@ from atune.samplers.folding import RECENT_ENDINGS, recent_failures
 from atune.samplers.parzen import Mixture
 from atune.samplers.protocol import Request
 from atune.samplers.random import completed_at_random
-from atune.samplers.ranking import Results, Rows, best_rows
+from atune.samplers.ranking import Rows, best_rows
 from atune.samplers.settings import check_count, check_share
+from atune.samplers.shortlist import shortlist
 from atune.samplers.spaces import group_cubes
 from atune.samplers.untried import Tried
 from atune.seeding.arrays import evenly_spread
@@ -71,23 +72,21 @@ class Tpe:
         return completed_at_random(request, params)
 
     def _propose(self, request: Request, cube: Cube, count: int) -> Mapping[str, Any]:
-        """O(candidates * trials * parameters), with nothing kept but the view's columns."""
-        columns = request.view.columns
-        points, results = cube.valued(columns), Results.of(columns)
+        """O(candidates * shortlisted trials * parameters)."""
         # A trial outside today's ranges would draw proposals to an edge that it says nothing of.
-        if not (held := inside(points)).all():
-            points, results = points[held], results.take(held)
+        points, results, counts = shortlist(request.view, cube, inside, self.max_good)
         if not len(points):
             return {}
-        share = self.good_share * len(points)
+        share = self.good_share * round(counts.sum())
         good = best_rows(results, min(math.ceil(share), self.max_good))
         # Running trials count as bad, which keeps parallel workers apart.
         if len(pending := cube.pending(request)):
             points = np.concatenate([points, pending[inside(pending)]])
+            counts = np.concatenate([counts, np.ones(len(points) - len(counts))])
         least_width = max(_FIRST_WIDTH / (2 + share), _LEAST_WIDTH)
         # The better of two good trials weighs more, but less so if both are on a front.
         weights = np.arange(len(good), 0, -1.0) ** (2 if results.losses.shape[1] == 1 else 1)
-        below, above = _mixtures(cube, points, good, weights, least_width)
+        below, above = _mixtures(cube, points, counts, good, weights, least_width)
         candidates = below.draw(_shares(request, cube, count))
         scores = below.log_density(candidates) - above.log_density(candidates)
         if cube.any_discrete and cube.discrete.all():
@@ -119,7 +118,7 @@ def _tied_with(
 
 
 def _mixtures(
-    cube: Cube, points: Floats, good: Rows, weights: Floats, least_width: float
+    cube: Cube, points: Floats, counts: Floats, good: Rows, weights: Floats, least_width: float
 ) -> tuple[Mixture, Mixture]:
     """The densities of the good points, and of the rest."""
     centres, shares = points[good], (weights / weights.sum())[:, None]
@@ -134,7 +133,7 @@ def _mixtures(
             cube.categorical, stray, np.maximum([widths, bad_widths], steps)
         )
     # An old trial may have been bad for the sake of another parameter, so it weighs less.
-    recency = np.arange(1, len(points) + 1) / len(points)
+    recency = counts * counts.cumsum() / counts.sum()
     recency[good] = 0
     below = Mixture(cube, centres, widths, len(good) * shares[:, 0])
     return below, Mixture(cube, points, bad_widths, recency)

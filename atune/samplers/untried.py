@@ -18,7 +18,7 @@ from atune.journal.columns import Floats, as_number
 from atune.journal.entry import Note
 from atune.journal.view import StudyView
 from atune.model.distributions import Distribution, Space, can_hold, in_own_type
-from atune.model.states import FAILED
+from atune.model.states import FAILED, PAUSED
 from atune.samplers.branches import branches_at
 from atune.samplers.cube import Cube, cube_of, has_one_value, is_continuous, value_at
 from atune.samplers.folding import study_of
@@ -57,7 +57,7 @@ class Tried:
         # The ranges of the values that are only proposed, and are drawn again if another is asked.
         self._proposed: dict[str, Distribution] = dict(request.space) if request.first else {}
         trials = study_of(view).trials
-        for number, _, params, space in view.pending:
+        for number, _, params, space in view.latest_pending:
             if not space.keys() <= self._space.keys():
                 self._space |= {k: each for k, each in space.items() if k not in self._space}
             trial = trials[number]
@@ -67,6 +67,7 @@ class Tried:
             elif _fidelity_of(trial.note(view.seq)) >= self._fidelity:
                 fixed = trial.extras.fixed
                 self._running.append({**self._typed(fixed), **params} if fixed else params)
+        self._has_paused = any(trial.state is PAUSED for trial in view.latest_pending)
         self._space |= request.space
         held = {name: value for name, value in request.params.items() if name not in request.space}
         self._held = self._typed(held)
@@ -126,7 +127,7 @@ class Tried:
             return
         count, all_finished, dead_ends = 0, True, []
         # Only a grid that is finer than floats are has more tried points than there are trials.
-        limit = 4 * (self._count + len(self._unfinished)) + 4096
+        limit = 4 * max(self._count + len(self._unfinished), self._request.number) + 4096
         for used, is_whole in islice(self._completions(point), limit):
             count += 1
             if is_whole and self._has_finished(used):
@@ -258,13 +259,13 @@ class Tried:
         return False
 
     def _is_unfinished(self, used: Params) -> bool:
-        if not self._unfinished:
+        if not (self._unfinished or self._has_paused):
             return False
         shown = self._branches.space.keys()
         if not self._request.first and shown.isdisjoint(self._request.space):
             # A branch that no finished trial has shown may use none of what was proposed ahead.
             used = {name: value for name, value in used.items() if name not in shown}
-        # Keys of a thousand paused trials are slow to make, so one name narrows them first.
+        # Keys of hundreds of trials are slow to make, so one name narrows them first.
         names = tuple(sorted(used))
         if (head := names[:1]) not in self._unfinished_by:
             groups = self._unfinished_by[head] = {}
@@ -276,7 +277,20 @@ class Tried:
             self._unfinished_keys[group] = {
                 _key(p, names) for p in alike if used.keys() <= p.keys()
             }
-        return _key(used, names) in self._unfinished_keys[group]
+        return _key(used, names) in self._unfinished_keys[group] or self._is_paused(used, names)
+
+    def _is_paused(self, used: Params, names: _Names) -> bool:
+        """For those that `latest_pending` leaves out."""
+        view, trials = self._view, study_of(self._view).trials
+        if not self._has_paused:
+            return False
+        for number in self._index.paused(names, view).get(key := _key(used, names), ()):
+            if number != self._request.number and view.state(number) is PAUSED:
+                params, note = trials[number].drawn(view.seq)[0], trials[number].note(view.seq)
+                is_same = params.keys() >= used.keys() and _key(params, names) == key
+                if is_same and _fidelity_of(note) >= self._fidelity:
+                    return True
+        return False
 
     def _has_room(self, params: Params) -> bool:
         """Whether no running trial is too near, or has the same values as far as it has come."""
@@ -378,6 +392,7 @@ class _Index:
         self.used_up: dict[object, tuple[int, list[Params]]] = {}
         self._went_on: dict[_Names, tuple[int, dict[str, int]]] = {}
         self._ranges: dict[str, _Ranges] = {}
+        self._paused: dict[_Names, tuple[int, dict[str, set[int]]]] = {}
 
     def catch_up(self, view: StudyView) -> None:
         trials = study_of(view).trials
@@ -404,6 +419,19 @@ class _Index:
                 first.setdefault(_key(params, names), position)
         self._went_on[names] = max(seen, view.finished_count), first
         return first
+
+    def paused(self, names: _Names, view: StudyView) -> Mapping[str, set[int]]:
+        """By their values of `names`, the trials that were ever paused with those."""
+        (seen, found), trials = self._paused.get(names, (0, {})), study_of(view).trials
+        for number in {*view.touched_since(seen)}:
+            moves = trials[number].moves
+            for seq, state in zip(moves[::2], moves[1::2], strict=True):
+                if state is PAUSED and seen < seq <= view.seq:
+                    params = trials[number].drawn(seq)[0]
+                    if params.keys() >= {*names}:
+                        found.setdefault(_key(params, names), set()).add(number)
+        self._paused[names] = max(seen, view.seq), found
+        return found
 
     def ranges(self, name: str, view: StudyView) -> _Ranges:
         ranges, trials = self._ranges.pop(name, None) or _Ranges(), study_of(view).trials

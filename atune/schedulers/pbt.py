@@ -1,6 +1,7 @@
 """Population-based training (Jaderberg et al. 2017). The constants are Ray Tune's."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -69,13 +70,7 @@ class Pbt(Tracking[Population]):
             short = len(population.members) < self.population_size
             if short and vacancy.may_create and (filling := self._fill(view, population)):
                 return filling
-
-            # The best of the earliest round first: if that round was the last, it completes and
-            # tells us so, before a fork is spent on a member with nothing left to train.
-            def turn(number: int) -> tuple[int, Score | tuple[()], int]:
-                return population.rounds_done(view, number), population.latest(number) or (), number
-
-            number = min(filter(vacancy.admits, population.paused), key=turn, default=None)
+            number = next((n for _, _, n in population.paused if vacancy.admits(n)), None)
             return None if number is None else self._review(view, population, number, vacancy)
 
     def boundary(self, view: StudyView, number: int) -> int | None:
@@ -108,7 +103,7 @@ class Pbt(Tracking[Population]):
         steps = [score.step for score in latest if view.state(score.number) is not COMPLETE]
         if latest and (not steps or self._is_end(population, min(steps))):
             return None  # The others have finished their training.
-        ranking = population.ranking(view, min(steps)) if steps else []
+        ranking = population.ranking(min(steps)) if steps else []
         donors = [score for score in ranking[: self._quantile(ranking)] if not score.is_nan]
         if not donors:
             reason += ", and there is no checkpoint to fork"
@@ -122,8 +117,10 @@ class Pbt(Tracking[Population]):
         score = population.latest(number)
         if score is None or self._is_end(population, score.step):
             return Assignment("resume", "it is at the start or end of its training", number=number)
-        ranking = sorted({*population.ranking(view, score.step), score})
-        rank, count, quantile = ranking.index(score) + 1, len(ranking), self._quantile(ranking)
+        ahead = bisect_left(ranking := population.ranking(score.step), score)
+        if ranking[ahead : ahead + 1] != [score]:
+            ranking = [*ranking[:ahead], score, *ranking[ahead:]]
+        rank, count, quantile = ahead + 1, len(ranking), self._quantile(ranking)
         evidence = {"step": score.step, "value": score.value, "rank": rank, "count": count}
         reason = (
             f"trial {number} ranks {rank} of {count} with {score.value:.6g} at step {score.step}"
@@ -133,7 +130,7 @@ class Pbt(Tracking[Population]):
         cutoff = ranking[-quantile - 1]
         evidence |= {"kept": count - quantile, "cutoff": cutoff.value}
         more = {**evidence, "cutoff_trials": [cutoff.number]}
-        donors = [donor for donor in ranking[:quantile] if donor[:2] < score[:2]]
+        donors = ranking[: min(quantile, bisect_left(ranking, score[:2]))]
         if rank <= count - quantile or not donors:
             return Assignment("resume", reason, more, number)
         if not vacancy.may_create:

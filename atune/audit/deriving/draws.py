@@ -1,7 +1,9 @@
 """Checks of one `params` record. Each raises if it is forged or cannot be derived."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from atune.audit.deriving.algorithms import Algorithm, check_size
@@ -25,7 +27,7 @@ from atune.samplers.protocol import Traits
 
 
 def draw_at(trial: TrialEntry, seq: int) -> Draw:
-    return next(draw for draw in trial.draws if draw.seq == seq)
+    return trial.draws[bisect_left(trial.draws, seq, key=attrgetter("seq"))]
 
 
 def check_fixed(trial: TrialEntry, draw: Draw) -> None:

@@ -56,7 +56,7 @@ def choose(request: Request, cube: Cube, prior: Mapping[str, Any]) -> Choice | N
     candidates = search.candidates(_leaders(observed))
     # Workers that have yet to write their proposals see the same trials as this one does, so their
     # choices are made here first. In a crowd, each trial's own candidates keep it apart.
-    earlier = sum(t.number < request.number and not t.params for t in request.view.pending)
+    earlier = sum(t.number < request.number and not t.params for t in request.view.latest_pending)
     for _ in range(min(earlier, _MAX_FORESEEN)):
         foreseen = search.ranked(score, candidates, refine=False)[:1]
         promise = promise.believing(frame.seen(frame.used(foreseen)))

@@ -15,6 +15,7 @@ from atune.samplers.forecast import forecast_at
 from atune.samplers.gaussian_process import Mask
 from atune.samplers.protocol import Request
 from atune.samplers.ranking import Results, Rows, best_rows, thinned
+from atune.samplers.shortlist import shortlist
 
 _BEST_ROWS, _OTHER_ROWS, _NEAR_ROWS, _PENDING_ROWS, _LATEST_ENDINGS = 60, 100, 40, 64, 500
 # From so many results on, every other trial looks only near the best one, at a finer scale.
@@ -67,9 +68,8 @@ class Observations(NamedTuple):
 
 def observe(request: Request, cube: Cube) -> Observations:
     view, frame = request.view, Frame.whole(request.view, cube)
-    rows = _usable(points := cube.valued(view.columns))
-    points, results = points[rows], Results.of(view.columns).take(rows)
-    has_many = len(rows) >= _CLOSE_UP_RESULTS and len(view.config.signs) == 1
+    points, results, _ = shortlist(view, cube, _is_usable, _BEST_ROWS)
+    has_many = len(points) >= _CLOSE_UP_RESULTS and len(view.config.signs) == 1
     if is_close_up := has_many and request.number % 2 == 1:
         rows, box = _close_up(cube, points, results)
         frame = frame._replace(box=box)
@@ -77,10 +77,10 @@ def observe(request: Request, cube: Cube) -> Observations:
         rows = _overview(results)
     results, finished = results.take(rows), len(rows)
 
-    others = [trial for trial in view.pending if trial.number != request.number and trial.params]
+    others = [t for t in view.latest_pending if t.number != request.number and t.params]
     others = [others[row] for row in thinned(np.arange(len(others))[::-1], _PENDING_ROWS)]
     unfinished = frame.used(cube.points([(trial.params, trial.distributions) for trial in others]))
-    latest = _usable(unfinished)
+    latest = np.flatnonzero(_is_usable(unfinished))
     numbers = np.concatenate([results.numbers, np.array([t.number for t in others], int)[latest]])
     points = np.concatenate([points[rows], unfinished[latest]])
 
@@ -137,10 +137,10 @@ def _proposed(view: StudyView, cube: Cube, finished: list[int]) -> Floats:
     return cube.encode_rows([*rows.values()])
 
 
-def _usable(points: Floats) -> Rows:
+def _is_usable(points: Floats) -> Mask:
     """A trial somewhat outside today's ranges still tells of what lies inside."""
-    has_any = ~np.isnan(points).all(axis=1)
-    return np.flatnonzero(has_any & inside(np.nan_to_num(points), margin=1.0))
+    usable: Mask = ~np.isnan(points).all(axis=1) & inside(np.nan_to_num(points), margin=1.0)
+    return usable
 
 
 def _overview(results: Results) -> Rows:

@@ -100,6 +100,6 @@ def _cube(request: Request) -> Cube:
     view, branches = request.view, branches_at(request.view)
     conditional = {name for name, rule in branches.rules.items() if rule}
     wanted = {*request.space, *view.known_space, *conditional}
-    had = set().union(*view.columns.name_sets, *(trial.params for trial in view.pending))
+    had = set().union(*view.columns.name_sets, *(trial.params for trial in view.latest_pending))
     space = {**branches.space, **view.known_space, **request.space}
     return cube_of({k: space[k] for k in sorted(wanted & had) if not has_one_value(space[k])})
