@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from atune.analysis.steps import Steps
 from atune.journal.columns import Floats
 from atune.samplers.gaussian_process import Kernel, Mask, evidence, whitener_of
 from atune.samplers.ranking import Rows, thinned
@@ -21,6 +22,8 @@ _UNTRIED = 80
 _BLOCK = 2048
 # How hard the fit is pulled towards leaving a parameter out.
 _SPARSITY = 0.5
+# Steps were chosen to suit the trials, so they must err so many times less to be believed.
+_HANDICAP = 2.0
 
 
 class Surrogate:
@@ -50,10 +53,16 @@ class Surrogate:
         self.doubt = float(np.sqrt(unexplained / signal / _effective_count(closest, len(points))))
         noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self._kernel.noise)
         self._weights = whitener.T @ (root.T @ np.column_stack([mean, mean[:, None] + noise]))
+        steps = Steps(points[rows], targets[rows], categorical)
+        weights = 1 + np.bincount(closest, minlength=len(points))[rows]
+        is_stepped = _HANDICAP * (weights @ steps.errors**2) < weights @ errors[rows] ** 2
+        self._steps = steps if is_stepped else None
 
     def at(self, points: Floats) -> Floats:
-        """A row for each point: the mean, and then each draw."""
+        """A row for each point: the best guess, and then each draw."""
         values: Floats = self._covariances(points) @ self._weights
+        if self._steps:
+            values[:, 0] = self._steps.at(points)
         return values
 
     def _covariances(self, points: Floats) -> Floats:
