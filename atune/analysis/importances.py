@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betainc
 
 from atune.analysis.outliers import blamed, tamed
 from atune.analysis.searched import Searched
@@ -27,6 +28,8 @@ _POINTS, _COVERING = 1024, 384
 _LUCK, _LUCK_A_PARAMETER = 4.0, 0.25
 # With many trials: the variance explained, times their number, that luck does not reach.
 _LUCK_OF_MANY = 25.0
+# The chance of seeing a trend in noise.
+_FALSE_TREND = 0.005
 _LITTLE = 0.5
 
 
@@ -98,10 +101,11 @@ def _examine(searched: Searched, measured: Floats) -> Findings:
     first, second = searched.spread(_POINTS)
     points, spread = inputs.of_trials(), inputs.of_draws(first)
     closest = nearest(points, spread[:_COVERING], inputs.categorical)
-    losses, diverged = tamed(measured, closest)
+    losses, diverged, explained = tamed(measured, closest)
     width = len(searched.names)
     cause = blamed(points[:, :width], diverged, searched.cube.categorical)
     kept = ~diverged if cause is None else np.ones(len(losses), bool)
+    losses = losses if cause is None else explained
     findings = Findings(
         Importances(),
         losses,
@@ -123,9 +127,11 @@ def _examine(searched: Searched, measured: Floats) -> Findings:
     if count < len(losses):
         closest = nearest(points[kept], spread[:_COVERING], inputs.categorical)
     # Squares of very large or very small losses would leave the range of a float.
-    model = Surrogate(points[kept], used / np.abs(used).max(), inputs.categorical, spread, closest)
+    points, used = points[kept], used / np.abs(used).max()
+    model = Surrogate(points, used, inputs.categorical, spread, closest)
     effects = _total_effects(model, inputs, first, second)
-    if _is_luck(model, count, width) or not effects[:, 0].any():
+    is_luck = _is_luck(model, count, width) and not _has_trend(points[:, ~inputs.categorical], used)
+    if is_luck or not effects[:, 0].any():
         return answer(
             f"The results look like noise: in {count_of(count, 'trial')}, no parameter explains "
             "more of them than chance would."
@@ -171,6 +177,15 @@ def _is_luck(model: Surrogate, count: int, width: int) -> bool:
     if count > 2 * FITTED and model.explained * count > _LUCK_OF_MANY:
         return False
     return model.gain < _LUCK + _LUCK_A_PARAMETER * width
+
+
+def _has_trend(points: Floats, losses: Floats) -> bool:
+    """By the t-test of a correlation, which sees a plain slope in more noise than the model can."""
+    points, losses = points - points.mean(axis=0), losses - losses.mean()
+    sizes = np.maximum((points**2).sum(axis=0) * (losses @ losses), 1e-300)
+    explained = min(1.0, ((losses @ points) ** 2 / sizes).max(initial=0))
+    chance = betainc(len(losses) / 2 - 1, 0.5, 1 - explained)
+    return bool(chance * max(1, points.shape[1]) < _FALSE_TREND)
 
 
 def _total_effects(model: Surrogate, inputs: _Inputs, first: Floats, second: Floats) -> Floats:

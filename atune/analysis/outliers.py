@@ -14,10 +14,11 @@ from atune.samplers.ranking import Rows
 # is for a space of which more than a quarter diverges.
 _FENCES = ((0.75, 4.0), (0.5, 20.0))
 _GOOD_END = 0.02
-# A loss that is far better than the rest is what people look for, so it gets more room.
-_ROOM_BELOW = 25.0
+# A loss that is far better than the rest is what people look for, so it gets more room. So does
+# a worse one that a parameter explains, such as a model's that has learnt nothing.
+_MORE_ROOM = 25.0
 # The chance of blaming a parameter for trials that diverge at random.
-_FALSE_BLAME = 0.02
+_FALSE_BLAME, _FALSE_BLAME_OF_AN_END = 0.02, 0.05
 
 
 class Tamed(NamedTuple):
@@ -25,6 +26,8 @@ class Tamed(NamedTuple):
 
     losses: Floats
     diverged: Mask
+    # The same, for when a parameter explains the divergence: only the farthest are pulled in.
+    explained: Floats
 
 
 def tamed(losses: Floats, closest: Rows) -> Tamed:
@@ -34,7 +37,7 @@ def tamed(losses: Floats, closest: Rows) -> Tamed:
     """
     finite = np.isfinite(losses)
     if not finite.any():
-        return Tamed(np.zeros(len(losses)), losses != -np.inf)
+        return Tamed(np.zeros(len(losses)), losses != -np.inf, np.zeros(len(losses)))
     quarters = losses / 4  # The span of whole values can overflow.
     typical = quarters[closest][finite[closest]]
     typical = typical if len(typical) else quarters[finite]
@@ -43,8 +46,12 @@ def tamed(losses: Floats, closest: Rows) -> Tamed:
     # On a plateau there is no spread to measure by.
     reach = min((each for each in reaches if each > 0), default=math.inf)
     diverged = ~(quarters <= good + reach) | (losses == np.inf)
-    sound = losses[finite & ~diverged & (quarters >= good - _ROOM_BELOW * reach)]
-    return Tamed(np.where(diverged, sound.max(), losses.clip(sound.min(), sound.max())), diverged)
+    near = finite & (np.abs(quarters - good) <= _MORE_ROOM * reach)
+
+    def within(sound: Floats) -> Floats:
+        return np.where(np.isnan(losses), sound.max(), losses.clip(sound.min(), sound.max()))
+
+    return Tamed(within(losses[near & ~diverged]), diverged, within(losses[near]))
 
 
 def blamed(points: Floats, diverged: Mask, categorical: Mask) -> int | None:
@@ -61,8 +68,19 @@ def blamed(points: Floats, diverged: Mask, categorical: Mask) -> int | None:
             ranks = (np.cumsum(sizes) - sizes / 2)[groups] / len(column) - 0.5
             score = max(_association(ranks, diverged), _association(np.abs(ranks), diverged))
         scores.append(score)
-    needed = -ndtri(_FALSE_BLAME / (2 * len(scores)))
-    return int(np.argmax(scores)) if max(scores) > needed else None
+    if max(scores) > -ndtri(_FALSE_BLAME / (2 * len(scores))):
+        return int(np.argmax(scores))
+    # Two or three trials can never lie so many standard errors out, even at the very end.
+    chances = np.where(categorical, 1.0, [_chance_of_an_end(each, diverged) for each in points.T])
+    return int(chances.argmin()) if chances.min() * len(chances) < _FALSE_BLAME_OF_AN_END else None
+
+
+def _chance_of_an_end(values: Floats, chosen: Mask) -> float:
+    """That as many, taken at random, would all lie as near to one end."""
+    own = values[chosen]
+    among = min((values >= own.min()).sum(), (values <= own.max()).sum())
+    taken = np.arange(len(own))
+    return 2 * float(np.prod((among - taken) / (len(values) - taken)))
 
 
 def _association(values: Floats, chosen: Mask) -> float:
