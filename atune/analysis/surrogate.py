@@ -23,7 +23,7 @@ _BLOCK = 2048
 # How hard the fit is pulled towards leaving a parameter out.
 _SPARSITY = 0.5
 # Steps were chosen to suit the trials, so they must err so many times less to be believed.
-_HANDICAP = 20.0
+_HANDICAP = 10.0
 
 
 class Surrogate:

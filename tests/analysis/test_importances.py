@@ -77,6 +77,34 @@ def test_a_parameter_that_makes_trials_diverge_matters():
     assert shares["x2"] > 0.3 and shares["x0"] > 0.15
 
 
+@pytest.mark.parametrize(("sampler", "trials", "seed"), [(None, 100, 0), (Tpe(), 25, 1)])
+def test_a_bad_region_counts_with_its_true_values_even_if_two_trials_found_it(
+    sampler, trials, seed
+):
+    def objective(trial):
+        x = units(trial, 4)
+        return (x[0] > 0.8) + 0.5 * (x[1] - 0.3) ** 2 + 0.1 * x[2]
+
+    shares = run(objective, trials, sampler=sampler, seed=seed).importances()
+    assert shares["x0"] == pytest.approx(0.97, abs=0.04)
+
+
+def test_a_jump_that_few_trials_crossed_is_not_put_down_to_another_parameter():
+    def objective(trial):
+        x = units(trial, 5)
+        return 2 * (x[0] > 0.6) + math.floor(3 * x[1]) / 2
+
+    shares = run(objective, 100, sampler=Tpe(), seed=2).importances()
+    assert (shares["x0"], shares["x1"]) == pytest.approx((0.85, 0.15), abs=0.04)
+
+
+def test_a_slope_in_much_noise_is_not_taken_for_noise():
+    def objective(trial):
+        return units(trial, 5)[0] + random.Random(trial.seed).gauss(0, 0.29)
+
+    assert run(objective, 100, sampler=Tpe(), seed=0).importances()["x0"] > 0.9
+
+
 def test_pruned_trials_count_by_how_they_stood_at_their_step():
     def objective(trial):
         loss = line(trial)
