@@ -1,13 +1,14 @@
 """What to do after a study, in sentences."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
 from atune.analysis.importances import Findings, Importances, Share, examine, objective_index
-from atune.analysis.next_space import Parameter, good_rows, parameters
+from atune.analysis.next_space import Parameter, contenders, good_rows, parameters
 from atune.analysis.outlook import Outlook, outlook
 from atune.analysis.searched import Searched
 from atune.analysis.space_code import space_code
@@ -45,9 +46,23 @@ class Advice:
 
 def advise(state: JournalState, study: StudyState, objective: int | str = 0) -> Advice:
     """The shares and the outlook are for `objective`. The next space serves all objectives."""
-    index = objective_index(study, objective)
+    return adviser(state, study)(objective_index(study, objective))
+
+
+def adviser(state: JournalState, study: StudyState) -> Callable[[int], Advice]:
+    """Advice by the index of an objective. Each objective's model is fitted only once."""
     searched = Searched(StudyView(state, study), study)
-    findings = examine(searched, index)
+    return partial(_advice, state, study, searched, cache(partial(examine, searched)))
+
+
+def _advice(
+    state: JournalState,
+    study: StudyState,
+    searched: Searched,
+    findings_of: Callable[[int], Findings],
+    index: int,
+) -> Advice:
+    findings = findings_of(index)
     found = findings.importances
     sentences = [*_on_shares(found), *_on_trials(study, searched, findings)]
     if not found.shares:
@@ -55,13 +70,14 @@ def advise(state: JournalState, study: StudyState, objective: int | str = 0) -> 
     if len(good := good_rows(searched)) < BEST:
         sentences.append(f"It takes {BEST} feasible trials to say where to search next.")
         return Advice(found, sentences)
-    others = (examine(searched, i) for i in range(len(study.config.signs)) if i != index)
-    shares = [share for each in (findings, *others) for share in each.importances.shares]
-    matter = {each.name for each in shares if each.low > _SOME}
-    table = parameters(searched, good, matter)
+    known = [f for f in map(findings_of, range(len(study.config.signs))) if f.importances.shares]
+    matter = {share.name for f in known for share in f.importances.shares if share.low > _SOME}
+    rivals = np.concatenate([contenders(searched, good, f.losses, f.typical) for f in known])
+    table = parameters(searched, good, rivals, matter)
     if len(study.config.signs) > 1:
         sentences.append("The good trials and the next space take all objectives into account.")
     sentences += filter(None, map(_on_bound, table))
+    sentences += _on_dropped(table)
     ahead = _outlook(state, study, searched, findings)
     if _all_tried(searched):
         ahead = ahead and ahead._replace(chance=0.0)
@@ -122,6 +138,21 @@ def _on_bound(parameter: Parameter) -> str | None:
     if moved == bound:
         return f"{start} That may be as far as it can go, so the next space keeps it."
     return f"{start} The next space goes on to {moved!r}: check that this is a valid value."
+
+
+def _on_dropped(table: Sequence[Parameter]) -> Iterator[str]:
+    dropped = [
+        f"{each.name}={choice!r}"
+        for each in table
+        if isinstance(each.searched, CategoricalDistribution) and each.next
+        for choice in each.searched.choices
+        if not each.next.contains(choice)
+    ]
+    if dropped:
+        yield (
+            f"The next space drops {_names(dropped, 'and')}. A choice that needs its own values "
+            "of other parameters may not have had a fair try."
+        )
 
 
 def _outlook(

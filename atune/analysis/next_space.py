@@ -24,6 +24,8 @@ Bound = Literal["lower", "upper"]
 _ROOM = 0.15
 # A range that is pressed grows to so many times its span.
 _FACTOR = 1.5
+# A choice is still in the running if its best is within this part of the way to a typical result.
+_CLOSE = 0.25
 # It takes so many trials to rule out a choice, or the stretch between the best and a bound.
 _ENOUGH = 3
 
@@ -49,21 +51,37 @@ def good_rows(searched: Searched) -> Rows:
     return rows[best_rows(results.take(rows), count)] if count else rows
 
 
-def parameters(searched: Searched, good: Rows, matter: set[str]) -> list[Parameter]:
+def contenders(searched: Searched, good: Rows, losses: Floats, typical: float) -> Rows:
+    """The best trial of each choice that no good trial made, if it comes close to the best.
+
+    A sampler tunes the other parameters for the choice that leads early, so its rivals look worse
+    than they are, and may want other ranges.
+    """
+    feasible, found = np.flatnonzero(searched.columns.violations == 0), list[int]()
+    ranked = feasible[np.argsort(losses[feasible], kind="stable")]
+    close = ranked[losses[ranked] <= (1 - _CLOSE) * losses[ranked[0]] + _CLOSE * typical]
+    for values in searched.values.T[searched.cube.categorical]:
+        others = close[~np.isin(values[close], values[good]) & ~np.isnan(values[close])]
+        found += others[np.unique(values[others], return_index=True)[1]].tolist()
+    return np.array(found, np.intp)
+
+
+def parameters(searched: Searched, good: Rows, rivals: Rows, matter: set[str]) -> list[Parameter]:
     """Only those that `matter` change: where the others ended up is the sampler's accident."""
     found = {name: Parameter(name, each, (), None, each) for name, each in searched.space.items()}
     for column, name in enumerate(searched.names):
         held, each = good[searched.present[good, column]], searched.space[name]
+        covered = np.r_[held, rivals[searched.present[rivals, column]]]
         values, changes = searched.values[:, column], name in matter and len(held) >= _ENOUGH
         if isinstance(each, CategoricalDistribution):
             made = tuple(each.choices[int(index)] for index in np.unique(values[held]))
-            kept = _choices(each, values, held) if changes else each
+            kept = _choices(each, values, covered) if changes else each
             found[name] = Parameter(name, each, made, None, kept)
         elif len(held):
             own_type = int if each.kind == "int" else float
             span = own_type(values[held].min()), own_type(values[held].max())
             bound = _pressed(each, values, held) if changes else None
-            wanted = _range(each, searched.points[held, column], bound) if changes else each
+            wanted = _range(each, searched.points[covered, column], bound) if changes else each
             found[name] = Parameter(name, each, span, bound, wanted)
     for column in searched.conditions:
         tests = requirements(searched, column)

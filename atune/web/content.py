@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from atune.analysis.advice import advise
+from atune.analysis.advice import adviser
 from atune.analysis.charts import CHARTS
 from atune.analysis.charts_parameters import shares
 from atune.analysis.charts_table import Floats, Table
@@ -80,7 +80,7 @@ def study_content(table: Table, diary: Diary) -> Content:
 
 def advice_content(state: JournalState, study: StudyState) -> list[Content]:
     """For each objective. It is slow beside the rest."""
-    found = [advise(state, study, at) for at in range(len(study.config.directions))]
+    found = map(adviser(state, study), range(len(study.config.directions)))
     return [
         {
             "sentences": [readable(rejoined(sentence)) for sentence in advice.sentences],

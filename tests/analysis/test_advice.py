@@ -156,6 +156,23 @@ def test_both_forms_of_the_next_space_paste_whatever_names_and_choices_hold(tmp_
     assert told["parameters"][-1]["next"] == distribution_to_plain(wanted["a=b"])
 
 
+def test_a_choice_that_comes_close_stays_with_its_own_range_and_a_dropped_one_is_named():
+    def objective(trial):
+        best, cost = {"a": (0.1, 0), "b": (0.9, 0.05), "c": (0.1, 2)}[
+            trial.suggest_categorical("kind", ["a", "b", "c"])
+        ]
+        return cost + abs(trial.suggest_float("x", 0, 1) - best)
+
+    study = atune.create_study()
+    for step in range(10):
+        study.enqueue_trial({"kind": "a", "x": 0.1 + step / 1000})
+    study.optimize(objective, n_trials=70)
+    advice = advice_of(study)
+    kind, x = advice.parameters
+    assert kind.good == ("a",) and list(kind.next.choices) == ["a", "b"] and x.next.contains(0.9)
+    assert any("drops kind='c'." in sentence for sentence in advice.sentences)
+
+
 def test_too_few_trials_are_said_and_are_no_error(tmp_path):
     run(line, 3, storage=tmp_path / "j")
     result = CliRunner().invoke(main, ["explain", str(tmp_path / "j")])
