@@ -60,7 +60,11 @@ def _room(parameter: Parameter) -> int:
 
 
 def contour(table: Table) -> Chart | None:
-    """plotly keeps the last value that it is given for a cell, and fills the empty cells."""
+    """plotly keeps the last value that it is given for a cell, and fills the empty cells.
+
+    Nothing lies between two choices, so with an axis of choices plain tiles take the surface's
+    place. They begin with an empty one for each choice, or a tile would spread over its neighbour.
+    """
     varied = [each for each in table.parameters if _distinct(each.values[table.leading]) > 1]
     if len(varied) < 2:
         return None
@@ -71,8 +75,10 @@ def contour(table: Table) -> Chart | None:
     ]
     surface = {"type": "contour", "connectgaps": True, "hoverinfo": "skip", "ncontours": 10}
     surface |= {"line": {"width": 0}, "opacity": 0.75, "zauto": False}
+    tiles = {"type": "heatmap", "visible": False, "hoverinfo": "skip", "opacity": 0.75}
+    blanks = np.arange(max(len(each.labels or ()) for each in varied))
     layers: list[Layer] = [
-        ({}, {"data": [surface, *marks], "layout": layout(380, margin={"r": 90})})
+        ({}, {"data": [surface, tiles, *marks], "layout": layout(380, margin={"r": 90})})
     ]
     for objective, name in enumerate(table.objectives):
         values, sign = table.values[objective], table.study.config.signs[objective]
@@ -81,20 +87,29 @@ def contour(table: Table) -> Chart | None:
             fitted = value_scale(values[rows], sign, scale)
             heights = fitted.shares(values[rows]).clip(0, 1)
             layer = {"customdata": rows, "z": heights} | _colours(fitted, sign, name)
-            layers.append((when, {"data": [layer]}))
+            tiled = {"customdata": np.r_[-1 - blanks, rows], "z": np.r_[blanks * np.nan, heights]}
+            layers.append((when, {"data": [layer, layer | tiled] if len(blanks) else [layer]}))
         for place, parameter in enumerate(varied):
             cells = _cells(parameter)[rows]
+            first = (
+                blanks % len(parameter.labels)
+                if parameter.labels
+                else blanks * 0 + np.nanmin(cells)
+            )
             for choice, axis in AXES.items():
-                layers.append(({"objective": objective, choice: place}, {"data": [{axis: cells}]}))
+                data: list[Figure] = [{axis: cells}]
+                data += [{axis: np.r_[first, cells]}] if len(blanks) else []
+                layers.append(({"objective": objective, choice: place}, {"data": data}))
     for place, parameter in enumerate(varied):
         for choice, axis in AXES.items():
-            data = [{}, *dots.along(axis, spread(parameter))]
+            data = [{"visible": False}, {"visible": True}] if parameter.labels else [{}, {}]
+            data += dots.along(axis, spread(parameter))
             axes = {f"{axis}axis": parameter_axis(parameter) | {"showgrid": False}}
             axes |= {"meta": {"least_width": 500}} if _room(parameter) else {}
             layers.append(({choice: place}, {"data": data, "layout": axes}))
     richest = sorted(range(len(varied)), key=lambda at: -_distinct(varied[at].values))[:2]
     note = f"The colour is the best value in each cell, among {_compared(table)}, and is "
-    note += "interpolated between cells. Stronger is better."
+    note += "interpolated between cells if both axes are ranges. Stronger is better."
     choices = {choice: [each.name for each in varied] for choice in AXES}
     return Chart("Contour", layers, note, choices, dict(zip(AXES, sorted(richest), strict=True)))
 

@@ -2,7 +2,8 @@
 
 A chart is a plotly figure in layers. Each layer holds for some of the reader's choices, and the
 figure is the layers that hold, merged. So a chart with two choices among n parameters has 2n
-layers, not n * n figures. Where a trace has `customdata`, that is the trial of each point.
+layers, not n * n figures. Where a trace has `customdata`, that is the trial of each point,
+or a negative number for a point of no trial.
 """
 
 import math
@@ -228,6 +229,9 @@ def parameter_axis(parameter: Parameter) -> Figure:
         "tickmode": "array",
         "tickvals": list(range(len(parameter.labels))),
         "ticktext": labels(parameter.labels),
+        # plotly would slant a long label past the chart's edge, and then hide it.
+        "autotickangles": [0, 90],
+        "ticklabeloverflow": "allow",
         "showgrid": False,
     }
 

@@ -3,6 +3,7 @@
 import json
 from base64 import b64encode
 from hashlib import sha256
+from html import escape
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -12,6 +13,7 @@ from atune.version import __version__
 
 # They share one scope, and the last starts the page.
 _SCRIPTS = ("text", "elements", "view", "packs", "plots", "table", "history", "cards", "page")
+_MOST_TITLES = 3
 
 
 def page(report: dict[str, Any] | None) -> bytes:
@@ -30,9 +32,13 @@ def page(report: dict[str, Any] | None) -> bytes:
     }
     data = {"version": __version__, "scales": SCALES, "report": report}
     tones = "".join(f"--{tone}:{colour};" for tone, colour in COLOURS.items())
+    # For what reads the file and runs no script, such as a search or a preview.
+    titles = [each["title"] for each in report["studies"]] if report else []
+    title = " · ".join([*titles[:_MOST_TITLES], "atune report" if report else "atune"])
     return (
         Template(_asset("page.html"))
         .substitute(
+            title=escape(title),
             policy="; ".join(f"{name} {sources}" for name, sources in policy.items()),
             style=f":root{{{tones}}}\n{_asset('page.css')}",
             # With no "<" in it, no text can end the element that holds the data.

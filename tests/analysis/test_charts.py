@@ -146,3 +146,18 @@ def test_a_contours_layers_grow_with_the_parameters_and_not_with_their_pairs():
     study.optimize(lambda trial: sum(trial.suggest_float(f"x{n}", 0, 1) for n in range(30)), 3)
     with study.folded() as folded:
         assert len(CHARTS["contour"][0](Table(*folded)).layers) < 5 * 30
+
+
+def test_a_contour_colours_nothing_between_choices():
+    def objective(trial):
+        loss = trial.suggest_float("x", 0, 1) + trial.suggest_float("y", 0, 1)
+        if trial.suggest_categorical("kind", ["a", "b", "c"]) == "b":
+            raise atune.TrialPruned
+        return loss
+
+    study = atune.create_study()
+    study.optimize(objective, n_trials=20)
+    surface, tiles, *_ = study.plot("contour", params=["x", "kind"]).data
+    assert surface.visible is False and tiles.visible and not tiles.connectgaps
+    assert set(tiles.y) == {0, 1, 2} and set(tiles.y[np.isfinite(tiles.z)]) == {0, 2}
+    assert study.plot("contour", params=["x", "y"]).data[0].visible is None

@@ -13,7 +13,7 @@ from atune.audit import set_aside, write_report
 from tests.audit.journals import Cluster, cli, climbing
 from tests.optuna.comparing import optuna_journal
 from tests.reading.test_rounding import awkward_floats, has_only_true_digits
-from tests.support import run_atune
+from tests.support import bowl, run_atune
 from tests.web.packs import data_of
 
 ODD = {
@@ -133,6 +133,22 @@ def test_a_crowd_is_thinned_but_no_lone_trial_is_lost_and_a_zoom_shows_the_rest(
     show(browser, studies, "crowd", "?zoom-progress-0-0=100_200_1_2&sort=.value")
     assert {each["trial"] for each in browser.points("progress")} >= {*range(100, 200)}
     assert browser.column(0)[0] == str(crowd.best_trial.number)
+
+
+def test_the_title_names_the_study_without_a_script(journal):
+    atune.create_study("a</title>$b", journal)
+    assert "<title>a&lt;/title&gt;$b · atune report</title>" in page_of(journal).read_text()
+
+
+def test_no_long_choice_loses_its_label_at_the_edge_of_a_chart(browser, journal):
+    models = ["a", "b", "microsoft/deberta-v3-base", "microsoft/deberta-v3-large", "z"]
+    study = atune.create_study("s", journal)
+    study.optimize(lambda trial: bowl(trial) + len(trial.suggest_categorical("m", models)), 20)
+    with browser.screen(380, 800):
+        browser.load(page_of(journal))
+        browser.plot("slice")
+        ticks = browser.all("#slice .xtick text")
+        assert {tick.text for tick in ticks if tick.is_displayed()} >= {*models}
 
 
 def test_one_study_can_be_named(studies, tmp_path):

@@ -129,7 +129,7 @@ async function draw(node) {
     if (!trace.customdata) return trace;
     // A point that lies nowhere is a gap in a line, and else of no use.
     const lies = (at) => trace.mode === "lines" || !Number.isNaN(trace.x[at] + trace.y[at]);
-    const places = placesIn(trace, (trial, at) => matches[trial] && lies(at));
+    const places = placesIn(trace, (trial, at) => (trial < 0 || matches[trial]) && lies(at));
     return places.length ? { hoverinfo: "none", ...thinned(trace, places, layout) } : [];
   });
   node.classList.toggle(
