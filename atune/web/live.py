@@ -115,12 +115,15 @@ class LivePage:
             replayed, _, study = self._study_at(place)
             folders = Folders.of(os.path.realpath(self._tail.path), replayed.state, study)
         folder = folders.path(number)
+        # In a shared folder, someone else's link could lead to the reader's own private logs.
+        real = folder.parent.resolve() / folder.name
+        own = [log for log in logs_in(folder) if log.resolve() == real / log.relative_to(folder)]
         return [
             (
                 readable(str(log.relative_to(folder))),
                 readable("\n".join(last_lines(log, _LOG_BYTES))),
             )
-            for log in logs_in(folder)[:_MOST_LOGS]
+            for log in own[:_MOST_LOGS]
         ]
 
     def _study_at(self, place: int) -> tuple[Replay, _Notes, StudyState]:

@@ -19,6 +19,7 @@ from atune.runners.output import log_of
 from atune.storage.file import FileConnection
 from atune.web.diary import Diary
 from atune.web.finding import Listing
+from atune.web.live import LivePage
 from tests.audit.journals import Cluster, cli
 from tests.optuna.comparing import optuna_journal
 from tests.support import bowl, outcomes
@@ -187,3 +188,14 @@ def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
         assert browser.text(".log") == "[... earlier lines: see atune logs ...]\nlast"
         assert next(atune.audit.follow(journal)).study().trials[0].folder == trial.folder
         browser.get("about:blank")
+
+
+def test_a_link_in_a_trials_folder_shows_no_log_from_elsewhere(journal, tmp_path):
+    folder = atune.create_study("s", journal).ask().folder
+    (private := tmp_path / "private").mkdir()
+    (private / "output.log").write_text("secret")
+    (folder / "output.log").write_text("own")
+    (folder / "replicate-0").symlink_to(private)
+    (folder.parent / "1").symlink_to(private)
+    (live := LivePage(str(journal), "j")).update(0, {})
+    assert (live.logs(0, 0), live.logs(0, 1)) == ([("output.log", "own")], [])
