@@ -275,7 +275,7 @@ def _notes_on_trials(study: StudyState, play: Play, last_step: int | None) -> It
     if play.cut and last_step is not None:
         yield f"A cut curve is taken to end by step {last_step}."
     if failed := [trial.number for trial in own if trial.state is FAILED]:
-        yield f"It does not stop {show_trials(failed)}, taken to fail again at the same step."
+        yield f"It does not stop {show_trials(failed)} before the failure, which is taken to recur."
     if going := [t.number for t in own if t.state in (RUNNING, WAITING) and t.epoch]:
         yield (
             f"It has not stopped {show_trials(going)}, still unfinished: what is yet to come "

@@ -102,12 +102,12 @@ def _unknown(answer: WhatIf) -> Iterator[str]:
         "where the recorded curve was cut. Such a trial might have won."
     )
     yield (
-        f"All is exact until trial {first.number}, which was {first.state} {where}. "
-        f"That covers {certain} of the stops. Later verdicts lack the missing values."
+        f"The first is trial {first.number}, which was {first.state} {where}. Later decisions "
+        f"lack the missing values, so {certain} of the {len(answer.stops)} stops are certain."
     )
     if answer.saved_bounds != answer.saved:
         bounds = _amount(answer.saved_bounds, answer.recorded)
-        yield f"The saving above takes them to stand. If any may be wrong, it is {bounds}."
+        yield f"If those values would have changed later decisions, the saving is {bounds}."
 
 
 def _best(winners: Sequence[Winner]) -> str:
