@@ -31,6 +31,7 @@ _LUCK_OF_MANY = 25.0
 # The chance of seeing a trend in noise.
 _FALSE_TREND = 0.005
 _LITTLE = 0.5
+_SEVERAL = 3
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,11 @@ def _examine(searched: Searched, measured: Floats) -> Findings:
     losses, diverged, explained = tamed(measured, closest)
     width = len(searched.names)
     cause = blamed(points[:, :width], diverged, searched.cube.categorical)
+    if cause is None and _SEVERAL <= diverged.sum() < len(diverged):
+        # No parameter does it alone, but several may together.
+        model = Surrogate(points, diverged.astype(np.float64), inputs.categorical, spread, closest)
+        if not _is_luck(model, len(points), width):
+            cause = int(_total_effects(model, inputs, first, second)[:, 0].argmax())
     kept = ~diverged if cause is None else np.ones(len(losses), bool)
     losses = losses if cause is None else explained
     findings = Findings(

@@ -89,6 +89,18 @@ def test_a_bad_region_counts_with_its_true_values_even_if_two_trials_found_it(
     assert shares["x0"] == pytest.approx(0.97, abs=0.04)
 
 
+def test_trials_that_diverge_at_random_are_left_out_but_not_if_two_parameters_cause_it():
+    def of_both(trial):
+        x = units(trial, 3)
+        return math.inf if (x[0] - 0.5) * (x[1] - 0.5) > 0.04 else 0.0
+
+    def at_random(trial):
+        return line(trial) + (math.inf if random.Random(trial.seed).random() < 0.2 else 0)
+
+    assert run(of_both).importances() == pytest.approx({"x0": 0.5, "x1": 0.5, "x2": 0}, abs=0.15)
+    assert run(at_random).importances() == LINE
+
+
 def test_a_jump_that_few_trials_crossed_is_not_put_down_to_another_parameter():
     def objective(trial):
         x = units(trial, 5)
