@@ -100,13 +100,13 @@ def test_the_outlook_is_borne_out_by_going_on(width, sampler, likely):
         return sum((x - 0.2) ** 2 / (1 + axis) for axis, x in enumerate(units(trial, width)))
 
     chances, helped = [], 0
-    for seed in range(5):
+    for seed in range(8 if likely else 5):
         study = run(objective, 50, sampler=sampler, seed=seed)
         outlook, before = advice_of(study).outlook, study.best_value
         study.optimize(objective, n_trials=100)
         chances.append(outlook.chance)
         helped += before - study.best_value >= outlook.gain
-    assert (min(chances) > 0.6 and helped >= 3) if likely else (max(chances) < 0.25 and helped <= 1)
+    assert (min(chances) > 0.6 and helped >= 4) if likely else (max(chances) < 0.25 and helped <= 1)
 
 
 def test_a_space_that_is_used_up_gains_nothing_from_more_trials():
