@@ -63,7 +63,7 @@ def contour(table: Table) -> Chart | None:
     """plotly keeps the last value that it is given for a cell, and fills the empty cells.
 
     Nothing lies between two choices, so with an axis of choices plain tiles take the surface's
-    place. They begin with an empty one for each choice, or a tile would spread over its neighbour.
+    place. They begin with an empty one for each row and column, or a tile would cover others.
     """
     varied = [each for each in table.parameters if _distinct(each.values[table.leading]) > 1]
     if len(varied) < 2:
@@ -76,7 +76,8 @@ def contour(table: Table) -> Chart | None:
     surface = {"type": "contour", "connectgaps": True, "hoverinfo": "skip", "ncontours": 10}
     surface |= {"line": {"width": 0}, "opacity": 0.75, "zauto": False}
     tiles = {"type": "heatmap", "visible": False, "hoverinfo": "skip", "opacity": 0.75}
-    blanks = np.arange(max(len(each.labels or ()) for each in varied))
+    most = max(len(each.labels or ()) for each in varied)
+    blanks = np.arange(max(most, _CELLS + 1) if most else 0)
     layers: list[Layer] = [
         ({}, {"data": [surface, tiles, *marks], "layout": layout(380, margin={"r": 90})})
     ]
@@ -91,11 +92,9 @@ def contour(table: Table) -> Chart | None:
             layers.append((when, {"data": [layer, layer | tiled] if len(blanks) else [layer]}))
         for place, parameter in enumerate(varied):
             cells = _cells(parameter)[rows]
-            first = (
-                blanks % len(parameter.labels)
-                if parameter.labels
-                else blanks * 0 + np.nanmin(cells)
-            )
+            every = _cells(parameter)[np.isfinite(parameter.values)]
+            places = np.arange(len(parameter.labels)) if parameter.labels else np.unique(every)
+            first = np.resize(places, len(blanks))
             for choice, axis in AXES.items():
                 data: list[Figure] = [{axis: cells}]
                 data += [{axis: np.r_[first, cells]}] if len(blanks) else []

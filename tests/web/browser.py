@@ -37,7 +37,7 @@ return _fullData.filter((trace) => trace.visible === true && trace.customdata).f
     const [x, y] = [trace.base ? trace.base[at] + trace.x[at] / 2 : trace.x[at], trace.y[at]];
     const place = [left + xaxis._offset + xaxis.d2p(x), top + yaxis._offset + yaxis.d2p(y)];
     return {trial, name: trace.name, mode: trace.mode, x, y, place: place.map(Math.round)};
-  }));
+  })).filter(({trial}) => trial >= 0);
 """
 
 
