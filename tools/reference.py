@@ -2,26 +2,42 @@
 
 import inspect
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from atune.cli import main as atune
+from atune.cli import GROUPS, load_command, summary
 
 PAGE = Path(__file__).parent.parent / "docs/commands.md"
 
-# The page that explains each group of commands.
-TOPICS = {
-    "[Forensics](forensics.md)": "replay history logs verify audit diff repair",
-    "[Proving a study](proof.md)": "reproduce sign redact",
-    "[Acting on a study](forensics.md#acting-on-a-study)": "enqueue cancel requeue set-aside",
-    "[What mattered](explain.md)": "explain",
-    "[Reports and exports](reports.md)": "export report serve",
-    "[A trial's folder](studies.md#a-trials-folder)": "clean",
-    "[Any program](any-program.md)": "run ask tell",
-    "[SQLite](sqlite.md#converting)": "convert",
-    "[Importing a study](optuna.md#import-a-study)": "import",
-    "[Stuck locks](shared-filesystems.md#stuck-locks)": "unlock",
+# Where the manual says more about each command.
+GUIDES = {
+    "run": "any-program.md",
+    "ask": "any-program.md",
+    "tell": "any-program.md",
+    "replay": "forensics.md",
+    "history": "forensics.md",
+    "logs": "forensics.md",
+    "explain": "explain.md",
+    "diff": "forensics.md",
+    "report": "reports.md",
+    "serve": "reports.md",
+    "export": "reports.md",
+    "verify": "forensics.md",
+    "audit": "forensics.md",
+    "reproduce": "proof.md",
+    "sign": "proof.md",
+    "redact": "proof.md",
+    "enqueue": "forensics.md#acting-on-a-study",
+    "cancel": "forensics.md#acting-on-a-study",
+    "requeue": "forensics.md#acting-on-a-study",
+    "set-aside": "forensics.md#acting-on-a-study",
+    "import": "optuna.md#import-a-study",
+    "convert": "sqlite.md#converting",
+    "repair": "forensics.md",
+    "clean": "studies.md#a-trials-folder",
+    "unlock": "shared-filesystems.md#stuck-locks",
 }
 
 OPENING = """\
@@ -32,17 +48,16 @@ OPENING = """\
 version. `python -m atune` is the same program. Results go to standard output; progress, warnings
 and errors go to standard error.
 
-| Commands | Explained in |
-|---|---|
-{topics}
+{groups}
 
 ## Exit status
 
 | Status | Means |
 |---|---|
-| 0 | Sound. Failed trials, a torn last line and a difference that `diff` finds are not faults. |
-| 1 | Damage, a forgery, storage that fails, or a `run` whose trials keep failing. |
-| 2 | A wrong or refused call, no such file, or a file that is no journal. |
+| 0 | Success. Failed trials, an incomplete last line and differences in `diff` are not errors. |
+| 1 | The journal is damaged, a check or the storage failed, or the trials of `run` keep failing. |
+| 2 | The arguments are wrong, the action is refused, or the file is missing or not a journal. |
+| 130 | Ctrl-C interrupted the command. For `replay --follow` and `serve`, Ctrl-C gives 0. |
 
 [Errors](errors.md) gives the status of each error.
 
@@ -57,16 +72,20 @@ and errors go to standard error.
 
 
 def page() -> str:
-    topics = [
-        f"| {', '.join(f'[`{name}`](#{name})' for name in names.split())} | {topic} |"
-        for topic, names in TOPICS.items()
+    groups = "\n\n".join(group_table(title, names) for title, names in GROUPS.items())
+    sections = [section(name) for names in GROUPS.values() for name in names]
+    return "\n".join([OPENING.format(groups=groups), *sections])
+
+
+def group_table(title: str, names: Iterable[str]) -> str:
+    rows = [
+        f"| [`{name}`](#{name}) | {summary(name)} | [guide]({GUIDES[name]}) |" for name in names
     ]
-    sections = [section(name) for names in TOPICS.values() for name in names.split()]
-    return "\n".join([OPENING.format(topics="\n".join(topics)), *sections])
+    return "\n".join([f"| {title} | What it does | More |", "|---|---|---|", *rows])
 
 
 def section(name: str) -> str:
-    command = atune.get_command(click.Context(atune), name)
+    command = load_command(name)
     context = click.Context(command, info_name=name, help_option_names=[])
     usage = " ".join(["atune", name, *command.collect_usage_pieces(context)])
     parts = [f"## {name}", f"```text\n{usage}\n```"]
@@ -84,7 +103,7 @@ def paragraph(text: str) -> str:
 
 def option_row(option: click.Option, context: click.Context) -> str:
     spelling, effect = option.get_help_record(context)
-    effect = re.sub(r" {2,}", " ", effect) + (" [repeats]" if option.multiple else "")
+    effect = re.sub(r" {2,}", " ", effect) + (" [can be repeated]" if option.multiple else "")
     cells = (f"`{spelling}`", effect)
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 

@@ -12,36 +12,48 @@ from atune.model import errors
 from atune.model.printable import printable
 from atune.version import __version__
 
-# Where each command is. It is loaded when called.
-COMMANDS = {
-    "replay": "replay:command",
-    "history": "history:command",
-    "verify": "verify:command",
-    "audit": "audit:command",
-    "diff": "diff:command",
-    "explain": "explain:command",
-    "export": "export:command",
-    "report": "report:command",
-    "serve": "serve:command",
-    "logs": "logs:command",
-    "reproduce": "reproduce:command",
-    "sign": "sign:command",
-    "redact": "redact:command",
-    "repair": "repair:command",
-    "enqueue": "acting:enqueue_command",
-    "cancel": "acting:cancel_command",
-    "requeue": "acting:requeue_command",
-    "set-aside": "acting:set_aside_command",
-    "clean": "clean:command",
-    "run": "run:command",
-    "ask": "ask:command",
-    "tell": "tell:command",
-    "convert": "convert:command",
-    "import": "import_:command",
-    "unlock": "unlock:command",
+# The commands by task, as the help and the manual list them. Each is loaded when it is called.
+GROUPS = {
+    "Run a study": {
+        "run": "run:command",
+        "ask": "ask:command",
+        "tell": "tell:command",
+    },
+    "Look at a study": {
+        "replay": "replay:command",
+        "history": "history:command",
+        "logs": "logs:command",
+        "explain": "explain:command",
+        "diff": "diff:command",
+        "report": "report:command",
+        "serve": "serve:command",
+        "export": "export:command",
+    },
+    "Check and prove results": {
+        "verify": "verify:command",
+        "audit": "audit:command",
+        "reproduce": "reproduce:command",
+        "sign": "sign:command",
+        "redact": "redact:command",
+    },
+    "Change trials": {
+        "enqueue": "acting:enqueue_command",
+        "cancel": "acting:cancel_command",
+        "requeue": "acting:requeue_command",
+        "set-aside": "acting:set_aside_command",
+    },
+    "Manage files and locks": {
+        "import": "import_:command",
+        "convert": "convert:command",
+        "repair": "repair:command",
+        "clean": "clean:command",
+        "unlock": "unlock:command",
+    },
 }
+COMMANDS = {name: place for group in GROUPS.values() for name, place in group.items()}
 
 SOUND, BROKEN, WRONG_CALL = 0, 1, 2
+INTERRUPTED = 130  # As a shell reports SIGINT.
 _WRONG_CALLS = (
     errors.UsageError,
     errors.NotFound,
@@ -54,15 +66,28 @@ _WRONG_CALLS = (
 )
 
 
+def load_command(name: str) -> click.Command:
+    command: click.Command = pkgutil.resolve_name(f"atune.cli.{COMMANDS[name]}")
+    return command
+
+
+def summary(name: str) -> str:
+    """The first paragraph of a command's help, whole. click would cut it to fit one line."""
+    return " ".join((load_command(name).help or "").partition("\n\n")[0].split())
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = pkgutil.resolve_name(f"atune.cli.{COMMANDS[cmd_name]}")
-        return command
+        return load_command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary(name)) for name in names])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -70,6 +95,8 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
+        except (KeyboardInterrupt, click.Abort):  # A prompt turns Ctrl-C into Abort.
+            ctx.exit(INTERRUPTED)
         except errors.AtuneError as error:
             click.echo(f"atune: {printable(str(error))}", err=True)
             ctx.exit(WRONG_CALL if isinstance(error, _WRONG_CALLS) else BROKEN)
@@ -85,9 +112,14 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="atune")
 def main() -> None:
-    """Read and look after the journal of a hyper-parameter study.
+    """atune is a hyper-parameter tuner.
 
-    Exit status: 0 sound, 1 damage or a broken promise, 2 a wrong call or no such file.
+    It stores each study in a journal: an append-only file that many workers can share, and in which
+    later edits can be detected.
+
+    Run `atune COMMAND --help` for a command's options. The exit status is 0 for success, 1 for a
+    damaged journal or another failure, 2 for wrong arguments or a missing file, and 130 after
+    Ctrl-C.
     """
     logging.basicConfig(format="atune: %(message)s")
     if hasattr(sys.stdout, "reconfigure"):

@@ -39,7 +39,9 @@ def _waits(action: Action) -> str:
 @click.command("enqueue")
 @_journal
 @click.argument("values", nargs=-1, required=True, type=assignment, metavar="NAME=VALUE...")
-@click.option("--skip-if-exists", is_flag=True, help="Not if these values were enqueued before.")
+@click.option(
+    "--skip-if-exists", is_flag=True, help="Add nothing if these values were enqueued before."
+)
 @study_option
 @json_option
 def enqueue_command(
@@ -49,7 +51,11 @@ def enqueue_command(
     name: str | None,
     as_json: bool,
 ) -> None:
-    """Add a waiting trial with these values. Spell a choice as it was declared."""
+    """Add a trial with these parameter values to the queue.
+
+    The next free worker runs it, if its n_trials allows. Write a categorical value as it appears
+    among the choices.
+    """
     if len(dict(values)) < len(values):
         raise click.UsageError("a name is given twice")
     action = enqueue_for(journal, partial(_values_in, words=dict(values)), name, skip_if_exists)
@@ -61,13 +67,16 @@ def enqueue_command(
 @click.command("cancel")
 @_journal
 @_number
-@click.option("--reason", help="Why, for the record.")
+@click.option("--reason", help="A reason to store in the journal.")
 @study_option
 @json_option
 def cancel_command(
     journal: str, number: int, reason: str | None, name: str | None, as_json: bool
 ) -> None:
-    """Fail a trial that has not finished. If it is running, its result will be refused."""
+    """Mark an unfinished trial as failed.
+
+    If the trial is running, its result will be rejected.
+    """
     _report(cancel(journal, number, name, reason=reason), as_json, "is cancelled")
 
 
@@ -77,7 +86,11 @@ def cancel_command(
 @study_option
 @json_option
 def requeue_command(journal: str, number: int, name: str | None, as_json: bool) -> None:
-    """Run a trial again: a running one under its own number, a finished one as a new trial."""
+    """Run a trial again.
+
+    A running trial goes back into the queue and keeps its number. A finished trial is copied to a
+    new trial with the same parameters.
+    """
     action = requeue(journal, number, name)
     _report(action, as_json, _waits(action))
 
@@ -91,5 +104,8 @@ def requeue_command(journal: str, number: int, name: str | None, as_json: bool) 
 def set_aside_command(
     journal: str, number: int, reason: str, name: str | None, as_json: bool
 ) -> None:
-    """Mark a finished trial as invalid, so that samplers and the best trial skip it."""
+    """Mark a finished trial's result as invalid.
+
+    Samplers then ignore the trial, and it cannot be the best trial. It stays in the journal.
+    """
     _report(set_aside(journal, number, reason, name), as_json, "is set aside")

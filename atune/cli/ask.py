@@ -16,12 +16,13 @@ from atune.runners.program_arguments import as_text, variables
 
 @click.command("ask")
 @study_options
-@click.option("--shell/--json", help="Print assignments for `eval`, or JSON, the default.")
+@click.option("--shell/--json", help="Print shell variables for `eval`, or JSON (the default).")
 def command(journal: str, shell: bool, **options: Any) -> None:
     """Start a trial and print its number and parameters.
 
-    The trial runs until `atune tell` ends it: nobody watches it. Once a limit is met or a grid
-    is done, nothing is printed and the exit status is 2.
+    The trial counts as running until you end it with `atune tell`. It has no heartbeat, so it is
+    not retried if your job dies. If the study has reached a limit or finished its grid, no trial is
+    printed and the exit status is 2.
     """
 
     def check(names: list[str]) -> None:

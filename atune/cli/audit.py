@@ -19,20 +19,29 @@ _LISTS = "within_rounding", "differences", "mismatches", "unchecked"
 @journal_argument
 @study_option
 @click.option(
-    "--only", "topics", multiple=True, type=click.Choice(TOPICS), help="Only this topic, in full."
+    "--only",
+    "topics",
+    multiple=True,
+    type=click.Choice(TOPICS),
+    help="Show only this topic, with all of its findings.",
 )
 @click.option(
     "--rederive",
     is_flag=True,
-    help="Compute each built-in sampler's and scheduler's decision again, and compare.",
+    help=(
+        "Recompute every decision of the built-in samplers and schedulers, and compare it with "
+        "what the journal records."
+    ),
 )
 @json_option
 def command(
     journal: str, name: str | None, topics: tuple[str, ...], rederive: bool, as_json: bool
 ) -> None:
-    """Examine a journal, and list findings with the lines that they rest on.
+    """Report failures, stuck trials, lost work and damage.
 
-    The marks: - a fact, ? not known, ! worth a look, X damage or a forgery (exit status 1).
+    Each finding names the journal lines that it is based on, and starts with a mark: "-" for a
+    fact, "?" for something unknown, "!" for a warning, and "X" for damage or forged data. An "X"
+    makes the exit status 1.
     """
     result = audit(journal, name, topics=topics or TOPICS, rederive=rederive)
     replayed = result.replayed

@@ -16,14 +16,20 @@ def _total(found: list[Unneeded]) -> str:
 
 @click.command("clean")
 @click.argument("journal", type=click.Path(readable=False))
-@click.option("--keep", type=click.IntRange(1), default=1, help="How many best trials keep theirs.")
+@click.option(
+    "--keep",
+    type=click.IntRange(1),
+    default=1,
+    help="Keep the checkpoints of this many best trials. By default, 1.",
+)
 @click.option("-y", "--yes", is_flag=True, help="Remove them without asking.")
 @study_option
 def command(journal: str, keep: int, yes: bool, name: str | None) -> None:
-    """Remove checkpoints that nothing needs from the trials' folders.
+    """Delete checkpoints that are no longer needed.
 
-    It lists them first, and then asks. Those of unfinished and leading trials stay, as do those
-    that a fork starts from, and every file that was never reported as a checkpoint.
+    It lists them and asks before it deletes any. It keeps the checkpoints of unfinished trials and
+    of the best trials, and those that another trial starts from. It only deletes files in the
+    trials' folders that were reported as checkpoints.
     """
     if not (found := unneeded_checkpoints(journal, name, keep=keep)):
         say("no checkpoint can be removed")

@@ -10,14 +10,21 @@ from atune.storage.converting import convert
 
 @click.command("convert")
 @journal_argument
-@click.option("-o", "--output", required=True, metavar="OUT", help="The new journal.")
-@click.option("--lock", type=click.Choice(LOCK_MODES), help="The copy's lock mode.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The path of the new journal.")
+@click.option(
+    "--lock",
+    type=click.Choice(LOCK_MODES),
+    help=(
+        "How workers lock the copy: with the operating system's file locks (kernel), or with a "
+        "lock file (soft)."
+    ),
+)
 def command(journal: str, output: str, lock: str | None) -> None:
-    """Copy a journal into a SQLite database or back, or into the other lock mode.
+    """Copy a journal to or from SQLite, or change its lock mode.
 
-    OUT must not exist. It is a database if its name ends in .db, .sqlite or .sqlite3. The copy
-    has the same lines, and so the same head. If --lock changes the mode, it has the same records
-    under new hashes, for which its signatures do not hold.
+    OUT must not exist. It is a SQLite database if its name ends in .db, .sqlite or .sqlite3. The
+    copy has the same lines and hashes as the original. If --lock changes the mode, the data stay
+    the same but all hashes change, so a signed journal must be signed again.
     """
     done = convert(journal, output, lock)
     say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")

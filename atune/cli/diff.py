@@ -12,10 +12,15 @@ _JOURNAL = click.Path(allow_dash=True, readable=False)
 @click.argument("a", type=_JOURNAL)
 @click.argument("b", type=_JOURNAL)
 @study_option
-@click.option("--study-b", metavar="NAME", help="The study in B, if it has another name.")
+@click.option(
+    "--study-b", metavar="NAME", help="The study's name in B, if it differs from that in A."
+)
 @json_option
 def command(a: str, b: str, name: str | None, study_b: str | None, as_json: bool) -> None:
-    """Show the first trial at which two runs diverge, and why. A difference is no error."""
+    """Show the first trial at which two runs diverge, and why.
+
+    A and B are journals. The exit status is 0 whether or not the runs differ.
+    """
     found = diff(a, b, name, study_b)
     if as_json:
         print_json({"same": found is None, "difference": found})

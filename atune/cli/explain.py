@@ -35,10 +35,16 @@ _WIDEST = 60
 @click.command("explain")
 @journal_argument
 @study_option
-@click.option("--objective", metavar="NAME|INDEX", help="Which objective. By default, the first.")
+@click.option(
+    "--objective", metavar="NAME|INDEX", help="The objective to explain. By default, the first."
+)
 @json_option
 def command(journal: str, name: str | None, objective: str | None, as_json: bool) -> None:
-    """Say which parameters matter, whether more trials would help, and where to search next."""
+    """Show which parameters matter and where to search next.
+
+    It estimates each parameter's importance and whether more trials would help, and suggests a
+    search space for the next study.
+    """
     state = replay(journal).state
     study = state.study_named(name)
     names = study.config.metric_names or ()

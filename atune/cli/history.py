@@ -36,7 +36,10 @@ from atune.journal.words import (
 @study_option
 @json_option
 def command(journal: str, number: int | Literal["best"], name: str | None, as_json: bool) -> None:
-    """Tell one trial's whole life: who ran it, what its sampler knew, and each of its lines.
+    """Show everything that happened to one trial.
+
+    It shows who ran the trial, which results the sampler had when it chose the parameters, and each
+    line of the journal about the trial.
 
     NUMBER is the trial's number, or "best".
     """

@@ -8,18 +8,21 @@ from atune.optuna.importing import import_studies
 
 @click.command("import")
 @click.argument("source", type=click.Path(allow_dash=True, readable=False))
-@click.option("-o", "--output", required=True, metavar="OUT", help="The new journal.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The path of the new journal.")
 @click.option(
     "--timezone",
     metavar="ZONE",
-    help="The zone of times that name none, such as Europe/Berlin, UTC or local. By default UTC "
-    "in a database made by Optuna 5 or later, and otherwise local.",
+    help=(
+        "The time zone of timestamps that have none, such as Europe/Berlin, UTC or local. By "
+        "default, UTC for a database made by Optuna 5 or later, and otherwise local."
+    ),
 )
 def command(source: str, output: str, timezone: str | None) -> None:
-    """Make a journal that can be resumed of an Optuna or Rustuna file.
+    """Convert an Optuna or Rustuna file to an atune journal.
 
-    SOURCE is a journal or a SQLite database, perhaps compressed with gzip, or - for standard
-    input. It is only read, and OUT must not exist.
+    You can then continue its studies with atune. SOURCE is a journal file or a SQLite database,
+    which may be compressed with gzip, or - for standard input. SOURCE is not changed, and OUT must
+    not exist.
     """
     done = import_studies(source, output, timezone=timezone)
     for name, count in done.trials.items():

@@ -51,11 +51,14 @@ class _Printer:
     "--follow",
     "is_following",
     is_flag=True,
-    help="Go on until the trial ends or pauses.",
+    help="Keep printing new output until the trial ends or is paused.",
 )
 @study_option
 def command(journal: str, number: int | str, is_following: bool, name: str | None) -> None:
-    """Print what an isolated trial or a program has printed.
+    """Print a trial's output.
+
+    Output is saved for trials of `atune run`, and for trials that run in their own process, as with
+    isolate=True.
 
     NUMBER is the trial's number, or "best".
     """

@@ -21,7 +21,9 @@ _MEASURED_ROWS = 2000
 _NARROWEST_CUT = 13
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-study_option = click.option("--study", "name", metavar="NAME", help="Only the study of this name.")
+study_option = click.option(
+    "--study", "name", metavar="NAME", help="The study to use, if the journal has several."
+)
 journal_argument = click.argument("journal", type=click.Path(allow_dash=True, readable=False))
 
 

@@ -13,24 +13,28 @@ _MOST_KEYS = 50
 
 @click.command("redact")
 @journal_argument
-@click.option("-o", "--output", required=True, metavar="OUT", help="The new journal.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The path of the new journal.")
 @click.option(
     "--keep-attr",
     "keep_attrs",
     multiple=True,
     metavar="KEY",
-    help="Publish this attribute as it is. Of others, only numbers and booleans are kept.",
+    help="Keep this attribute's value. Other attributes keep only numbers and booleans.",
 )
 @click.option(
     "--allow-private",
     is_flag=True,
-    help="Go on even if a parameter or a setting holds a path, a user, a host or a job id.",
+    help=(
+        "Write the copy even if a parameter or setting contains a path, user name, host name or "
+        "job id."
+    ),
 )
 def command(journal: str, output: str, keep_attrs: tuple[str, ...], allow_private: bool) -> None:
-    """Write a copy to publish, without hosts, users, job ids, paths and tracebacks.
+    """Copy a journal without private details, for publishing.
 
-    It verifies, replays and rederives as the journal does, and names the head that it came from.
-    OUT must not exist.
+    The copy leaves out host names, user names, job ids, paths and tracebacks. `atune verify`,
+    `atune replay` and `atune audit --rederive` work on it as on the original, and it records the
+    original's last hash. OUT must not exist.
     """
     done = redact(journal, output, keep_attrs=keep_attrs, allow_private=allow_private)
     say(f"wrote {done.path}: head {done.head.hash} at seq {done.head.seq}")

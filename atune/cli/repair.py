@@ -9,21 +9,26 @@ from atune.model.config import SIGNS
 
 @click.command("repair")
 @journal_argument
-@click.option("-o", "--output", required=True, metavar="OUT", help="The new journal's path.")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The path of the new journal.")
 @click.option(
     "--direction",
     "directions",
     multiple=True,
     type=click.Choice(list(SIGNS)),
-    help="Each objective's, if the study's own line is lost.",
+    help=(
+        "The study's direction, if the line that created the study is lost. Give it once for each "
+        "objective."
+    ),
 )
-@click.option("--seed", type=int, help="The study's, if its own line is lost.")
+@click.option(
+    "--seed", type=int, help="The study's seed, if the line that created the study is lost."
+)
 @click.option(
     "--kind",
     "kinds",
     multiple=True,
     metavar="NAME=KIND",
-    help="float, int or categorical, if a parameter's distribution is lost.",
+    help="A parameter's kind (float, int or categorical), if its distribution is lost.",
 )
 @json_option
 def command(
@@ -34,9 +39,10 @@ def command(
     kinds: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Salvage all that can be trusted, before and after the damage, into a new journal.
+    """Recover a damaged journal into a new file.
 
-    Trials keep their numbers, and the new journal can be resumed. JOURNAL is only read.
+    It copies everything that can be trusted, from before and after the damage. Trials keep their
+    numbers, and you can continue the study in the new journal. JOURNAL is not changed.
     """
     by_name = dict(kind.rpartition("=")[::2] for kind in kinds)
     done = repair(journal, output, directions=directions, seed=seed, kinds=by_name)

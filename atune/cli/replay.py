@@ -54,36 +54,50 @@ def _position(text: str) -> int | datetime:
     "--at",
     type=_position,
     metavar="SEQ|TIME",
-    help="As it was after this seq, or at a time such as 03:00 or 2026-01-31T03:00+01:00.",
+    help=(
+        "Show the study as it was after the record with this sequence number (seq), or at a time "
+        "such as 03:00 or 2026-01-31T03:00+01:00."
+    ),
 )
-@click.option("--follow", is_flag=True, help="Keep showing it as it grows, until Ctrl-C.")
+@click.option("--follow", is_flag=True, help="Keep showing new results until Ctrl-C.")
 @click.option(
     "--state",
     "states",
     multiple=True,
     type=click.Choice([state.value for state in TrialState]),
-    help="Only trials in this state.",
+    help="Show only trials in this state.",
 )
 @click.option(
     "--worker",
     "workers",
     multiple=True,
     metavar="WHO",
-    help="Only trials last held by this worker id, worker name, host or Slurm job.",
+    help="Show only trials that last ran on this worker id, worker name, host or Slurm job.",
 )
 @click.option(
     "--sort",
     metavar="KEY",
-    help="By value (best first), time (longest first), finished, number, a metric or a parameter.",
+    help=(
+        "Sort by value (best first), time (longest first), finished, number, a metric or a "
+        "parameter."
+    ),
 )
-@click.option("--reverse", is_flag=True, help="In the opposite order.")
-@click.option("--top", type=click.IntRange(0), metavar="N", help="Only the best or first N.")
+@click.option("--reverse", is_flag=True, help="Reverse the order.")
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show only the best N trials, or the first N with --sort.",
+)
 @click.option(
     "--what-if",
     "schedulers",
     multiple=True,
     metavar="NAME[:KEY=VALUE,...]",
-    help="Play the recorded curves through this scheduler instead. Repeat it to compare several.",
+    help=(
+        "Simulate this scheduler (pruner) on the recorded learning curves, and show what it would "
+        "have stopped and saved. Give several to compare them."
+    ),
 )
 @json_option
 def command(
@@ -95,9 +109,10 @@ def command(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Show each study's trials, their counts, and the best one or the front.
+    """List the trials, and the best trial or Pareto front.
 
-    JOURNAL may be in use, compressed with gzip, or - for standard input. Nothing is written.
+    JOURNAL may be in use by workers, compressed with gzip, or - for standard input. It is not
+    changed.
     """
     selection = Selection(**chosen)
     if schedulers:

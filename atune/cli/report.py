@@ -15,13 +15,19 @@ from atune.journal.words import count_of
     type=click.Path(allow_dash=True, readable=False),
 )
 @click.option(
-    "-o", "--output", default="report.html", show_default=True, metavar="OUT", help="The page."
+    "-o",
+    "--output",
+    default="report.html",
+    show_default=True,
+    metavar="OUT",
+    help="The file to write.",
 )
 @study_option
 def command(journals: tuple[str, ...], output: str, name: str | None) -> None:
-    """Write one offline HTML page: charts, advice, findings, and each trial's history.
+    """Write a report as one HTML file that works offline.
 
-    Given several journals, it also lays their studies' progress over each other.
+    The report has charts, advice, audit findings and each trial's history. With several journals,
+    it also compares their studies' progress in one chart.
     """
     from atune.web.report import write_report  # Or `atune --help` would load it all.
 

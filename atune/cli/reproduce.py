@@ -21,12 +21,17 @@ from atune.study.scripts import load_objective
 @click.option(
     "--objective",
     metavar="FILE[:NAME]",
-    help="A function, as in train.py:objective, or what a script gives to optimize.",
+    help=(
+        "The objective function, as in train.py:objective. Without :NAME, the function that the "
+        "script passes to optimize."
+    ),
 )
 @click.option(
-    "-c", "--config", metavar="FILE", help="The settings file that the program was run with."
+    "-c", "--config", metavar="FILE", help="The settings file that was given to `atune run`."
 )
-@click.option("--switch", multiple=True, metavar="NAME", help="As the program was run with.")
+@click.option(
+    "--switch", multiple=True, metavar="NAME", help="A --switch that was given to `atune run`."
+)
 @program_options
 @study_option
 @json_option
@@ -40,11 +45,13 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Run a trial again with its parameters and seed, and compare each report and the result.
+    """Run a trial again and check that the results match.
 
-    NUMBER is the trial's number, or "best". It runs only what you name here, and writes nothing to
-    the journal. With --objective, ARGS are the script's own.
-    The exit status is 1 if the runs differ.
+    The trial gets the same parameters and seed. Each intermediate value and the final result are
+    compared with the journal, and the exit status is 1 if any differs. The journal is not changed.
+
+    NUMBER is the trial's number, or "best". Name the code to run with --objective or -- PROGRAM: no
+    other code is run. With --objective, ARGS are passed to the script.
     """
     if not (objective or program):
         raise click.UsageError("give either --objective FILE[:NAME] or -- PROGRAM")

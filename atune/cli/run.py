@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -22,25 +21,32 @@ _PROGRAM_OPTIONS = (
     click.option(
         "--style",
         type=click.Choice(list(STYLES)),
-        help="Append parameters as --NAME=VALUE (the default), as --NAME VALUE, or as NAME=VALUE.",
+        help="Pass parameters as --NAME=VALUE (the default), as --NAME VALUE, or as NAME=VALUE.",
     ),
     click.option(
         "--metric",
         multiple=True,
         metavar="REGEX",
-        help=r"Find reports and the result in the program's log, as in 'val_loss=(\S+)' or "
-        r"'epoch (\d+).*val_loss=(\S+)'. Once for each objective.",
+        help=r"A pattern that finds the result in the program's output: 'val_loss=(\S+)', or "
+        r"'epoch (\d+).*val_loss=(\S+)' for intermediate values too. "
+        "Give it once for each objective.",
     ),
     click.option(
         "--result-file",
         metavar="PATH",
-        help="Read the result from this number or JSON, such as out/{ATUNE_TRIAL_NUMBER}.json.",
+        help=(
+            "Read the result from this file, which contains a number or JSON, such as "
+            "out/{ATUNE_TRIAL_NUMBER}.json."
+        ),
     ),
     click.option(
         "--result-key",
         multiple=True,
         metavar="KEY",
-        help="Where the result file has the value, such as eval.loss. Once for each objective.",
+        help=(
+            "The key of the result in a JSON result file, such as eval.loss. Give it once for "
+            "each objective."
+        ),
     ),
 )
 
@@ -55,14 +61,26 @@ def program_options(function: Any) -> Any:
 @click.command("run")
 @study_options
 @program_options
-@click.option("-j", "--jobs", type=int, help="Programs to run at once; -1 is one for each CPU.")
-@click.option("--timeout", type=float, metavar="SECONDS", help="Start no trial after this long.")
-@click.option("--time-limit", type=float, metavar="SECONDS", help="Fail a run that takes longer.")
+@click.option(
+    "-j", "--jobs", type=int, help="How many trials to run at once. -1 means one for each CPU."
+)
+@click.option(
+    "--timeout", type=float, metavar="SECONDS", help="Start no new trials after this many seconds."
+)
+@click.option(
+    "--time-limit",
+    type=float,
+    metavar="SECONDS",
+    help="Stop and fail a trial that runs longer than this.",
+)
 @click.option(
     "--grace",
     type=float,
     metavar="SECONDS",
-    help=f"From SIGTERM to SIGKILL, for a program that is stopped. By default, {GRACE_SECONDS:g}.",
+    help=(
+        "How long a program has to exit after SIGTERM, before it is killed. By default, "
+        f"{GRACE_SECONDS:g}."
+    ),
 )
 @click.option(
     "--devices",
@@ -70,26 +88,39 @@ def program_options(function: Any) -> Any:
     metavar="LIST",
     help="Run one program on each of these GPUs: 0,1,2,3, or all, or groups as in 0+1,2+3.",
 )
-@click.option("--seeds", type=int, metavar="COUNT", help="Run each trial under this many seeds.")
+@click.option(
+    "--seeds", type=int, metavar="COUNT", help="Run each trial with this many different seeds."
+)
 @click.option(
     "--warm-start",
     multiple=True,
     metavar="JOURNAL",
-    help="Carry over the finished trials of this file, atune's or Optuna's. They count toward -n.",
+    help=(
+        "Start by copying the finished trials from this atune or Optuna file. They count toward "
+        "--trials."
+    ),
 )
-@click.option("--warm-study", metavar="NAME", help="The study to carry over, if it holds several.")
 @click.option(
-    "-q", "--quiet", is_flag=True, help="Show neither the program's output nor each trial."
+    "--warm-study",
+    metavar="NAME",
+    help="The study to copy from, if the --warm-start file has several.",
+)
+@click.option(
+    "-q", "--quiet", is_flag=True, help="Hide the program's output and the line for each trial."
 )
 @click.argument("program", nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
 def command(
     journal: str, program: tuple[str, ...], seeds: int | None, quiet: bool, **options: Any
 ) -> None:
-    """Tune any program. The same command, started elsewhere, adds a worker.
+    """Tune any program, by running it once for each trial.
 
-    {NAME} in ARGS is replaced by that parameter, and the others are appended as --NAME=VALUE.
-    ATUNE_TRIAL_NUMBER and ATUNE_SEED are in the environment. Without --metric or --result-file,
-    the program answers on standard output:
+    To add a worker, run the same command again, on this machine or another.
+
+    Each {NAME} in ARGS is replaced by that parameter's value. The other parameters are appended as
+    --NAME=VALUE. The environment has ATUNE_TRIAL_NUMBER and ATUNE_SEED.
+
+    Use --metric or --result-file to say where the program's result is. Otherwise the program must
+    print it on standard output, as in the first line below. The other lines are optional.
 
     \b
       atune: value VALUE...
@@ -115,13 +146,10 @@ def command(
         named = replace(result_file, metric_names=study.metric_names or ())
         objective = replace(objective, result_file=named)
     logging.getLogger("atune").setLevel(logging.WARNING if quiet else logging.INFO)
-    try:
-        with result_file.reserved(journal) if result_file else nullcontext():
-            if earlier:
-                study.add_trials(earlier)
-            bar = None if quiet else False
-            study.optimize(objective, **settings.optimize, show_progress_bar=bar)
-    except KeyboardInterrupt:
-        raise SystemExit(128 + signal.SIGINT) from None
+    with result_file.reserved(journal) if result_file else nullcontext():
+        if earlier:
+            study.add_trials(earlier)
+        bar = None if quiet else False
+        study.optimize(objective, **settings.optimize, show_progress_bar=bar)
     with study.folded() as folded:
         print_summary(*folded)

@@ -14,14 +14,21 @@ from atune.cli.output import say, warn
 @click.command("serve")
 @click.argument("journal", type=click.Path(readable=False))
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="By default, a free one."
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="N",
+    help="The port to listen on. By default, any free port.",
 )
 def command(journal: str, port: int) -> None:
-    """Show a journal, or a folder of them, as a live page.
+    """Show a live dashboard in the browser.
 
-    It listens on loopback until Ctrl-C, and only reads. The first line that it prints is the
-    address, with a token that lets its holder read the journals. The second opens a tunnel to it
-    from another machine.
+    JOURNAL is a journal or a folder of journals, and is not changed. The server listens on
+    localhost only, until Ctrl-C.
+
+    It prints two lines. The first is the dashboard's address, which includes a token: anyone who
+    has the token and can reach the port can read the journals. The second is an ssh command that
+    forwards the port to another machine.
     """
     from atune.web.server import LOOPBACK, Site, listen  # Or `atune --help` would load it all.
 

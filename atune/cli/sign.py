@@ -11,12 +11,16 @@ from atune.cli.output import journal_argument, say
 @click.option(
     "--key",
     metavar="FILE",
-    help="An SSH key. By default git's user.signingkey, a usual file in ~/.ssh, or an agent's.",
+    help=(
+        "The SSH key to sign with. By default, git's user.signingkey, then a standard key file in "
+        "~/.ssh, then the first key in ssh-agent."
+    ),
 )
 def command(journal: str, key: str | None) -> None:
-    """Sign the head with your SSH key, and append the signature to the journal.
+    """Sign a journal with your SSH key.
 
-    `atune verify --signers` checks it. Workers may go on meanwhile; what they add is not signed.
+    The signature covers everything written so far, and is appended to the journal. Check it with
+    `atune verify --signers`. Workers can keep running, but what they add later is not signed.
     """
     head = sign(journal, key)
     say(f"signed all up to seq {head.seq}, hash {head.hash}")

@@ -23,14 +23,19 @@ def _checked(kind: str) -> Callable[[str], str]:
 
 
 _KINDS = {
-    "float": ("NAME=LOW:HIGH[:log|:STEP]", "A parameter that is a real number."),
-    "int": ("NAME=LOW:HIGH[:log|:STEP]", "A parameter that is an integer."),
-    "choice": ("NAME=A,B,...", "A parameter that is one of these."),
+    "float": ("NAME=LOW:HIGH[:log|:STEP]", "A float parameter and its range."),
+    "int": ("NAME=LOW:HIGH[:log|:STEP]", "An integer parameter and its range."),
+    "choice": ("NAME=A,B,...", "A categorical parameter and its choices."),
 }
 _COMPONENT: dict[str, Any] = {"type": component_flag, "metavar": "NAME[:KEY=VALUE,...]"}
 _OPTIONS = [
     click.argument("journal", type=click.Path(readable=False)),
-    click.option("-c", "--config", type=click.Path(), help="A TOML file. Flags override it."),
+    click.option(
+        "-c",
+        "--config",
+        type=click.Path(),
+        help="Read settings from this TOML file. Options given here override it.",
+    ),
     *(
         click.option(f"--{kind}", multiple=True, type=_checked(kind), metavar=form, help=what)
         for kind, (form, what) in _KINDS.items()
@@ -39,19 +44,31 @@ _OPTIONS = [
         "--switch",
         multiple=True,
         metavar="NAME",
-        help="A parameter that is true or false. A program gets --NAME, or nothing.",
+        help=(
+            "A boolean parameter. The program gets --NAME if it is true, and nothing if it is "
+            "false."
+        ),
     ),
     click.option("--study", "name", metavar="NAME", help="The study's name."),
-    click.option("--seed", type=int, help="The study's seed."),
+    click.option("--seed", type=int, help="The study's random seed."),
     click.option(
         "--direction",
         multiple=True,
         type=click.Choice(["minimize", "maximize"]),
-        help="Once for each objective. By default, minimize.",
+        help="Which way to optimize. Give it once for each objective. By default, minimize.",
     ),
-    click.option("--sampler", **_COMPONENT, help="Such as Auto. By default, Random."),
-    click.option("--scheduler", **_COMPONENT, help="Such as Auto:max_resource=81."),
-    click.option("-n", "--trials", type=int, help="The study's total, over all workers."),
+    click.option(
+        "--sampler", **_COMPONENT, help="The sampler, such as Auto or Tpe. By default, Random."
+    ),
+    click.option(
+        "--scheduler", **_COMPONENT, help="The scheduler (pruner), such as Auto:max_resource=81."
+    ),
+    click.option(
+        "-n",
+        "--trials",
+        type=int,
+        help="The total number of trials in the study, counting all workers and earlier runs.",
+    ),
     click.option(
         "--patience",
         type=int,
@@ -63,7 +80,7 @@ _OPTIONS = [
         multiple=True,
         type=float,
         metavar="VALUE",
-        help="Stop once a trial is this good. Once for each objective.",
+        help="Stop when a trial reaches this value. Give it once for each objective.",
     ),
 ]
 

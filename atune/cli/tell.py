@@ -12,15 +12,24 @@ from atune.study.opening import load_study
 @click.argument("journal", type=click.Path(readable=False))
 @click.argument("number", type=click.IntRange(0))
 @click.argument("values", nargs=-1, type=float, metavar="[VALUE]...")
-@click.option("--pruned", is_flag=True, help="It was stopped early. Values are optional.")
-@click.option("--failed", "error", metavar="WHY", help="It has no result.")
-@click.option("--constraint", type=float, multiple=True, help="Satisfied at 0 or below.")
+@click.option("--pruned", is_flag=True, help="Mark the trial as pruned. Values are then optional.")
+@click.option("--failed", "error", metavar="WHY", help="Mark the trial as failed, for this reason.")
+@click.option(
+    "--constraint",
+    type=float,
+    multiple=True,
+    help="A constraint's value. It is satisfied at 0 or below.",
+)
 @click.option(
     "--step",
     type=click.IntRange(0),
-    help="The values are a report after this step, not the result.",
+    help="Report intermediate values for this step, instead of the final result.",
 )
-@click.option("--checkpoint", metavar="REFERENCE", help="With --step: where it can carry on from.")
+@click.option(
+    "--checkpoint",
+    metavar="REFERENCE",
+    help="With --step: the path or name of a checkpoint that the trial can resume from.",
+)
 @study_option
 @json_option
 def command(
@@ -35,10 +44,10 @@ def command(
     name: str | None,
     as_json: bool,
 ) -> None:
-    """End a running trial, with one value for each objective.
+    """Record the result of a trial that `atune ask` started.
 
-    With --step it only reports. The trial is then still running, unless the scheduler has pruned
-    or paused it.
+    Give one VALUE for each objective. With --step, the values are intermediate and the trial keeps
+    running, unless the scheduler prunes or pauses it. The command prints the trial's new state.
     """
     study = load_study(name, journal)
     # Checked first, since a slip at the keyboard must not fail a trial for good.

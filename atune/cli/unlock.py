@@ -9,9 +9,10 @@ from atune.storage.unlocking import unlock
 @click.command("unlock")
 @journal_argument
 def command(journal: str) -> None:
-    """Remove a soft lock whose holder has died on another machine.
+    """Remove a lock left by a worker that died on another machine.
 
-    First make sure that the holder is dead: one that wakes up later can overwrite other
-    workers' results. A holder that this host can see running is never unlocked.
+    Only journals that use a lock file (the soft lock mode) need this. First make sure that the
+    worker is dead: if it wakes up later, it can overwrite other workers' results. The lock is never
+    removed if its process can be seen running on this machine.
     """
     say(unlock(journal))

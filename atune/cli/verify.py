@@ -32,18 +32,27 @@ _FAILED_WORDS = {
 @click.option(
     "--expect-head",
     metavar="HASH",
-    help="A head printed earlier. The journal must still hold it, however it has grown.",
+    help=(
+        "A head hash that you saved earlier. Fail unless the journal is unchanged up to that "
+        "record. Records added after it are allowed."
+    ),
 )
 @click.option(
     "--files",
     "checks_files",
     is_flag=True,
-    help="Check the files that trials recorded, or say which trial recorded each FILE.",
+    help=(
+        "Check that the files given to trial.record_file are unchanged. With FILE arguments, show "
+        "which trial recorded each one."
+    ),
 )
 @click.option(
     "--signers",
     metavar="FILE",
-    help="An allowed_signers file, as for ssh-keygen. One of them must have signed the journal.",
+    help=(
+        "An allowed_signers file, in ssh-keygen's format. Fail unless one of its keys has signed "
+        "the journal."
+    ),
 )
 @json_option
 @click.argument("given", nargs=-1, metavar="[FILE]...")
@@ -55,10 +64,13 @@ def command(
     given: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Check the chain, the schema and the rules of every line, and print the head.
+    """Check that a journal is not damaged or edited.
 
-    The chain has no key. A cut tail or a rewritten past shows only against a signature, or a head
-    kept elsewhere.
+    It checks the hash, format and consistency of every line. It then prints the head: the sequence
+    number (seq) and hash of the last record, which depends on all earlier records.
+
+    Hashes alone cannot show that lines were removed from the end, or that someone rewrote the file
+    and computed new hashes. To detect that, use --expect-head or --signers.
     """
     if given and not checks_files:
         raise click.UsageError("give one journal. To look files up in it, add --files")
