@@ -80,7 +80,10 @@ def requeue(storage: StorageLike, number: int, study: str | None = None) -> Acti
             draft.move(found, trial.number, RUNNING, WAITING, epoch=trial.epoch, why="requeued")
             return trial.number
         if not trial.state.is_finished():
-            raise Conflict(f"trial {number} is {trial.state}: a worker can take it as it is")
+            raise Conflict(
+                f"trial {number} is {trial.state}: a worker can already take it, so it needs no "
+                "requeue"
+            )
         return add_rerun(draft, found, trial)
 
     return _act(storage, study, build)

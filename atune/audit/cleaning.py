@@ -38,7 +38,7 @@ def unneeded_checkpoints(
     """What `clean` would remove. The `keep` best trials of each study count as leading."""
     keep, replayed = whole(keep, "keep", least=1), replay(path)
     if replayed.foreign:
-        raise UsageError(f"{replayed.file} is another tuner's, and its trials have no folders")
+        raise UsageError(f"{replayed.file} is another tuner's file, and its trials have no folders")
     state = replayed.state
     folders = {each: Folders.of(replayed.file, state, each) for each in state.named.values()}
     needed = {

@@ -78,7 +78,7 @@ def diff(
         for replayed, each in runs
     )
     shown_a, shown_b = (f"{count} trials" for count in counts)
-    return Difference(number, shown_a, shown_b, "length", "one run goes on further", line_a, line_b)
+    return Difference(number, shown_a, shown_b, "length", "one run has more trials", line_a, line_b)
 
 
 def _run(path: JournalPath, name: str | None) -> tuple[Replay, StudyState]:
@@ -171,7 +171,7 @@ def _outcome(one: _Side, other: _Side) -> Difference | None:
         return _set_aside(one, other)
     states = {side.trial.state for side in sides}
     if not all(state.is_finished() for state in states):
-        cause, why = "progress", "it has not finished in both"
+        cause, why = "progress", "it is unfinished in at least one run"
     elif "pruned" in states and "failed" not in states and curve_a.keys() != curve_b.keys():
         cause, why = _pruning(one, other)
     else:
@@ -188,7 +188,7 @@ def _set_aside(one: _Side, other: _Side) -> Difference | None:
         return None
     a, b = (_ending(one) if why is None else f"set aside: {why}" for why in reasons)
     seqs = [{n: seq for seq, n in s.study.set_aside}.get(number, s.trial.moves[-2]) for s in sides]
-    why = "its result counts in one run only"
+    why = "its result was set aside in only one run"
     return Difference(number, a, b, "set aside", why, *_lines(one, other, seqs))
 
 
@@ -204,9 +204,12 @@ def _ending(side: _Side) -> str:
 
 def _pruning(one: _Side, other: _Side) -> tuple[str, str]:
     if not (one.about("scheduler") and other.about("scheduler")):
-        return "unknown", "its reports agree, and what pruned it is not recorded in both"
+        return "unknown", "its reports agree, and at least one run does not record what pruned it"
     found = _first_cause([("scheduler", one.component("scheduler"), other.component("scheduler"))])
-    return found or ("view", "its reports agree, so it was judged against other trials")
+    return found or (
+        "view",
+        "its reports agree, so the scheduler compared it with different trials",
+    )
 
 
 def _objective(one: _Side, other: _Side) -> tuple[str, str]:

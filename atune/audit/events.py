@@ -56,7 +56,7 @@ def in_words(record: Record, number: int, metric_names: Sequence[str] | None) ->
 def _relation(record: Record, number: int) -> str:
     other = show_trials([record["trial"]])
     if record["op"] == "decision":
-        return f"gives way to {other}: {_decision(record)}"
+        return f"stopped in favour of {other}: {_decision(record)}"
     return f"replaced by {other}" if record.get("replaces") == number else f"forked into {other}"
 
 
@@ -101,10 +101,10 @@ def _transition(record: Record) -> str:
 def _params(record: Record) -> str:
     if "params" not in record:
         return f"uses {show_values(record.get('used', ()))}"
-    given = show_members(decode_members(record["params"])) or "nothing ahead"
+    given = show_members(decode_members(record["params"])) or "no parameters in advance"
     text = f"{'gets' if 'used' in record else 'is offered'} {given}"
     if "view" in record:
-        text += f", on the view at seq {record['view']}"
+        text += f", based on the study at seq {record['view']}"
     if "fidelity" in record:
         text += f", to be trained to step {record['fidelity']}"
     if isinstance(reason := record.get("note", {}).get("reason"), str):
@@ -131,7 +131,10 @@ def _attribute(record: Record) -> str:
 
 def _late(record: Record) -> str:
     result = f" with {show_values(record['values'])}" if "values" in record else ""
-    return f"attempt {record['epoch']} came too late to end as {record['to']}{result}: refused"
+    return (
+        f"attempt {record['epoch']} ended as {record['to']}{result}, but too late: its result was "
+        "refused"
+    )
 
 
 _WORDS: dict[str, Callable[[Record], str]] = {
@@ -147,7 +150,7 @@ _WORDS: dict[str, Callable[[Record], str]] = {
         f"replicate {r['index']} (seed {r['seed']}) ends with {show_values(r['values'])}"
     ),
     "trial_attr": _attribute,
-    "detach": lambda r: "detached: it outlives its worker, and waits to be told",
+    "detach": lambda r: "detached: it keeps running without its worker, until `tell` ends it",
     "retry": lambda r: f"worker {r['dead']} is taken for dead ({r['why']}): {r['policy']}",
     "set_aside": lambda r: f"set aside as invalid: {r['why']}",
     "loss": lambda r: f"lost: {r['why']}",

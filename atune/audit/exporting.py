@@ -64,7 +64,7 @@ def export(
     write = _write_csv if format == "csv" else _parquet_writer()
     with output(out, path) as stream:
         if format == "parquet" and stream.isatty():
-            raise UsageError("Parquet is not for a terminal: name a file")
+            raise UsageError("Parquet cannot be printed to a terminal: give an output file")
         replayed = replay(path, partial=partial)
         made = TABLES[table](replayed.state, replayed.chosen(study))
         return Export(write(made, stream), list(made.columns), replayed.damage)

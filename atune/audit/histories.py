@@ -190,7 +190,10 @@ def _history(
         unknown = [f"an imported history does not record {what}" for what in gaps if gaps[what]]
         unknown.append("a line that has no time of its own is shown with the last one before it")
     elif trial.draws and knowledge is None:
-        unknown = ["its parameters were not drawn by atune, so it has no view and no seed"]
+        unknown = [
+            "its parameters were not drawn by atune, so its seed and what the sampler knew are "
+            "not recorded"
+        ]
     if trial.unconfirmed and trial.draws:
         unknown.append("its worker has not said which of the offered parameters it used")
     return History(

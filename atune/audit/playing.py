@@ -256,7 +256,7 @@ class Play:
             if (assignment := pausing.assign(self._view(), vacancy)) is None:
                 return None
             if assignment.action == "fork" or assignment.prunes is not None or assignment.plan:
-                raise UsageError("only a scheduler that starts and resumes trials can be played")
+                raise UsageError("only a scheduler that starts and resumes trials can be simulated")
             if assignment.action == "resume":
                 return assignment.number
         return unstarted.popleft() if unstarted else None

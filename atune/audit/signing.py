@@ -42,7 +42,7 @@ def sign(path: JournalPath, key: JournalPath | None = None) -> JournalHead:
     No lock is held while ssh-keygen runs, so workers go on, and their new lines are not signed.
     """
     if path == "-":
-        raise UsageError("a signature is appended to its journal, so name the file")
+        raise UsageError("a signature is appended to its journal, so give the journal's path")
     replayed = replay(path)
     if replayed.foreign:
         raise UsageError(f"{path} is another tuner's file: `atune import` it, and sign that")

@@ -67,7 +67,8 @@ def checker(signers: str | os.PathLike[str]) -> Iterator[Checker]:
         raise JournalNotFound(f"cannot read {signers}: {error.strerror}") from None
     if re.match(rb"(ssh|ecdsa|sk)-\S+ AAAA|-----BEGIN", content):
         raise UsageError(
-            f"{signers} is a key, and no list of signers. Each line of that has a name and then "
+            f"{signers} is a key, not an allowed_signers file. Each line of such a file has a name "
+            "and then "
             "a public key, as in: name@example.org ssh-ed25519 AAAA..."
         )
     with TemporaryDirectory() as name:

@@ -59,7 +59,7 @@ class Verification:
         if not self.checks_signers:
             return None
         if not (signed := self.signed):
-            return "no allowed signer's signature holds"
+            return "there is no valid signature by an allowed signer"
         # A failed one within the signed part was there when the signer vouched for that.
         later = (each for each in self.signatures if each.line > (signed.signed_line or 0))
         if any(each.status in ("bad", "mismatch") for each in later):
@@ -109,7 +109,7 @@ def verify(
 
     with opened(path) as source:
         if source.foreign and files:
-            raise UsageError(f"{source.name} is another tuner's, and records no files")
+            raise UsageError(f"{source.name} is another tuner's file, and records no files")
         if source.foreign:
             return replace(asked, foreign=source.foreign)
         try:

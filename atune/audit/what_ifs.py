@@ -111,7 +111,8 @@ def what_ifs(
         kind = describe("scheduler", scheduler)["name"]
         if Traits.of(scheduler).forks:
             raise UsageError(
-                f"{kind} cannot be played: it forks trials, and no journal holds the curves that "
+                f"{kind} cannot be simulated: it forks trials, and no journal holds the curves "
+                "that "
                 "those forks would have had"
             )
     if at is not None and not isinstance(at, datetime):
@@ -124,7 +125,7 @@ def what_ifs(
     study = replayed.state.study_named(name)
     if why := _why_unplayable(study):
         replayed.checked()
-        raise UsageError(f"study {study.config.name!r} cannot be played: {why}")
+        raise UsageError(f"study {study.config.name!r} cannot be simulated: {why}")
     for scheduler in schedulers:
         check(study.config, scheduler=scheduler)
     recording = recordings.by_id[study.id]
@@ -133,7 +134,7 @@ def what_ifs(
 
 def _why_unplayable(study: StudyState) -> str | None:
     if study.config.seed_protocol.width > 1:
-        return "its trials are seed fans, whose replicates take turns as the scheduler directs"
+        return "each trial runs with several seeds, in an order that depends on the scheduler"
     own = _own_trials(study)
     for trial in own:
         if (replaced := trial.extras.replaces) is not None:
@@ -256,33 +257,36 @@ def _notes_on_order(
     if any(end > start for (_, end), (start, _) in pairwise(sorted(recording.spans))):
         yield (
             "Trials overlapped, but the order of their reports is not recorded, so they are "
-            "played one after another."
+            "simulated one after another."
         )
     if recording.most_running > 1 and not keeps_order:
         yield (
-            f"Pauses change who runs when, so the trials are shared out anew among "
+            f"Pauses change who runs when, so the trials are redistributed among "
             f"{recording.most_running} workers. A real run would differ with its timing."
         )
     if pauses and not keeps_order:
-        assumed = "" if has_checkpoints(study) else "Each report is taken to have a checkpoint. "
+        assumed = "" if has_checkpoints(study) else "Each report is assumed to have a checkpoint. "
         yield f"{assumed}The cost of saving and loading checkpoints is not known."
     if not keeps_order and any(trial.extras.dropped for trial in study.trials):
-        yield "Work that was lost with a worker and done again counts on neither side."
+        yield "Work that was lost with a worker and done again is left out of both totals."
 
 
 def _notes_on_trials(study: StudyState, play: Play, last_step: int | None) -> Iterator[str]:
     own = _own_trials(play.study)
     if play.cut and last_step is not None:
-        yield f"A cut curve is taken to end by step {last_step}."
+        yield f"A curve that was stopped early is assumed to end by step {last_step}."
     if failed := [trial.number for trial in own if trial.state is FAILED]:
-        yield f"It does not stop {show_trials(failed)}, taken to fail again at the same step."
+        yield f"It does not stop {show_trials(failed)}, assumed to fail again at the same step."
     if going := [t.number for t in own if t.state in (RUNNING, WAITING) and t.epoch]:
         yield (
-            f"It has not stopped {show_trials(going)}, still unfinished: what is yet to come "
-            "counts on neither side, and may change the winner."
+            f"It has not stopped {show_trials(going)}, still unfinished: the remaining steps are "
+            "left out of both totals, and may change the winner."
         )
     if study.carried:
-        yield f"It sees {count_of(study.carried, 'carried trial')}, neither judged nor counted."
+        yield (
+            f"It sees {count_of(study.carried, 'carried trial')}, which it neither stops nor "
+            "counts."
+        )
     if any(trial.reports and trial.reports[0].step == 0 for trial in own):
         yield "As in a fidelity budget, a trial uses as much as its last step, so step 0 is free."
 

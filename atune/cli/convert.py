@@ -29,6 +29,6 @@ def command(journal: str, output: str, lock: str | None) -> None:
     done = convert(journal, output, lock)
     say(f"wrote {done.path}: head {done.head.hash.decode()} at seq {done.head.seq}")
     if lock and any(each.status == "mismatch" for each in verify(done.path).signatures):
-        warn("the copy's signatures are for other hashes, and do not hold: sign it again")
+        warn("the hashes changed, so the copy's signatures are not valid: sign it again")
     if done.torn:
-        warn(f"left out a torn tail of {done.torn.size} bytes at line {done.torn.line}")
+        warn(f"left out an incomplete write of {done.torn.size} bytes at line {done.torn.line}")

@@ -34,5 +34,5 @@ def command(journal: str, output: str, name: str | None, table: str, format: str
     if output != "-":
         warn(f"wrote {count_of(done.rows, 'row')} to {output}")
     if done.damage:
-        warn("exported is only the sound part of the journal")
+        warn("only the part of the journal before the damage was exported")
         raise done.damage

@@ -52,7 +52,7 @@ def command(journal: str, number: int | Literal["best"], name: str | None, as_js
         say()
         _print_events(told)
     if told.damage:
-        warn("shown is the sound part of the journal")
+        warn("only the part of the journal before the damage is shown")
         raise told.damage
 
 
@@ -90,7 +90,7 @@ def _print_summary(told: History) -> None:
 
 def _pruning(pruning: Pruning, names: tuple[str, ...] | None) -> str:
     if pruning.values is None:
-        return f"pruned with no report of its own: {pruning.reason}"
+        return f"pruned before it reported a value: {pruning.reason}"
     rivals = show_trials(pruning.rivals) if pruning.rivals else "no other trial"
     return (
         f"pruned at step {pruning.step} on {show_result(pruning.values, names)}: "

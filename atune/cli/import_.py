@@ -31,7 +31,9 @@ def command(source: str, output: str, timezone: str | None) -> None:
     for name, numbers in done.requeued.items():
         warn(f"{len(numbers)} trial(s) of {name!r} were running, and now wait to be run again")
     if done.timezone and timezone is None:
-        warn(f"times that name no zone were taken as {done.timezone}; --timezone sets another")
+        warn(
+            f"timestamps without a time zone were read as {done.timezone}; --timezone sets another"
+        )
     for line, why in done.skipped:
         warn(f"skipped line {line}: {why}")
     for change in done.changed:

@@ -92,7 +92,7 @@ def _print_fitted(lines: list[list[str]], widths: list[int], keep: int) -> None:
         table.add_row(*row)
     Console(width=room, height=height).print(table)
     if hidden := len(widths) - count:
-        say(f"({hidden} more columns; a pipe gets them all)")
+        say(f"({hidden} more columns; pipe the output to see all)")
 
 
 def _width(text: str) -> int:

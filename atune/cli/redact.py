@@ -46,8 +46,10 @@ def command(journal: str, output: str, keep_attrs: tuple[str, ...], allow_privat
         say(f"dropped the values of these attributes: {', '.join(keys[:_MOST_KEYS])}{more}")
         say("to publish one, add --keep-attr KEY")
     if done.exposed:
-        warn(f"the copy holds {show_texts(done.exposed)}")
+        warn(f"the copy contains {show_texts(done.exposed)}")
     lost = (
-        "the source's signatures do not hold for the copy. " if "signature" in done.removed else ""
+        "the original's signatures are not valid for the copy. "
+        if "signature" in done.removed
+        else ""
     )
     say(f"{lost}To sign the copy: atune sign {shlex.quote(output)}")

@@ -44,7 +44,9 @@ def _position(text: str) -> int | datetime:
             moment = datetime.fromisoformat(text)
         # Times are shown to the millisecond, and one that is pasted back must include its line.
         return moment.astimezone() + timedelta(microseconds=999)
-    raise ValueError(f"{text!r} is neither a seq nor a time such as 03:00 or '2026-01-31 03:00'")
+    raise ValueError(
+        f"{text!r} is neither a sequence number nor a time such as 03:00 or '2026-01-31 03:00'"
+    )
 
 
 @click.command("replay")
@@ -117,12 +119,12 @@ def command(
     selection = Selection(**chosen)
     if schedulers:
         if follow or selection != Selection():
-            raise click.UsageError("--what-if goes only with --study, --at and --json")
+            raise click.UsageError("--what-if can only be combined with --study, --at and --json")
         _what_if(journal, name, at, schedulers, as_json)
         return
     if follow:
         if at is not None or journal == "-":
-            raise click.UsageError("--follow needs a file, and cannot go with --at")
+            raise click.UsageError("--follow needs a file, and cannot be combined with --at")
         with suppress(KeyboardInterrupt):
             _follow(journal, name, selection, as_json)
         return
@@ -134,7 +136,11 @@ def command(
         _print_studies(result.state, studies, selection)
         if isinstance(at, datetime):
             say(f"as of {show_time(to_micros(at))}{cited([result.line(result.head.seq)])}")
-        say(f"{result.foreign.kind}, which has no chain" if result.foreign else _head(result.head))
+        say(
+            f"{result.foreign.kind}, which has no hashes to check"
+            if result.foreign
+            else _head(result.head)
+        )
     _warn(result, at)
 
 
@@ -156,19 +162,22 @@ def _what_if(
 
 def _warn(result: Replay, at: int | datetime | None) -> None:
     if result.damage:
-        warn(f"shown is the sound part, up to seq {result.head.seq}")
+        warn(f"only the part before the damage is shown, up to seq {result.head.seq}")
         raise result.damage
     if isinstance(at, int) and at != result.head.seq:
-        warn(f"seq {at} is inside a commit, so shown is the state at seq {result.head.seq}")
+        warn(
+            f"seq {at} is inside a commit (records written together), so this is the state at seq "
+            f"{result.head.seq}"
+        )
     if isinstance(at, datetime) and not result.state.studies:
         warn(
-            "nothing was written by then. An import is dated when it was made: "
-            "`atune audit --only best` goes by its trials' own times"
+            "nothing was written by then. Imported trials count from the time of the import. To "
+            "see their original times, run `atune audit --only best`"
         )
     if torn := result.torn:
         warn(
-            f"from line {torn.line} on, {torn.lines} line(s) are no whole commit and do not count. "
-            "That is no damage: the next writer seals them"
+            f"from line {torn.line} on, {torn.lines} line(s) are an incomplete write and are "
+            "ignored. The journal is not damaged, and workers can continue"
         )
 
 
@@ -195,7 +204,7 @@ def _print_studies(state: JournalState, studies: list[StudyState], selection: Se
             print_trials(study, trials, selection.is_ranked)
             say()
         elif study.trials and selection.top != 0:
-            say("no trial fits the selection")
+            say("no trial matches the filters")
         print_summary(state, study)
         say()
     if not studies:

@@ -35,5 +35,5 @@ def command(journals: tuple[str, ...], output: str, name: str | None) -> None:
     if output != "-":
         warn(f"wrote a report on {count_of(done.trials, 'trial')} to {output}")
     if done.damage:
-        warn("the report covers only the sound part of the journal")
+        warn("the report covers only the part of the journal before the damage")
         raise done.damage

@@ -118,7 +118,9 @@ def open_study(journal: str, settings: Settings, check: Callable[[list[str]], No
             if known and all(known.get(name) == space[name] for name in space):
                 space = dict(known)
         if not space:
-            raise UsageError(f"this study declares no space. Start another, and {advice}")
+            raise UsageError(
+                f"this study has no declared search space. Start a new study, and {advice}"
+            )
     check(list(space))
     arguments: dict[str, Any] = settings.study | {"space": space}
     return create_study(storage=journal, **arguments)

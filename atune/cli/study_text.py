@@ -21,7 +21,7 @@ def print_trials(study: StudyState, trials: Sequence[TrialEntry], ranked: bool =
     """A terminal gets the latest of very many trials or, if they are `ranked`, the first."""
     if sys.stdout.isatty() and len(trials) > _TERMINAL_ROWS:
         end = "first" if ranked else "last"
-        say(f"(the {end} {_TERMINAL_ROWS} of {len(trials)} trials; a pipe gets them all)")
+        say(f"(the {end} {_TERMINAL_ROWS} of {len(trials)} trials; pipe the output to see all)")
         trials = trials[:_TERMINAL_ROWS] if ranked else trials[-_TERMINAL_ROWS:]
     labels = study.config.value_labels
     names = sorted(study.kinds) if len(study.kinds) <= _PARAMETER_COLUMNS else None
@@ -63,7 +63,7 @@ def print_summary(state: JournalState, study: StudyState) -> None:
         for standing in standings[:_FRONT_ROWS] if sys.stdout.isatty() else standings:
             say(f"  {_result(study, study.trials[standing.number])}")
         if sys.stdout.isatty() and len(standings) > _FRONT_ROWS:
-            say(f"  (and {len(standings) - _FRONT_ROWS} more; a pipe gets them all)")
+            say(f"  (and {len(standings) - _FRONT_ROWS} more; pipe the output to see all)")
     else:
         _print_winner(study, study.trials[standings[0].number])
 

@@ -73,15 +73,17 @@ def command(
     and computed new hashes. To detect that, use --expect-head or --signers.
     """
     if given and not checks_files:
-        raise click.UsageError("give one journal. To look files up in it, add --files")
+        raise click.UsageError(
+            "give one journal. To check which trials recorded the other files, add --files"
+        )
     result = verify(journal, expect_head, files=given or checks_files, signers=signers)
     print_json(_json(result)) if as_json else _print_text(result, journal)
     if checks_files and not result.files:
         warn("no trial has recorded a file")
     if result.expected and not result.expected_line:
-        cause = "its end was cut, its past was rewritten, or it is another journal"
+        cause = "lines were removed from its end, it was rewritten, or it is another journal"
         if result.damage or result.foreign:
-            cause = "it has no chain" if result.foreign else "it may lie beyond the damage"
+            cause = "it has no hashes" if result.foreign else "it may come after the damage"
         warn(f"the head {result.expected} is not in this journal: {cause}")
     if fault := result.signature_fault:
         none = ": it was never signed, was cut before its signature, or was rewritten"
@@ -120,17 +122,26 @@ def _print_text(result: Verification, journal: str) -> None:
         say(f"damaged: the first bad line is {damage.line} ({damage.case})")
     if head := result.head:
         say(f"chain, schema and rules hold up to line {result.head_line}")
-        say(f"{'head of the sound part' if damage else 'head'}: seq {head.seq}, hash {head.hash}")
+        say(f"{'head before the damage' if damage else 'head'}: seq {head.seq}, hash {head.hash}")
     if torn := result.torn:
-        say(f"a torn tail of {torn.lines} line(s) follows, which is no damage{cited([torn.line])}")
+        say(
+            f"an incomplete write of {torn.lines} line(s) follows, which is "
+            f"harmless{cited([torn.line])}"
+        )
     for kind, line in result.origins:
-        say(f"content came by {kind}: the chain cannot vouch for it before that{cited([line])}")
+        say(
+            f"data came from another file, by {kind}: edits made before that cannot be "
+            f"detected{cited([line])}"
+        )
     for source, line in result.redactions:
         say(show_redaction(source) + cited([line]))
     for path, status, study, number in result.files:
         say(_FILE_WORDS[status].format(path=path, trial=f"trial {number} of study {study}"))
     if result.expected_line:
-        say(f"the expected head is at line {result.expected_line}: all up to there is unchanged")
+        say(
+            f"the expected head is at line {result.expected_line}: everything up to there is "
+            "unchanged"
+        )
     _print_signatures(result)
     _print_unsigned(result, journal)
 
@@ -160,8 +171,8 @@ def _print_unsigned(result: Verification, journal: str) -> None:
         return
     say(
         f"NOT SIGNED: {count_of(unsigned.records, 'record')} from line {unsigned.first_line} on. "
-        "Anyone can have added that part, and other commands count it: it can hold a new best "
-        "trial, or set a signed one aside"
+        "Anyone could have added that part, and other commands use it: it may contain a new best "
+        "trial, or mark a signed one as invalid"
     )
     for name in unsigned.other_best:
         say(f"the unsigned part changes the best trial of study {name}")

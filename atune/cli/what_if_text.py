@@ -98,16 +98,19 @@ def _unknown(answer: WhatIf) -> Iterator[str]:
     first, certain = answer.cuts[0], sum(stop.is_certain for stop in answer.stops)
     where = "before any report" if first.step is None else f"at step {first.step}"
     yield (
-        f"Not known: it would have gone on with {show_trials([c.number for c in answer.cuts])}, "
-        "where the recorded curve was cut. Such a trial might have won."
+        f"Not known: it would have continued {show_trials([c.number for c in answer.cuts])}, "
+        "beyond the last recorded step. Such a trial might have won."
     )
     yield (
-        f"All is exact until trial {first.number}, which was {first.state} {where}. "
-        f"That covers {certain} of the stops. Later verdicts lack the missing values."
+        f"The simulation is exact until trial {first.number}, which was {first.state} {where}. "
+        f"That covers {certain} of the stops. Later decisions are made without the missing values."
     )
     if answer.saved_bounds != answer.saved:
         bounds = _amount(answer.saved_bounds, answer.recorded)
-        yield f"The saving above takes them to stand. If any may be wrong, it is {bounds}."
+        yield (
+            "The saving above assumes that those decisions are right. If any may be wrong, it is "
+            f"{bounds}."
+        )
 
 
 def _best(winners: Sequence[Winner]) -> str:

@@ -113,4 +113,4 @@ def _tries(whom: str) -> Iterator[None]:
             told = True
             logging.getLogger("atune").warning("waiting for %s. %s", whom, advice)
         time.sleep(min(0.01 + waited / 20, 0.5))
-    raise RankLost(f"{whom} did not come within {_PATIENCE_SECONDS:g} s. {advice}")
+    raise RankLost(f"{whom} did not join within {_PATIENCE_SECONDS:g} s. {advice}")

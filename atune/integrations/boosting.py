@@ -89,7 +89,9 @@ class Reporter:
 
 def _chosen_data(named: str | None, names: list[str], training: set[str]) -> str:
     if not names:
-        raise UsageError("nothing is evaluated: give the training a validation set and a metric")
+        raise UsageError(
+            "the training reports no metric: give the training a validation set and a metric"
+        )
     if named is not None:
         if named not in names:
             raise UsageError(f"no data set is named {named!r}. There are {names}")

@@ -172,7 +172,9 @@ def _read_overrides(
         else:
             read.parts.append((None, f"{key}={_spelled(each.value())}"))
     if not read.space:
-        raise UsageError("nothing is swept: add an override such as 'lr=interval(0,1)'")
+        raise UsageError(
+            "there is no parameter to sweep: add an override such as 'lr=interval(0,1)'"
+        )
     return read
 
 

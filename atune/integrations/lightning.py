@@ -32,7 +32,8 @@ _FINDERS = tuple(
     for name in ("LearningRateFinder", "BatchSizeFinder")
 )
 _OWN_FINDER = (
-    "a finder among the callbacks runs inside fit, and would discard a resumed trial's progress. "
+    "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
+    "resumed trial's progress. "
     "Call Tuner(trainer).lr_find or scale_batch_size before fit instead"
 )
 

@@ -87,7 +87,9 @@ def _why_not(content: bytes, line: bytes, record: Record, number: int, offset: i
         return NotAJournal("it ends inside its first line, so it holds no record")
     opening = content[:400]
     if b'"op_code"' in opening and b'"seq":' not in opening:
-        return NotAJournal(f"it is an Optuna or Rustuna journal. To carry it on, run: {_IMPORT}")
+        return NotAJournal(
+            f"it is an Optuna or Rustuna journal. To continue it with atune, run: {_IMPORT}"
+        )
     if FORMAT.encode() in opening or opening.startswith(b'{"seq":'):
         reordered = "seq" in list(record)[1:]
         if reordered or b'"seq": ' in opening or opening.startswith(b"["):

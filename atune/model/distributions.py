@@ -262,14 +262,17 @@ def _check_growth(
     if (growth := live.growth) is None:
         return
     if not isinstance(growth, Growth):
-        raise UsageError(f"growth comes from atune.open or atune.around, and is not {growth!r}")
+        raise UsageError(f"growth must come from atune.open or atune.around, not {growth!r}")
     low, high = number(growth.low, "low"), number(growth.high, "high")
     least = None if growth.limit_low is None else number(growth.limit_low, "a limit")
     most = None if growth.limit_high is None else number(growth.limit_high, "a limit")
     if not (low < high and live.contains(low) and live.contains(high)):
         raise UsageError(f"an open range must start from two values or more, not {low} to {high}")
     if (least is not None and least > live.low) or (most is not None and most < live.high):
-        raise UsageError(f"the limits ({least}, {most}) cut into {live.low} to {live.high}")
+        raise UsageError(
+            f"the limits ({least}, {most}) must contain the starting range, {live.low} to "
+            f"{live.high}"
+        )
     if live.log and least is not None and least <= 0:
         raise UsageError(f"a log range must lie above 0, but its lower limit is {least}")
     _assign(live, growth=replace(growth, low=low, high=high, limit_low=least, limit_high=most))

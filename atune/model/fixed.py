@@ -43,7 +43,7 @@ class GivenParams:
         same = [i for i, each in enumerate(plain) if exact_key(each) == exact_key(value)]
         for index in same or [i for i, each in enumerate(plain) if each == value]:
             return list(choices)[index]  # As it was given, which matters for a member of an enum.
-        raise UsageError(f"the value {value!r} of {name!r} is none of the choices {list(plain)}")
+        raise UsageError(f"the value {value!r} of {name!r} is not one of the choices {list(plain)}")
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
         if isinstance(distribution, CategoricalDistribution):

@@ -28,7 +28,7 @@ _SETTINGS_INSTEAD = {
     "min_early_stopping_rate": "raise min_resource",
     **dict.fromkeys(
         ("multivariate", "group", "constant_liar", "independent_sampler"),
-        "leave it out, since atune's samplers see to that themselves",
+        "leave it out, since atune's samplers handle that automatically",
     ),
 }
 _MEMBERS_INSTEAD = {

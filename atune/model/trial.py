@@ -135,7 +135,7 @@ class FrozenTrial(_Traceable):
     def folder(self) -> Path:
         """The path of `trial.folder`, which exists only if the objective used it."""
         if (known := provenance_of(self)) is None or known.place is None:
-            raise UsageError(f"this copy of trial {self.number} does not know its journal")
+            raise UsageError(f"this copy of trial {self.number} is not linked to a journal")
         return known.place.path(self.number, known.replicate)
 
     @property

@@ -60,7 +60,7 @@ def import_studies(
         )
     with open_source(source) as (readable, name), collector_paused():
         if not is_optuna(readable):
-            raise NotAJournal(f"{name} is no journal or SQLite database of Optuna or Rustuna")
+            raise NotAJournal(f"{name} is not a journal or SQLite database of Optuna or Rustuna")
         reading, digest = read_optuna(readable, name, zone, guess_zone=timezone is None)
         assumed = _zone_name(reading.zone) if reading.assumed_zone else None
         details = {"file": storable(name, 4096), "sha256": digest(), "timezone": assumed}

@@ -402,5 +402,6 @@ def _unfinished(trial: TrialEntry) -> TrialEntry:
 
 def _lost(number: int) -> UpdateFinishedTrialError:
     return UpdateFinishedTrialError(
-        f"trial {number} is no longer this worker's: another ended its attempt, or took it for dead"
+        f"trial {number} is no longer this worker's: another worker ended it, or considered this "
+        "worker dead"
     )

@@ -226,7 +226,7 @@ class StudyReader:
     def _need_one_objective(self, what: str, instead: str) -> None:
         if (count := len(self.config.directions)) > 1:
             raise UsageError(
-                f"study {self.name!r} has {count} objectives and so no one {what}: use {instead}"
+                f"study {self.name!r} has {count} objectives and so no single {what}: use {instead}"
             )
 
 

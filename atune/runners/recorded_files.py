@@ -20,7 +20,7 @@ class Content(NamedTuple):
 
 
 def content_of(path: Path, size: int | None = None) -> Content | None:
-    """None for what is no regular file. One that has another `size` is not read."""
+    """None for what is not a regular file. One that has another `size` is not read."""
     if not stat.S_ISREG((status := path.stat()).st_mode):
         return None
     if size not in (None, status.st_size):
@@ -38,7 +38,7 @@ def contents_under(given: str | os.PathLike[str]) -> list[tuple[str, Content]]:
         raise UsageError(f"{path} holds {len(paths)} files: record from 1 to {MOST_FILES} at once")
     found = [(str(each), content) for each in paths if (content := content_of(each))]
     if not found:
-        raise UsageError(f"{path} is no regular file")
+        raise UsageError(f"{path} is not a regular file")
     return found
 
 

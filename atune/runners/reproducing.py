@@ -109,7 +109,10 @@ class Recording:
                 f"trial {self.number} is {trial.state}, and has no run to compare with"
             )
         if is_carried(trial):
-            raise UsageError(f"trial {self.number} was carried over: reproduce it where it ran")
+            raise UsageError(
+                f"trial {self.number} was carried over from another study: reproduce it in that "
+                "study"
+            )
         while trial.extras.parent is not None:
             self.lineage.insert(0, trial := self.study.trials[trial.extras.parent])
 

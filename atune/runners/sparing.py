@@ -16,7 +16,7 @@ from atune.storage.files import as_storage_errors
 
 _MOST_FILES = 10_000
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_ELSEWHERE = "Reproduce it where that path cannot be reached"
+_ELSEWHERE = "Reproduce it on a machine or in a container that has no access to that path"
 
 log = logging.getLogger("atune")
 
@@ -37,7 +37,7 @@ class Spared:
         if self._may_be_in_use:
             raise UsageError(
                 f"this would write {files[0]} again, which a running trial may be using. Wait "
-                "until none runs. Files in trial.folder need no such care"
+                "until no trial is running. Files in trial.folder do not have this problem"
             )
         folder = self._folder = self._folder or Path(tempfile.mkdtemp(prefix="atune-originals-"))
         if sum(file.stat().st_size for file in files) > shutil.disk_usage(folder).free:
@@ -75,8 +75,9 @@ class Spared:
         for inner in _places([".", self._journal or "."]):
             if wide := places & {inner, *inner.parents}:
                 raise UsageError(
-                    f"the trial names {min(wide)} as its own, and atune cannot protect the "
-                    f"journal or the working folder. {_ELSEWHERE}"
+                    f"the trial recorded {min(wide)} as a checkpoint or file, and atune cannot "
+                    "protect the journal or the working folder from being overwritten. "
+                    f"{_ELSEWHERE}"
                 )
         members = chain.from_iterable(
             each.rglob("*") if each.is_dir() else [each] for each in places

@@ -229,7 +229,10 @@ class _Memory:
         if not len(rows := np.flatnonzero(~np.isnan(log_costs))):
             rows, log_costs = np.arange(len(numbers)), np.zeros(len(numbers))
             if not self._warned:
-                log.warning("no trial has a cost, so Carbs takes all as equal: see record_cost()")
+                log.warning(
+                    "no trial has a cost, so Carbs treats all costs as equal: call "
+                    "trial.record_cost()"
+                )
                 self._warned = True
         results = Results.of(view.columns).take(rows)
         return _History(rows, results, origins[rows], log_costs[rows], normal_scores(results))

@@ -26,6 +26,6 @@ def check_share(sampler: object, name: str, least: float = 0.0) -> None:
 def check_one_objective(sampler: object, config: StudyConfig) -> None:
     if (count := len(config.directions)) > 1:
         raise UsageError(
-            f"{type(sampler).__name__} serves one objective, and this study has {count}. "
+            f"{type(sampler).__name__} supports only one objective, and this study has {count}. "
             "Use atune.samplers.Auto(), atune.samplers.Tpe() or atune.samplers.Nsga2()"
         )

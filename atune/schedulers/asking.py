@@ -11,7 +11,7 @@ _ACTIONS = {Decision: ("continue", "prune", "pause"), Assignment: ("start", "res
 
 def decision_fields(answer: Decision | Assignment, view_seq: int) -> Record:
     if type(answer) not in _ACTIONS or answer.action not in _ACTIONS[type(answer)]:
-        raise UsageError(f"a scheduler cannot answer {answer!r}")
+        raise UsageError(f"a scheduler cannot return {answer!r}")
     return {
         "view": view_seq,
         "action": answer.action,

@@ -191,6 +191,6 @@ class Pbt(Tracking[Population]):
         if not self._mutable(space):
             wanted = "no float" if self.mutate is None else f"none of {list(self.mutate)}"
             raise UsageError(
-                f"Pbt has nothing to alter: there is {wanted} among the parameters {list(space)}. "
+                f"Pbt has nothing to mutate: there is {wanted} among the parameters {list(space)}. "
                 "Name those that may change during training, as in Pbt(mutate=['batch_size'])"
             )

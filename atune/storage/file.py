@@ -150,7 +150,7 @@ class FileConnection:
             raise StorageError(
                 f"cannot write to {path} from this host: the journal relies on kernel locks, and "
                 f"those on the {mount.kind} mount {mount.point} may not reach other hosts. Mount "
-                "it with shared locks, or stop the journal's workers and carry on in a copy: "
+                "it with shared locks, or stop the journal's workers and continue in a copy: "
                 f"atune convert {shlex.quote(path)} --lock soft -o NEW.jsonl"
             )
         self._mount_checked = True
@@ -169,7 +169,7 @@ class FileConnection:
                 who = f"process {holder.pid} on {hosts.get(holder.host_digest, 'another host')}"
                 advice += "; if its host is lost on NFSv3, the server must revoke the lock"
             else:
-                who = "a process that cannot be named, or not yet granted by the file server"
+                who = "an unknown process, or not yet granted by the file server"
         return printable(f"the lock on {path}, held by {who}. {advice}")
 
     def _kernel_holder(self) -> kernel_lock.Holder | None:

@@ -54,7 +54,7 @@ def holder_in(content: bytes) -> dict[str, Any]:
 def describe_holder(content: bytes) -> str:
     holder = holder_in(content)
     if not holder:
-        return "a process that left no name"
+        return "an unknown process"
     return f"process {holder.get('worker_pid')} on {holder.get('host')}"
 
 

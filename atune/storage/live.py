@@ -264,7 +264,9 @@ class LiveJournal:
         data = self._connection.lock(anchor(cursor.head), limit)
         if len(data) == limit:
             if limit > 4 * MAX_COMMIT_BYTES:
-                raise StorageError(f"{self.storage.name} ends in too much junk to seal")
+                raise StorageError(
+                    f"{self.storage.name} ends in too much unreadable data to append to"
+                )
             raise _Behind
         try:
             tail = cursor.after_head(data, cursor.head)

@@ -125,7 +125,7 @@ class LockedFile:
         return data
 
     def _changed(self, how: str) -> JournalChanged:
-        return JournalChanged(f"{self._target.path} was {how} while this handle was using it")
+        return JournalChanged(f"{self._target.path} was {how} while it was in use")
 
     def _exclude(self, fd: int) -> None:
         try:

@@ -22,7 +22,7 @@ class Mount(NamedTuple):
 
     @property
     def is_sole(self) -> bool:
-        """Whether the user says that every worker is on this host, and uses this very mount."""
+        """Whether the user says that every worker is on this host, and uses this same mount."""
         return os.environ.get("ATUNE_SOLE_MOUNT") == self.point
 
     @property
@@ -79,7 +79,7 @@ def check_coherence(path: str) -> None:
             f"cannot write to {path}: on the {mount.kind} mount {mount.point} one client may not "
             "see what another has written, so workers would overwrite each other's results, "
             "whatever the lock. On one host, keep the journal on a local disk and copy it here "
-            "afterwards; or, if every worker uses this very mount, set "
+            "afterwards; or, if every worker uses this same mount, set "
             f"ATUNE_SOLE_MOUNT={shlex.quote(mount.point)}. Several hosts need a shared file "
             "system such as NFS"
         )

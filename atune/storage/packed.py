@@ -24,7 +24,7 @@ _SHORTEST_RECORD_BYTES = 64
 def past_limit(name: str, how: str) -> StorageError:
     return StorageError(
         f"{name} is past a limit on gzip files and pipes: {how}. "
-        "If it is sound, unpack or save it to a plain file, and give that"
+        "If you trust the file, unpack or save it to a plain file, and give that"
     )
 
 

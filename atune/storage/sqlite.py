@@ -115,9 +115,7 @@ class _Connection:
 
     def _check_in_place(self) -> None:
         if not os.path.exists(self._path) or os.stat(self._path).st_ino != self._inode:
-            raise JournalChanged(
-                f"{self._path} was deleted or replaced while this handle was using it"
-            )
+            raise JournalChanged(f"{self._path} was deleted or replaced while it was in use")
 
 
 def check_mount(path: str) -> None:
@@ -125,7 +123,7 @@ def check_mount(path: str) -> None:
         raise StorageError(
             f"cannot keep a SQLite database at {path}: the {mount.kind} mount {mount.point} is "
             "not a local disk, and over a network SQLite's locks and caches can corrupt the whole "
-            "file. Use a .jsonl journal; `atune convert` makes one of a database"
+            "file. Use a .jsonl journal; `atune convert` can convert the database to one"
         )
 
 

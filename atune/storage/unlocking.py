@@ -16,9 +16,12 @@ def unlock(path: str | os.PathLike[str]) -> str:
     """Remove the marker of a holder that is stuck, and say what was done."""
     storage = FileStorage(path)
     if is_database(storage.name):
-        return "nothing to unlock: a database's locks end with their holder"
+        return "nothing to unlock: a database's locks are released when their process ends"
     if Cursor(storage.connect(), storage.name).header["lock"] != "soft":
-        return "nothing to unlock: this journal uses kernel locks, which end with their holder"
+        return (
+            "nothing to unlock: this journal uses kernel locks, which are released when their "
+            "process ends"
+        )
     if (seen := marker.look(storage.name)) is None:
         return "nothing to unlock: nobody holds the lock"
     life, holder = life_of_holder(seen), describe_holder(seen)
@@ -27,5 +30,5 @@ def unlock(path: str | os.PathLike[str]) -> str:
     if life in (Life.RUNNING, Life.STOPPED) and marker.look(storage.name) == seen:
         raise Conflict(f"the lock is held by {holder}, which is alive: continue it or kill it")
     if not marker.remove_anothers(storage.name, seen):
-        return "nothing to unlock: the lock has changed hands by itself"
+        return "nothing to unlock: the lock was released or taken by another worker in the meantime"
     return f"removed the lock of {holder}"

@@ -143,7 +143,7 @@ def check(config: StudyConfig, sampler: object = None, scheduler: object = None)
         )
     if traits.is_finite and SchedulerTraits.of(scheduler).forks:
         raise UsageError(
-            f"{type(sampler).__name__} ends the study with its last point, which leaves "
+            f"{type(sampler).__name__} ends the study after its last grid point, which leaves "
             f"{type(scheduler).__name__} no trial to fork into. Use a sampler such as Sobol"
         )
 

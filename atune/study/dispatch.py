@@ -26,8 +26,9 @@ SHIFT_SECONDS = 1.0
 # Workers that die this often, with nothing written in between, die before they reach a trial.
 _FRUITLESS_LOSSES = 5
 _BROKEN_POOL = (
-    "A process of the pool died, which breaks it for good. Its trials are failed over: optimize "
-    "again with a new pool, or with isolate=True, which outlasts any crash"
+    "A process of the pool died, so the pool cannot be used again. Its trials are handled like "
+    "those of a dead worker. Call optimize again with a new pool, or with isolate=True, which "
+    "survives crashes"
 )
 
 # The session that a thread had in its last shift. A new one would have to read the journal again.

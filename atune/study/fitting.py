@@ -103,7 +103,7 @@ def _objectives(config: StudyConfig, provenance: Provenance | None) -> tuple[int
         )
     if tuple(theirs[place] for place in places) != config.directions:
         raise UsageError(
-            f"its study was to {', '.join(theirs)}, and this one is to "
+            f"its study's direction was {', '.join(theirs)}, and this one's is "
             f"{', '.join(config.directions)}, so their values do not measure the same thing"
         )
     return len(theirs), places

@@ -34,9 +34,11 @@ def why_met(study: StudyState, budget: Budget, goal: str) -> str:
     """For a run that did nothing: what stops it, and how to go on."""
     if goal == "target":
         number = on_target(study, budget)
-        return f"trial {number} has reached the target, {budget.target}. Set another to go on"
+        return (
+            f"trial {number} has reached the target, {budget.target}. Set a new target to continue"
+        )
     count = leaders_so_far(study).since_gain
     return (
         f"the last {count} trials gave no new best, and the patience is {budget.patience}. "
-        "Raise it to go on"
+        "Raise it to continue"
     )

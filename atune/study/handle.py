@@ -173,7 +173,9 @@ class Study(StudyReader):
         """
         self._check_may_run()
         if self.config.seed_protocol.width > 1:
-            raise UsageError("a study with a fan of seeds runs its replicates itself: use optimize")
+            raise UsageError(
+                "a study with several seeds per trial does not support ask: use optimize"
+            )
         if (job := this_job()) and job.rank:
             raise UsageError(
                 f"rank {job.rank} would get another trial than rank 0. Use optimize, or ask "
@@ -254,7 +256,9 @@ class Study(StudyReader):
         elif not isinstance(run := trial._owner, Run):
             attempt = session.join(trial.number, trial._facts.epoch)
         elif run.attempt.ahead:
-            raise UsageError("a trial of `optimize` ends when its objective returns")
+            raise UsageError(
+                "cannot tell a trial that `optimize` runs: it ends when its objective returns"
+            )
         else:
             return run
         run = Run(attempt, session.home(self))

@@ -177,7 +177,7 @@ class Loop:
         if self._is_code_changed:
             advice += (
                 ". The objective's code has changed since those trials ran, so their results are "
-                "of the old code: to start afresh, choose another name or journal"
+                "of the old code: to start over, choose another name or journal"
             )
         if study.counts[FAILED] and (count := len(failed_for_rerun(study))):
             advice += f". study.rerun_failed(objective) runs the {count} that failed again"
@@ -192,11 +192,11 @@ class Loop:
         elif study.carried:
             has += f", {study.carried} of them carried over,"
         if self._limit == NO_POINT_LEFT:
-            return f"{has} and every point of its grid has one, so none was run"
+            return f"{has} and has covered its whole grid, so none was run"
         met = f"{has} and its budget ({self._limit}) is met, so none was run"
         if self._limit in GOALS:
             return f"{met}: {why_met(study, self.budget, self._limit)}"
-        return f"{met}. The budget is the study's total: raise it to go on"
+        return f"{met}. The budget is the study's total: raise it to continue"
 
     def _work_until_settled(self, work: Callable[[], None]) -> None:
         monitor = self.session.monitor

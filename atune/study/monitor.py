@@ -97,7 +97,11 @@ class Monitor:
         while (doubtful := self.check_all(start)) and not enough():
             waited = self._probes.monotonic() - start
             if not told and waited > _SUSPECT_BEATS * self.interval_seconds:
-                told, text = True, "waiting up to %g s to learn if %d silent worker(s) are dead"
+                told, text = (
+                    True,
+                    "waiting up to %g s to learn if %d worker(s) without a recent heartbeat are "
+                    "dead",
+                )
                 log.warning(text, self._timeout_seconds, doubtful)
             self._probes.sleep(self.interval_seconds / 4)
 

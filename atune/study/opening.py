@@ -154,7 +154,8 @@ def _check_same(stored: StudyConfig, given: Mapping[str, Any]) -> None:
         if asked != getattr(stored, key):
             raise ConfigMismatch(
                 f"study {stored.name!r} was created with {key}={getattr(stored, key)!r}, not "
-                f"{asked!r}. Leave {key} out to carry on, or choose another name or journal"
+                f"{asked!r}. Leave {key} out to continue that study, or choose another name or "
+                "journal"
             )
 
 

@@ -46,7 +46,9 @@ def enqueuing(
         if skip_if_exists and (number := _enqueued(study).get(_key(fixed))) is not None:
             return number
         if limit := budget.binding_limit(len(study.trials), study.fidelity, draft.time):
-            raise BudgetExhausted(f"the budget of this handle ({limit}) allows no more trials")
+            raise BudgetExhausted(
+                f"the budget given to this Study object ({limit}) allows no more trials"
+            )
         number = draft.create(study, why="enqueue", fixed=encode_members(fixed))
         for key, value in attrs:
             draft.add(

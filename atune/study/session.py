@@ -125,7 +125,10 @@ class Session:
     def optimizing(self, stop: Callable[[str], None]) -> Iterator[None]:
         with self.journal.exclusive():
             if self.stop:
-                raise UsageError("this handle is optimizing already: use n_jobs, or another handle")
+                raise UsageError(
+                    "this Study object is optimizing already: use n_jobs, or load the study a "
+                    "second time"
+                )
             self.stop = stop
             # A result that an earlier call could not write can no longer be told.
             self.attempts = {
@@ -200,9 +203,11 @@ class Session:
                     "the scheduler has no trial to run now: tell a running one, if there is any"
                 )
             if taken == NO_POINT_LEFT:
-                raise BudgetExhausted("every point of the grid has its trial")
+                raise BudgetExhausted("every point of the grid already has a trial")
             if isinstance(taken, str):
-                raise BudgetExhausted(f"the budget of this handle ({taken}) allows no more trials")
+                raise BudgetExhausted(
+                    f"the budget given to this Study object ({taken}) allows no more trials"
+                )
             attempt = self.hold(taken, ahead=False, runs_here=not detached)
         self.begin(attempt)
         return attempt
@@ -262,4 +267,7 @@ class Session:
                     self.worker.commit(build)
                 self.monitor.stop_if_idle()
         except AtuneError as error:
-            logging.getLogger("atune").warning("asked trials may be run again: %s", error)
+            logging.getLogger("atune").warning(
+                "could not record the state of the trials from ask(), so they may be run again: %s",
+                error,
+            )

@@ -212,7 +212,7 @@ def test_damage_gives_the_sound_part_and_says_so(small, tmp_path):
     lines = small.read_bytes().splitlines(keepends=True)
     small.write_bytes(b"".join(lines[:30] + lines[31:]))
     assert 0 < len(csv_rows(small, status=1)) < 12
-    assert "only the sound part" in cli("export", small, status=1).stderr
+    assert "before the damage" in cli("export", small, status=1).stderr
     with pytest.raises(atune.Damage):
         export(small, tmp_path / "out.csv")
     assert os.listdir(tmp_path) == [small.name]

@@ -97,7 +97,7 @@ def test_why_trials_fail_and_where_failures_gather(cluster, journal):
 
 def test_failures_that_fall_at_random_gather_nowhere(cluster, journal):
     cluster.worker().optimize(lambda trial: bowl(trial) / (trial.number % 5), 80)
-    assert "stands out from chance" in findings(cluster.save(journal), "failures")[0]["text"]
+    assert "not concentrated on any" in findings(cluster.save(journal), "failures")[0]["text"]
 
 
 def test_where_the_compute_went(retried, cluster, journal):
@@ -154,12 +154,12 @@ def test_why_the_study_is_stuck(journal):
     assert (held["level"], held["trials"], held["evidence"]["alive"]) == ("warning", [0], False)
     assert "+05:30; its process is gone" in held["text"]
     assert line_of(journal, to="running") in held["lines"]
-    assert waiting["text"] == "waiting: trial 1. No worker is seen alive to take work"
+    assert waiting["text"] == "waiting: trial 1. No worker appears to be alive"
     seen = []
     study = atune.load_study(storage=journal)
     study.optimize(lambda trial: len(seen.append(findings(journal, "running")) or ()), 2)
     assert [finding["level"] for finding in seen[0]] == ["note", "note"]
-    assert "Alive to take work: worker 2" in seen[0][1]["text"]
+    assert "Workers that are alive: worker 2" in seen[0][1]["text"]
 
 
 def test_why_a_trial_was_pruned(cluster, journal):
@@ -208,7 +208,7 @@ def test_whether_this_is_the_file_that_was_written(cluster, journal):
     assert f"the expected head is at line {head['line']}:" in cli(*command).stdout
     lines = journal.read_bytes().splitlines(keepends=True)
     journal.write_bytes(b"".join(lines[: head["line"] - 1]))
-    assert "its end was cut" in cli(*command, status=1).stderr
+    assert "removed from its end" in cli(*command, status=1).stderr
     forge(cluster.save(journal), lambda record: record.update(values=[0.0]), 0, to="complete")
     assert cli_json("verify", journal)["sound"] and not cli_json(*command, status=1)["sound"]
     for at in (0, 9):
@@ -308,7 +308,7 @@ def test_another_tuners_file_is_cited_by_its_own_lines_and_never_verified(of_opt
     assert cli_json("verify", path)["chain_verified"] is False
     for command in ("verify", "audit"):
         printed = cli(command, path).stdout
-        assert "no chain to verify" in printed and "rules hold" not in printed
+        assert "no hashes to verify" in printed and "rules hold" not in printed
 
 
 def test_each_command_in_the_table_of_questions_runs(cluster, journal):

@@ -184,7 +184,7 @@ def test_attributes_keep_their_numbers_and_the_command_says_what_it_dropped(sour
     assert attrs["output_dir"] == attrs["job"] == attrs["nested"] == "[redacted]"
     assert status == 0 and "'output_dir'" in said and "'tag'" not in said and "atune sign" in said
     said = call("redact", source, "-o", tmp_path / "p.jsonl", "--keep-attr", "output_dir")[1]
-    assert f"the copy holds '{source.parent}' (a path)" in said
+    assert f"the copy contains '{source.parent}' (a path)" in said
     assert call("redact", source, "-o", tmp_path / "q.jsonl", "--keep-attr", "typo")[0] == 2
 
 

@@ -141,11 +141,11 @@ def test_a_replacement_must_copy_its_original(journal):
         (
             "Tpe",
             lambda path: line_of(path, op="transition", trial=3),
-            "older than its worker's own",
+            "before its worker took the trial",
         ),
-        ("Tpe", lambda path: None, "records no view"),
-        ("Random", lambda path: 1, "older than the study"),
-        ("Random", lambda path: line_of(path, op="create", trial=8), "ends no commit"),
+        ("Tpe", lambda path: None, "does not record what the sampler had seen"),
+        ("Random", lambda path: 1, "before the study existed"),
+        ("Random", lambda path: line_of(path, op="create", trial=8), "in the middle of a write"),
     ],
 )
 def test_a_view_that_no_worker_could_have_had_is_caught(journal, sampler, view, why):
@@ -169,7 +169,7 @@ def test_a_verdict_on_a_view_without_the_report_is_caught(journal):
 
 @pytest.mark.parametrize(
     ("name", "action", "why"),
-    [("Asha", "prune", "in the scheduler's name"), ("Pbt", "fork", "forked with no decision")],
+    [("Asha", "prune", "no such decision"), ("Pbt", "fork", "no scheduler decision")],
 )
 def test_a_prune_or_a_fork_needs_a_decision(journal, name, action, why):
     played(journal, climbing, 12, scheduler=SCHEDULERS[name]())
@@ -196,7 +196,7 @@ class Mine:
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        (lambda r: r["sampler"].update(custom=True), "a user's own"),
+        (lambda r: r["sampler"].update(custom=True), "not built into atune"),
         (lambda r: r["sampler"].update(name="os.system"), "not built into"),
         (lambda r: r["sampler"].update(version=99), "version 99"),
         (lambda r: r["sampler"]["settings"].update(n_ei_candidates=10**12), "at most"),

@@ -214,7 +214,7 @@ def test_the_text_the_json_and_the_status_tell_the_four_classes_apart(journal):
 
 @pytest.mark.parametrize(
     ("release", "advice"),
-    [("0.1.0", "install atune 0.1.0 to"), ("0.1.0; rm -r ~", "names no other release")],
+    [("0.1.0", "install atune 0.1.0 to"), ("0.1.0; rm -r ~", "did not record a different release")],
 )
 def test_another_version_of_an_algorithm_names_its_release(journal, release, advice):
     def older(record):

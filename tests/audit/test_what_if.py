@@ -197,7 +197,7 @@ def test_a_learning_sampler_is_named(full, tmp_path):
     ("options", "why"),
     [
         ({"scheduler": Pbt(4, max_resource=STEPS)}, "is a fork of"),
-        ({"seed_protocol": atune.SeedProtocol(2)}, "seed fans"),
+        ({"seed_protocol": atune.SeedProtocol(2)}, "several seeds"),
         ({"function": lambda trial: 1.0}, "has reported a step"),
     ],
 )
@@ -208,7 +208,7 @@ def test_a_study_that_cannot_be_played_is_refused(tmp_path, options, why):
 
 
 def test_pbt_is_refused(full):
-    with pytest.raises(UsageError, match="Pbt cannot be played"):
+    with pytest.raises(UsageError, match="Pbt cannot be simulated"):
         what_if(full / "objective", Pbt())
 
 

@@ -51,7 +51,11 @@ def test_trials_are_filtered_sorted_and_cut(listed, options, numbers):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("--sort y", "choose from x"), ("--at soon", "neither a seq nor"), ("--at :", "neither")],
+    [
+        ("--sort y", "choose from x"),
+        ("--at soon", "neither a sequence number nor"),
+        ("--at :", "neither"),
+    ],
 )
 def test_a_wrong_option_is_named(listed, options, message):
     result = cli("replay", listed, *options.split(), status=2)

@@ -135,7 +135,7 @@ def test_a_signal_ends_the_wait_for_a_silent_host(cluster):
     far = "move_to('far'); open_study(failover=atune.Requeue(timeout=1e6)).optimize(blocking, 1)"
     cluster.start(far).says("paused").signal_family(signal.SIGKILL)
     job = cluster.start("open_study(failover=atune.Requeue(timeout=1)).optimize(objective, 1)")
-    job.says("silent worker").send(signal.SIGTERM).ends(-signal.SIGTERM)
+    job.says("without a recent heartbeat").send(signal.SIGTERM).ends(-signal.SIGTERM)
 
 
 def test_a_data_loaders_child_dies_of_sigterm_and_releases_nothing(cluster):

@@ -131,7 +131,7 @@ def test_a_stop_ends_the_trial_as_pruned(library, way):
         (None, None, ["train"], "only the training set"),
         (None, None, ["train", "a", "b"], r"several data sets .*'train', 'a', 'b'"),
         (None, "c", ["a", "b"], r"named 'c'. There are \['a', 'b'\]"),
-        (None, None, [], "nothing is evaluated"),
+        (None, None, [], "reports no metric"),
         ("f1", None, ["a"], "no metric 'f1'. It has .*'auc'"),
         ("auc", None, ["a"], "'auc' is a metric to maximize"),
     ],

@@ -122,7 +122,7 @@ def test_a_wrong_call_writes_nothing(log, tmp_path):
         (log, tmp_path / "no" / "new", None, "no folder"),
         (log, tmp_path / "new", "Mars/Olympus", "no time zone"),
         (log, tmp_path / "new", "../..", "no time zone"),
-        (ours, tmp_path / "new", None, "no journal or SQLite database of Optuna"),
+        (ours, tmp_path / "new", None, "not a journal or SQLite database of Optuna"),
         (tmp_path / "missing", tmp_path / "new", None, "no such file"),
         ("sqlite:///a.db", tmp_path / "new", None, "not a URL"),
     ]:

@@ -228,7 +228,7 @@ def test_given_parameters_are_checked_and_keep_their_kind(caplog):
     for call, cause in [
         (lambda: trial.suggest_int("y", 0, 1), "no value for 'y'"),
         (lambda: trial.suggest_int("kind", 0, 1), "not a number"),
-        (lambda: trial.suggest_categorical("kind", ["c"]), "none of the choices"),
+        (lambda: trial.suggest_categorical("kind", ["c"]), "not one of the choices"),
     ]:
         with pytest.raises(atune.UsageError, match=cause):
             call()

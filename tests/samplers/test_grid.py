@@ -35,7 +35,7 @@ def test_listed_values_end_the_study_and_a_rerun_says_so(journal, caplog):
     for limit in (99, None):
         (study := atune.load_study(storage=journal)).optimize(objective, limit)
     assert points(study.trials) == POINTS and derives(journal) == 12
-    assert "every point of its grid has one, so none was run" in caplog.text
+    assert "has covered its whole grid, so none was run" in caplog.text
 
 
 def test_a_declared_space_gives_its_values():

@@ -157,7 +157,7 @@ def test_a_marker_that_a_power_cut_emptied_is_cleared_on_a_local_disk(cluster):
     cluster.open_study("soft")
     (path := Path(marker.marker_path(str(cluster.journal)))).touch()
     waiter = cluster.start(IMPATIENT + WORK)
-    waiter.says("a process that left no name", times=2)
+    waiter.says("an unknown process", times=2)
     os.utime(path, (0, 0))
     waiter.ends()
     assert essence(cluster.trials) == calm(2) and cluster.litter == []

@@ -189,7 +189,7 @@ def test_conversion_keeps_every_byte_and_both_copies_carry_on(journal, tmp_path)
     journal.write_bytes(whole + b'{"seq')
     journal.chmod(0o400)
     there, back = tmp_path / "there.db", tmp_path / "back.jsonl"
-    assert "torn tail" in call("convert", journal, "-o", there).stderr
+    assert "incomplete write" in call("convert", journal, "-o", there).stderr
     assert atune.replay(journal).head.hash in call("convert", there, "-o", back).stdout
     assert back.read_bytes() == whole and there.stat().st_mode & 0o777 == 0o600
     assert call("convert", there, "-o", back).exit_code == 2 and back.read_bytes() == whole

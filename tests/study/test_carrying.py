@@ -124,7 +124,7 @@ def test_what_is_set_aside_there_is_set_aside_here_even_later():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"direction": "maximize"}, "was to minimize, and this one is to maximize"),
+        ({"direction": "maximize"}, "was minimize, and this one's is maximize"),
         ({"directions": ["minimize"] * 2}, "has 1 objective"),
         ({"seed_protocol": atune.SeedProtocol(3)}, "ran under 1 seed"),
     ],
@@ -366,7 +366,7 @@ def test_the_command_line_starts_warm(journal, tmp_path):
     run = "run", journal, "--float", "x=0:8", "-n", 5, "--warm-start", old
     for more, words in [
         ([], "Name one with --warm-study"),
-        (["--warm-study", "b", "--direction", "maximize"], "was to minimize"),
+        (["--warm-study", "b", "--direction", "maximize"], "direction was minimize"),
     ]:
         wrong = run_atune(*run, *more, *program)
         assert wrong.returncode == 2 and words in wrong.stderr and not journal.exists()

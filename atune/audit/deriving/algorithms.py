@@ -45,9 +45,9 @@ class Algorithms:
 
     def _component(self, role: str, about: Mapping[str, Any], study: StudyState) -> Any:
         if (description := about.get(role)) is None:
-            raise Unchecked(f"its worker names no {role}, as with an import or Optuna's API")
+            raise Unchecked(f"its worker recorded no {role}, as with an import or Optuna's API")
         if description.get("custom"):
-            raise Unchecked(f"the {role} {description['name']} is a user's own")
+            raise Unchecked(f"the {role} {description['name']} is not built into atune")
         if (key := repr((role, study.id, description))) not in self._components:
             # First, since another version's settings may not fit.
             cls: Any = components.built_in(role, description["name"])
@@ -67,7 +67,7 @@ class Algorithms:
 def check_size(space: Space) -> None:
     choices = sum(len(getattr(each, "choices", ())) for each in space.values())
     if len(space) > MOST_PARAMETERS or choices > MOST_CHOICES:
-        raise Unchecked("its space is too large to run a stranger's sampler on")
+        raise Unchecked("its search space is too large to recompute safely")
 
 
 def _advice(about: Mapping[str, Any]) -> str:
@@ -75,7 +75,7 @@ def _advice(about: Mapping[str, Any]) -> str:
     release = about.get("versions", {}).get("atune")
     if isinstance(release, str) and _RELEASE.fullmatch(release) and release != __version__:
         return f"install atune {release} to derive it"
-    return "its worker names no other release"
+    return "its worker did not record a different release"
 
 
 def _is_too_large(component: Any, config: StudyConfig) -> bool:

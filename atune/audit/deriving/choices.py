@@ -76,7 +76,7 @@ class Choices:
             elif op == "create":
                 if "parent" in record and "replaces" not in record and key not in forks:
                     self.without_decision.append(
-                        (record, "it was forked with no decision to fork it")
+                        (record, "it was forked, but no scheduler decision asked for that")
                     )
                 if record["why"] == "sample" and record.get("fixed"):
                     self.prefilled.add(key)
@@ -108,5 +108,8 @@ class Choices:
                 displaced if record["from"] == "paused" else verdict == _VERDICTS[record["to"]]
             )
             if not decided:
-                what = f"it was {record['to']} in the scheduler's name, with no such decision"
+                what = (
+                    f"it was {record['to']} by the scheduler according to the journal, but no such "
+                    "decision is recorded"
+                )
                 self.without_decision.append((record, what))

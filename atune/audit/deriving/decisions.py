@@ -35,7 +35,10 @@ def check_decision(
     if record["action"] not in ASSIGNMENTS:
         known = max(choice.claim_seq, choice.report_seq)
         if view.seq < known or view.state(choice.number) is not RUNNING:
-            raise Forged(f"its view, seq {view.seq}, lacks its worker's own line at seq {known}")
+            raise Forged(
+                f"it claims to have seen the study at seq {view.seq}, before its worker's own line "
+                f"at seq {known}"
+            )
         decision = algorithm.component.judge(view, choice.number)
         derived = decision_fields(decision, view.seq) if decision else None
         return Checked(_compare(record, derived, algorithm), scarce=False)
@@ -52,7 +55,7 @@ def check_decision(
 
 def _compare(record: Record, derived: Record | None, algorithm: Algorithm) -> Outcome:
     if derived is None:
-        raise Forged(f"it says {record['action']}, where the scheduler has nothing to say")
+        raise Forged(f"it says {record['action']}, but the scheduler makes no decision there")
 
     def why(name: str) -> str:
         return f"its {name} is {record.get(name)!r}, where {derived.get(name)!r} is derived"

@@ -48,7 +48,7 @@ def check_copy(trial: TrialEntry, original: TrialEntry) -> None:
     ours = first.layout.space, first.note, trial.view, extras.fixed, extras.parent, extras.plan
     theirs = space, original.note(), original.view, earlier.fixed, earlier.parent, earlier.plan
     if repr([dict(ours[0]), *ours[1:]]) != repr([*theirs]):
-        raise Forged(f"it replaces trial {original.number}, and is no copy of it")
+        raise Forged(f"it replaces trial {original.number}, but is not a copy of it")
 
 
 def check_view(choice: Choice, algorithm: Algorithm, trial: TrialEntry) -> None:
@@ -56,8 +56,8 @@ def check_view(choice: Choice, algorithm: Algorithm, trial: TrialEntry) -> None:
     ahead = choice.claim_seq >= choice.commit_seq and Traits.of(algorithm.component).ignores_history
     if choice.seq == trial.draws[0].seq and (choice.view or 0) < choice.claim_seq and not ahead:
         raise Forged(
-            f"it claims the view at seq {choice.view}, which is older than its worker's own claim "
-            f"of the trial at seq {choice.claim_seq}"
+            f"it claims to have seen the study at seq {choice.view}, before its worker took the "
+            f"trial at seq {choice.claim_seq}"
         )
 
 

@@ -30,10 +30,10 @@ from atune.reading.replaying import Replay
 from atune.reading.source import Source
 from atune.storage.cursor import Cursor
 
-_IMPORTED = "an imported history records no view to derive it from"
-_CARRIED = "a trial that was carried over was drawn in another study"
+_IMPORTED = "an imported study does not record which results the sampler had seen"
+_CARRIED = "a trial that was carried over was sampled in another study"
 _REPAIRED = "a repair has changed the history that it saw"
-_OVERTAKEN = "its view had been overtaken, and a worker would have decided again"
+_OVERTAKEN = "newer results had arrived, so a worker would have decided again"
 
 # A difference is shown with so many of its kind on either side.
 _NEARBY = 10
@@ -152,7 +152,7 @@ class _Checker:
             raise Unchecked(_IMPORTED)
         if choice.decision is None:
             if key in self._choices.prefilled:
-                raise Forged("it is said to be sampled, but was created with its values")
+                raise Forged("it is recorded as sampled, but was created with fixed values")
             if "sampler" in about:
                 draws.check_fixed(trial, draws.draw_at(trial, choice.seq))
             if trial.extras.replaces is not None and choice.seq == trial.draws[0].seq:
@@ -162,11 +162,11 @@ class _Checker:
                     return
         unsure_seq = self._choices.unsure.get(key, math.inf)
         if choice.decision.get("unsure") if choice.decision else choice.seq >= unsure_seq:
-            raise Unchecked("its worker had seen lines that then failed to commit")
+            raise Unchecked("its worker had seen lines whose write then failed")
         role = "scheduler" if choice.decision else "sampler"
         algorithm = self._algorithms.of(role, about, study)
         if choice.view is None:
-            raise Forged(f"it records no view, which a worker's {role} always does")
+            raise Forged(f"it does not record what the {role} had seen, which a worker always does")
         if choice.decision is None and key in self._choices.without_view:
             raise Unchecked("some of its values were not drawn by atune")
         if choice.decision is None and trial.moves[0] > self._choices.origin_seq:
@@ -174,7 +174,9 @@ class _Checker:
         if choice.view < self._choices.origin_seq:
             raise Unchecked(came_before)
         if choice.view < self._choices.study_seqs[choice.study]:
-            raise Forged(f"its view, seq {choice.view}, is older than the study")
+            raise Forged(
+                f"it claims to have seen the study at seq {choice.view}, before the study existed"
+            )
         self._platforms[choice.seq] = algorithm.platform
         self._by_view[choice.view].append((choice, algorithm))
 
@@ -197,7 +199,10 @@ class _Checker:
                 gc.collect(0)  # It is paused for the fold's sake, but algorithms make cycles.
         for view, choices in self._by_view.items():
             for choice, _ in choices:
-                why = f"its view, seq {view}, ends no commit, so no worker could have seen it"
+                why = (
+                    f"it claims to have seen the study at seq {view}, in the middle of a write, "
+                    "which no worker could have seen"
+                )
                 self._outcomes[choice.seq] = Forged(why)
 
     def _ask(self, state: JournalState, choice: Choice, algorithm: Algorithm) -> None:

@@ -40,7 +40,10 @@ def best(case: Case) -> Iterator[Finding]:
         yield from _warnings(case, study.trials[standings[0].number])
     else:
         numbers = [standing.number for standing in standings]
-        text = f"with several objectives no one trial leads. The front: {show_trials(numbers)}"
+        text = (
+            "with several objectives there is no single best trial. The Pareto front: "
+            f"{show_trials(numbers)}"
+        )
         seqs = [study.trials[number].moves[-2] for number in numbers]
         if standings[0].tier.incomplete:
             yield case.found("warning", f"{text}; {NONE_COMPLETE}", seqs, numbers)
@@ -101,7 +104,7 @@ def _time(moment: _Moment) -> int:
 
 
 def _when(moment: _Moment) -> str:
-    return "a time that its import lacks" if moment.micros is None else show_time(moment.micros)
+    return "an unknown time" if moment.micros is None else show_time(moment.micros)
 
 
 def _warnings(case: Case, trial: TrialEntry) -> Iterator[Finding]:

@@ -42,7 +42,7 @@ def derivation(result: Rederivation) -> Iterator[Finding]:
         text = f"forged: the first that does not match is {_subject(first)}: {first.why}"
         yield found("broken", text, [first], kind=first.kind)
         if rest:
-            text = f"forged: {len(rest)} more, which may only follow from the first"
+            text = f"forged: {len(rest)} more, which may just be consequences of the first"
             yield found("broken", text, rest)
     largest = sorted(result.differences, key=lambda each: -each.size)
     for each in largest[:_MOST_SHOWN]:
@@ -61,7 +61,7 @@ def derivation(result: Rederivation) -> Iterator[Finding]:
         text = f"{count_of(len(group), 'difference')} came from " + (
             f"another platform, whose rounding could be the cause: {platform}"
             if platform
-            else "a platform that is recorded as this one, so rounding is an unlikely cause"
+            else "this same platform, as recorded, so rounding is an unlikely cause"
         )
         yield found("unknown" if platform else "warning", text, group)
     groups: dict[tuple[str, str], list[Doubt]] = defaultdict(list)

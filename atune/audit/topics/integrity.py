@@ -24,15 +24,15 @@ def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Fin
         yield from foreign_findings(replayed.foreign)
         return
     if damage := replayed.damage:
-        text = f"{damage}. This audit covers only the part before"
+        text = f"{damage}. This audit covers only the part before the damage"
         yield _found("broken", text, [damage.line], case=damage.case)
     else:
         seq, head = replayed.head
         text = f"chain, schema and rules hold up to the head: seq {seq}, hash {head}"
         yield _found("note", text, cite(replayed, [seq]))
     for seal in noted.records["seal"]:
-        text = f"a crash or a failed write tore {count_of(seal['lines'], 'line')}, "
-        text += f"sealed at {show_time(seal['time'])}"
+        text = f"a crash or a failed write left {count_of(seal['lines'], 'incomplete line')}, "
+        text += f"marked as ignored at {show_time(seal['time'])}"
         # The seal's own `line` and `offset` are not checked, and do not survive every copy.
         first, last = replayed.index[seal["seq"] - 1] + 1, replayed.index[seal["seq"]]
         offset = noted.sealed_after[seal["seq"]]
@@ -41,13 +41,19 @@ def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Fin
         fragment = source.readable.read(offset, _FRAGMENT_BYTES, False).data.lstrip()
         yield _torn(text, [first, last], fragment)
     if torn := replayed.torn:
-        text = f"the end is torn: {count_of(torn.lines, 'line')} void, which is no damage"
+        text = (
+            f"the last write is incomplete: {count_of(torn.lines, 'line')} ignored, which is "
+            "harmless"
+        )
         fragment = source.readable.read(torn.offset, _FRAGMENT_BYTES, False).data
         yield _torn(text, [torn.line], fragment)
     for origin in noted.records["origin"]:
         details = show_members(decode_members(origin["details"]))
-        text = f"content came by {origin['kind']} at {show_time(origin['time'])} ({details}). "
-        text += "The chain vouches for it only from then on"
+        text = (
+            f"data came from another file, by {origin['kind']} at {show_time(origin['time'])} "
+            f"({details}). "
+        )
+        text += "Edits made before that cannot be detected"
         yield _found("note", text, cite(replayed, [origin["seq"]]), origin=origin["kind"])
     for mark in filter(has_skippable_shape, noted.records["redaction"]):
         source_head = JournalHead(mark["source_seq"], mark["source_hash"])
@@ -58,7 +64,7 @@ def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Fin
         yield _found("note", text, cite(replayed, seqs))
     for loss in noted.records["loss"]:
         whose = f" of trial {loss['trial']}" if "trial" in loss else ""
-        yield _found("warning", f"a loss{whose}: {loss['why']}", cite(replayed, [loss["seq"]]))
+        yield _found("warning", f"lost data{whose}: {loss['why']}", cite(replayed, [loss["seq"]]))
     for study in replayed.state.studies:
         for record in noted.studies[study.id].records["delete_study"]:
             text = f"study {study.config.name!r} was deleted at {show_time(record['time'])}"
@@ -76,7 +82,7 @@ def show_redaction(source: JournalHead) -> str:
 
 
 def foreign_findings(foreign: Foreign) -> Iterator[Finding]:
-    text = f"this is another tuner's file ({foreign.kind}), with no chain to verify"
+    text = f"this is another tuner's file ({foreign.kind}), with no hashes to verify"
     yield _found("unknown", text, kind=foreign.kind)
     for limit in foreign.limits:
         yield _found("unknown", limit)
@@ -87,10 +93,13 @@ def foreign_findings(foreign: Foreign) -> Iterator[Finding]:
         yield _found("warning", text, [line for line, _ in skipped], skipped=len(skipped))
     if damaged := foreign.damaged:
         yield _found(
-            "broken", f"damaged: {count_of(len(damaged), 'line')}, not merely torn", damaged
+            "broken",
+            f"damaged: {count_of(len(damaged), 'line')}, which an interrupted write does not "
+            "explain",
+            damaged,
         )
     if refused := foreign.refused:
-        text = f"that tuner's own rules refuse {count_of(len(refused), 'line')}. "
+        text = f"that tuner itself would reject {count_of(len(refused), 'line')}. "
         text += f"The first: {refused[0][1]}"
         yield _found("note", text, [line for line, _ in refused], refused=len(refused))
 

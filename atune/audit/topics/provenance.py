@@ -70,6 +70,9 @@ def _results(case: Case, known: dict[TrialEntry, Flat], change: Change) -> tuple
     if not shifts:
         return f"It takes {LEAST_TRIALS} complete trials on each side to compare the results", None
     if clear := [f"{name} by {s.size:+.3g}" for name, s in shifts.items() if s.is_clear]:
-        return f"The results shifted there, at like parameters: {', '.join(clear)}", True
+        return f"The results shifted there, for similar parameters: {', '.join(clear)}", True
     margins = ", ".join(f"{rounded(float(f'{s.margin:.2g}'))} in {k}" for k, s in shifts.items())
-    return f"No shift is seen in the results, though one of under {margins} could hide", False
+    return (
+        f"No shift is seen in the results, though one smaller than {margins} could be missed",
+        False,
+    )

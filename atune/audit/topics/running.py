@@ -31,7 +31,7 @@ def running(case: Case) -> Iterator[Finding]:
         if numbers := study.open[state]:
             who = ", ".join(str(case.who(worker)) for worker in takers[:5])
             text = f"{state}: {show_trials(numbers)}. " + (
-                f"Alive to take work: {who}" if takers else "No worker is seen alive to take work"
+                f"Workers that are alive: {who}" if takers else "No worker appears to be alive"
             )
             seqs = [study.trials[number].moves[-2] for number in numbers]
             # A scheduler leaves most paused trials behind on purpose.
@@ -48,7 +48,7 @@ def _held(case: Case, number: int) -> Finding:
     who, since = case.who(trial.worker), show_time(attempt.started_micros)
     if case.replayed.foreign:
         text = f"trial {number} was started by {who} at {since}, "
-        text += "and the file does not show whether that worker lives"
+        text += "and the file does not show whether that worker is alive"
         return case.found(
             "unknown", text, [attempt.claim_seq], [number], worker=trial.worker, alive=None
         )
@@ -57,9 +57,11 @@ def _held(case: Case, number: int) -> Finding:
     text = f"trial {number} is held by {who} since {since}, "
     text += f"last heard {show_time(owner.heard_micros)}; {sign}"
     if trial.extras.detached_epoch == trial.epoch:
-        text += ". It is detached: it waits to be told, and is never failed over"
+        text += ". It is detached: it runs until `tell` ends it, and is never retried automatically"
     elif alive is False:
-        text += ". It is stuck until another worker fails it over, or until `atune requeue`"
+        text += (
+            ". It is stuck until another worker notices and retries it, or until `atune requeue`"
+        )
     evidence = {"worker": trial.worker, "alive": alive, "heard_micros": owner.heard_micros}
     seqs = [attempt.claim_seq, owner.heard_seq]
     return case.found("note" if alive else "warning", text, seqs, [number], **evidence)

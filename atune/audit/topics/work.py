@@ -20,7 +20,7 @@ _OUTCOMES = {
 }
 _STOPS = {
     "trials": "the budget of trials was met",
-    "fidelity": "the budget of resource was used up",
+    "fidelity": "the fidelity budget was used up",
     "deadline": "the deadline had passed",
     "stopped": "stop() was called",
     "failures": "too many trials failed",
@@ -39,7 +39,7 @@ def compute(case: Case) -> Iterator[Finding]:
             if outcome == "lost":
                 bound = _lost_micros(noted.lost)[1]
                 text += (
-                    f", counted to its last line; up to {show_micros(bound)} until it was missed"
+                    f", counted to its last line; {show_micros(bound)} until the death was noticed"
                 )
             figures = {"outcome": outcome, "attempts": count, "seconds": micros / 1e6}
             yield case.found("note", text, noted.seqs[outcome], **figures)
@@ -124,7 +124,7 @@ def _stops(case: Case) -> Iterator[Finding]:
         yield case.found("note", text, [stop["seq"] for stop in stops], stopped=why)
     for worker, start in unstopped(case).items():
         heard = case.replayed.state.workers[worker]
-        text = f"{case.who(worker)} has not said that it stopped; "
+        text = f"{case.who(worker)} has not recorded that it stopped; "
         text += f"last heard {show_time(heard.heard_micros)}"
         yield case.found("note", text, [start["seq"], heard.heard_seq], unstopped=worker)
 

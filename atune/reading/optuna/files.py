@@ -97,7 +97,7 @@ def _limited(entries: Iterable[Call | Gap], name: str) -> Iterator[Call | Gap]:
         if gaps > _MAX_GAPS:
             raise StorageError(
                 f"cannot read {name}: by line {entry.line} it is past the limit of "
-                f"{_MAX_GAPS:,} lines, or parts of lines, that are no operation of Optuna's"
+                f"{_MAX_GAPS:,} lines, or parts of lines, that are not Optuna operations"
             )
         yield entry
 
