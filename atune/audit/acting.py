@@ -80,10 +80,7 @@ def requeue(storage: StorageLike, number: int, study: str | None = None) -> Acti
             draft.move(found, trial.number, RUNNING, WAITING, epoch=trial.epoch, why="requeued")
             return trial.number
         if not trial.state.is_finished():
-            raise Conflict(
-                f"trial {number} is {trial.state}: a worker can already take it, so it needs no "
-                "requeue"
-            )
+            raise Conflict(f"trial {number} is {trial.state}: a worker can already take it")
         return add_rerun(draft, found, trial)
 
     return _act(storage, study, build)

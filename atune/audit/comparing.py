@@ -18,7 +18,7 @@ from atune.model.distributions import exact_key
 from atune.reading.opening import JournalPath
 from atune.reading.replaying import Replay, replay
 
-_UNEXPLAINED = "nothing that both journals record explains it: try `atune audit --rederive` on each"
+_UNEXPLAINED = "the journals do not show why: try `atune audit --rederive` on each"
 
 
 @dataclass(frozen=True)

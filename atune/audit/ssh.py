@@ -68,8 +68,7 @@ def checker(signers: str | os.PathLike[str]) -> Iterator[Checker]:
     if re.match(rb"(ssh|ecdsa|sk)-\S+ AAAA|-----BEGIN", content):
         raise UsageError(
             f"{signers} is a key, not an allowed_signers file. Each line of such a file has a name "
-            "and then "
-            "a public key, as in: name@example.org ssh-ed25519 AAAA..."
+            "and then a public key, as in: name@example.org ssh-ed25519 AAAA..."
         )
     with TemporaryDirectory() as name:
         (Path(name) / "signers").write_bytes(content.removeprefix(codecs.BOM_UTF8))

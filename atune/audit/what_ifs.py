@@ -112,8 +112,7 @@ def what_ifs(
         if Traits.of(scheduler).forks:
             raise UsageError(
                 f"{kind} cannot be simulated: it forks trials, and no journal holds the curves "
-                "that "
-                "those forks would have had"
+                "that those forks would have had"
             )
     if at is not None and not isinstance(at, datetime):
         at = whole(at, "at", least=1)
@@ -261,7 +260,7 @@ def _notes_on_order(
         )
     if recording.most_running > 1 and not keeps_order:
         yield (
-            f"Pauses change who runs when, so the trials are redistributed among "
+            "Pauses change who runs when, so the trials are redistributed among "
             f"{recording.most_running} workers. A real run would differ with its timing."
         )
     if pauses and not keeps_order:

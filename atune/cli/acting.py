@@ -53,7 +53,7 @@ def enqueue_command(
 ) -> None:
     """Add a trial with these parameter values to the queue.
 
-    The next free worker runs it, if its n_trials allows. Write a categorical value as it appears
+    A free worker runs it, if its n_trials allows. Write a categorical value as it appears
     among the choices.
     """
     if len(dict(values)) < len(values):

@@ -162,7 +162,7 @@ def _what_if(
 
 def _warn(result: Replay, at: int | datetime | None) -> None:
     if result.damage:
-        warn(f"only the part before the damage is shown, up to seq {result.head.seq}")
+        warn(f"shown is the sound part, up to seq {result.head.seq}")
         raise result.damage
     if isinstance(at, int) and at != result.head.seq:
         warn(
@@ -176,8 +176,8 @@ def _warn(result: Replay, at: int | datetime | None) -> None:
         )
     if torn := result.torn:
         warn(
-            f"from line {torn.line} on, {torn.lines} line(s) are an incomplete write and are "
-            "ignored. The journal is not damaged, and workers can continue"
+            f"from line {torn.line} on, {torn.lines} line(s) are no whole commit and do not count. "
+            "That is no damage: the next writer seals them"
         )
 
 

@@ -33,8 +33,7 @@ _FINDERS = tuple(
 )
 _OWN_FINDER = (
     "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
-    "resumed trial's progress. "
-    "Call Tuner(trainer).lr_find or scale_batch_size before fit instead"
+    "resumed trial's progress. Call Tuner(trainer).lr_find or scale_batch_size before fit instead"
 )
 
 

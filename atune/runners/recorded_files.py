@@ -20,7 +20,7 @@ class Content(NamedTuple):
 
 
 def content_of(path: Path, size: int | None = None) -> Content | None:
-    """None for what is not a regular file. One that has another `size` is not read."""
+    """None for what is no regular file. One that has another `size` is not read."""
     if not stat.S_ISREG((status := path.stat()).st_mode):
         return None
     if size not in (None, status.st_size):

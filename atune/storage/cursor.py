@@ -84,8 +84,8 @@ class Cursor:
         if data[:SUFFIX_BYTES] != suffix(head.hash):
             how = "shortened" if len(data) < SUFFIX_BYTES else "rewritten"
             raise JournalChanged(
-                f"{self.name} was {how} while it was in use: "
-                f"line {head.line} is no longer where it was"
+                f"{self.name} was {how} while it was in use: line {head.line} is no longer where "
+                "it was"
             )
         return data[SUFFIX_BYTES:]
 

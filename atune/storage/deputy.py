@@ -1,6 +1,6 @@
 """Holds journals' locks in a helper process, for a worker that has other threads.
 
-Native code in one of them can take the GIL during a write and keep it for minutes. The deputy then
+Native code in one of them can take the GIL in mid-commit and keep it for minutes. The deputy then
 gives the lock up. It takes a late write only if nobody has written since; otherwise the worker
 simply commits again.
 

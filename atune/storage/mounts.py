@@ -22,7 +22,7 @@ class Mount(NamedTuple):
 
     @property
     def is_sole(self) -> bool:
-        """Whether the user says that every worker is on this host, and uses this same mount."""
+        """Whether the user says that every worker is on this host, and uses this very mount."""
         return os.environ.get("ATUNE_SOLE_MOUNT") == self.point
 
     @property
@@ -80,8 +80,8 @@ def check_coherence(path: str) -> None:
             "see what another has written, so workers would overwrite each other's results, "
             "whatever the lock. On one host, keep the journal on a local disk and copy it here "
             "afterwards; or, if every worker uses this same mount, set "
-            f"ATUNE_SOLE_MOUNT={shlex.quote(mount.point)}. Several hosts need a shared file "
-            "system such as NFS"
+            f"ATUNE_SOLE_MOUNT={shlex.quote(mount.point)}. Several hosts need a shared file system "
+            "such as NFS"
         )
 
 

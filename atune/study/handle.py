@@ -136,7 +136,7 @@ class Study(StudyReader):
             self._session = run_as_rank(job, session, runner, plan, work)
         else:
             raise UsageError(
-                f"the ranks of a job share each trial, and take no executor. {OPT_OUT}"
+                f"the ranks of a job share each trial, so executor cannot be used. {OPT_OUT}"
             )
 
     def rerun_failed(self, func: Objective | Runner, **options: Any) -> list[int]:
@@ -257,7 +257,7 @@ class Study(StudyReader):
             attempt = session.join(trial.number, trial._facts.epoch)
         elif run.attempt.ahead:
             raise UsageError(
-                "cannot tell a trial that `optimize` runs: it ends when its objective returns"
+                "tell() cannot end a trial of `optimize`: it ends when its objective returns"
             )
         else:
             return run

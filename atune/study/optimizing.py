@@ -49,7 +49,7 @@ def run_as_rank(
 
     if plan.jobs > 1 or plan.devices:
         raise UsageError(
-            f"the ranks of a job share each trial, and take no n_jobs or devices. {OPT_OUT}"
+            f"the ranks of a job share each trial, so n_jobs and devices cannot be used. {OPT_OUT}"
         )
     storage = session.journal.storage
     path = files.beside(

@@ -62,7 +62,7 @@ class Answer:
         if not unequal:
             return None
         size, name = largest_share(recorded, derived, unequal)
-        why = f"it has {name}={recorded[name]!r}, where {derived[name]!r} is derived"
+        why = f"it has {name}={recorded[name]!r}, but recomputing gives {derived[name]!r}"
         if self._is_modelled or derived != self._wanted.params:
             apart = names_apart(MODELLED, recorded, derived, unequal)
         else:
@@ -79,7 +79,7 @@ class Answer:
         recorded = self._note
         if repr(recorded) == repr(derived):
             return None
-        why = f"it has the note {recorded}, where {derived} is derived"
+        why = f"it has the note {recorded}, but recomputing gives {derived}"
         if _budget(recorded) != _budget(derived):
             raise Forged(why)
         if (gap := largest_gap(recorded, derived)) <= MODELLED.share:

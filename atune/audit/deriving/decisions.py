@@ -58,7 +58,7 @@ def _compare(record: Record, derived: Record | None, algorithm: Algorithm) -> Ou
         raise Forged(f"it says {record['action']}, but the scheduler makes no decision there")
 
     def why(name: str) -> str:
-        return f"its {name} is {record.get(name)!r}, where {derived.get(name)!r} is derived"
+        return f"its {name} is {record.get(name)!r}, but recomputing gives {derived.get(name)!r}"
 
     is_close_call = Traits.of(algorithm.component).is_close_call
     outcome: Outcome = None
@@ -93,9 +93,9 @@ def _check_subject(
         return None
     extras, parent = trial.extras, assignment.number if assignment.action == "fork" else None
     if trial.moves[0] < choice.commit_seq or extras.parent != parent:
-        raise Forged(f"it is not the new trial, with the parent {parent}, that was asked for")
+        raise Forged(f"it is not the new trial with parent {parent} that the scheduler asked for")
     if _members(extras.plan) != _members(assignment.plan):
-        raise Forged(f"its plan is {extras.plan}, where {assignment.plan} is derived")
+        raise Forged(f"its plan is {extras.plan}, but recomputing gives {assignment.plan}")
     if parent is not None:
         saved = {(r.step, r.checkpoint) for r in view.reports(parent)}
         saved |= {
@@ -105,7 +105,7 @@ def _check_subject(
             raise Forged(f"it starts from a checkpoint that trial {parent} did not have")
     if _members(extras.fixed) == _members(assignment.params):
         return None
-    why = f"it was given {extras.fixed}, where {assignment.params} is derived"
+    why = f"it was given {extras.fixed}, but recomputing gives {assignment.params}"
     if parent is None or extras.fixed.keys() != assignment.params.keys():
         raise Forged(why)
     space = live_space(view, trial.number, view.params(parent)[1])

@@ -63,7 +63,7 @@ def _cause(case: Case, group: list[Failure], sound: list[TrialEntry]) -> Finding
             f"{each['others']} of {each['compared']} trials that did not fail"
         )
     if len(failed) > 2 and not clusters:
-        text += ". The failures are not concentrated on any host or parameter range"
+        text += ". No host or parameter range has more failures than chance would explain"
     evidence = {"error": error, "error_type": group[0].error_type, "hosts": dict(hosts)}
     seqs = [failure.seq for failure in group]
     return case.found("warning", text, seqs, numbers, **evidence, gathered=clusters)

@@ -38,9 +38,8 @@ def compute(case: Case) -> Iterator[Finding]:
             text += f"{count_of(count, 'attempt')} {words}"
             if outcome == "lost":
                 bound = _lost_micros(noted.lost)[1]
-                text += (
-                    f", counted to its last line; {show_micros(bound)} until the death was noticed"
-                )
+                text += f", counted to its last line; up to {show_micros(bound)} until it was "
+                text += "found dead"
             figures = {"outcome": outcome, "attempts": count, "seconds": micros / 1e6}
             yield case.found("note", text, noted.seqs[outcome], **figures)
     if noted.running:
