@@ -21,7 +21,9 @@ _MEASURED_ROWS = 2000
 _NARROWEST_CUT = 13
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-study_option = click.option("--study", "name", metavar="NAME", help="Only the study of this name.")
+study_option = click.option(
+    "--study", "name", metavar="NAME", help="The study to use, if the journal has several."
+)
 journal_argument = click.argument("journal", type=click.Path(allow_dash=True, readable=False))
 
 
@@ -90,7 +92,7 @@ def _print_fitted(lines: list[list[str]], widths: list[int], keep: int) -> None:
         table.add_row(*row)
     Console(width=room, height=height).print(table)
     if hidden := len(widths) - count:
-        say(f"({hidden} more columns; a pipe gets them all)")
+        say(f"({hidden} more columns; pipe the output to see all)")
 
 
 def _width(text: str) -> int:

@@ -44,7 +44,9 @@ def _position(text: str) -> int | datetime:
             moment = datetime.fromisoformat(text)
         # Times are shown to the millisecond, and one that is pasted back must include its line.
         return moment.astimezone() + timedelta(microseconds=999)
-    raise ValueError(f"{text!r} is neither a seq nor a time such as 03:00 or '2026-01-31 03:00'")
+    raise ValueError(
+        f"{text!r} is neither a sequence number nor a time such as 03:00 or '2026-01-31 03:00'"
+    )
 
 
 @click.command("replay")
@@ -54,36 +56,50 @@ def _position(text: str) -> int | datetime:
     "--at",
     type=_position,
     metavar="SEQ|TIME",
-    help="As it was after this seq, or at a time such as 03:00 or 2026-01-31T03:00+01:00.",
+    help=(
+        "Show the study as it was after the record with this sequence number (seq), or at a time "
+        "such as 03:00 or 2026-01-31T03:00+01:00."
+    ),
 )
-@click.option("--follow", is_flag=True, help="Keep showing it as it grows, until Ctrl-C.")
+@click.option("--follow", is_flag=True, help="Keep showing new results until Ctrl-C.")
 @click.option(
     "--state",
     "states",
     multiple=True,
     type=click.Choice([state.value for state in TrialState]),
-    help="Only trials in this state.",
+    help="Show only trials in this state.",
 )
 @click.option(
     "--worker",
     "workers",
     multiple=True,
     metavar="WHO",
-    help="Only trials last held by this worker id, worker name, host or Slurm job.",
+    help="Show only trials that last ran on this worker id, worker name, host or Slurm job.",
 )
 @click.option(
     "--sort",
     metavar="KEY",
-    help="By value (best first), time (longest first), finished, number, a metric or a parameter.",
+    help=(
+        "Sort by value (best first), time (longest first), finished, number, a metric or a "
+        "parameter."
+    ),
 )
-@click.option("--reverse", is_flag=True, help="In the opposite order.")
-@click.option("--top", type=click.IntRange(0), metavar="N", help="Only the best or first N.")
+@click.option("--reverse", is_flag=True, help="Reverse the order.")
+@click.option(
+    "--top",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Show only the best N trials, or the first N with --sort.",
+)
 @click.option(
     "--what-if",
     "schedulers",
     multiple=True,
     metavar="NAME[:KEY=VALUE,...]",
-    help="Play the recorded curves through this scheduler instead. Repeat it to compare several.",
+    help=(
+        "Simulate this scheduler (pruner) on the recorded learning curves, and show what it would "
+        "have stopped and saved. Give several to compare them."
+    ),
 )
 @json_option
 def command(
@@ -95,19 +111,20 @@ def command(
     as_json: bool,
     **chosen: Any,
 ) -> None:
-    """Show each study's trials, their counts, and the best one or the front.
+    """List the trials, and the best trial or Pareto front.
 
-    JOURNAL may be in use, compressed with gzip, or - for standard input. Nothing is written.
+    JOURNAL may be in use by workers, compressed with gzip, or - for standard input. It is not
+    changed.
     """
     selection = Selection(**chosen)
     if schedulers:
         if follow or selection != Selection():
-            raise click.UsageError("--what-if goes only with --study, --at and --json")
+            raise click.UsageError("--what-if can only be combined with --study, --at and --json")
         _what_if(journal, name, at, schedulers, as_json)
         return
     if follow:
         if at is not None or journal == "-":
-            raise click.UsageError("--follow needs a file, and cannot go with --at")
+            raise click.UsageError("--follow needs a file, and cannot be combined with --at")
         with suppress(KeyboardInterrupt):
             _follow(journal, name, selection, as_json)
         return
@@ -119,7 +136,11 @@ def command(
         _print_studies(result.state, studies, selection)
         if isinstance(at, datetime):
             say(f"as of {show_time(to_micros(at))}{cited([result.line(result.head.seq)])}")
-        say(f"{result.foreign.kind}, which has no chain" if result.foreign else _head(result.head))
+        say(
+            f"{result.foreign.kind}, which has no hashes to check"
+            if result.foreign
+            else _head(result.head)
+        )
     _warn(result, at)
 
 
@@ -144,11 +165,14 @@ def _warn(result: Replay, at: int | datetime | None) -> None:
         warn(f"shown is the sound part, up to seq {result.head.seq}")
         raise result.damage
     if isinstance(at, int) and at != result.head.seq:
-        warn(f"seq {at} is inside a commit, so shown is the state at seq {result.head.seq}")
+        warn(
+            f"seq {at} is inside a commit (records written together), so this is the state at seq "
+            f"{result.head.seq}"
+        )
     if isinstance(at, datetime) and not result.state.studies:
         warn(
-            "nothing was written by then. An import is dated when it was made: "
-            "`atune audit --only best` goes by its trials' own times"
+            "nothing was written by then. Imported trials count from the time of the import. To "
+            "see their original times, run `atune audit --only best`"
         )
     if torn := result.torn:
         warn(
@@ -180,7 +204,7 @@ def _print_studies(state: JournalState, studies: list[StudyState], selection: Se
             print_trials(study, trials, selection.is_ranked)
             say()
         elif study.trials and selection.top != 0:
-            say("no trial fits the selection")
+            say("no trial matches the filters")
         print_summary(state, study)
         say()
     if not studies:

@@ -98,8 +98,8 @@ def _unknown(answer: WhatIf) -> Iterator[str]:
     first, certain = answer.cuts[0], sum(stop.is_certain for stop in answer.stops)
     where = "before any report" if first.step is None else f"at step {first.step}"
     yield (
-        f"Not known: it would have gone on with {show_trials([c.number for c in answer.cuts])}, "
-        "where the recorded curve was cut. Such a trial might have won."
+        f"Not known: it would have continued {show_trials([c.number for c in answer.cuts])}, "
+        "beyond the last recorded step. Such a trial might have won."
     )
     yield (
         f"The first is trial {first.number}, which was {first.state} {where}. Later decisions "

@@ -86,7 +86,7 @@ class Deputy:
                 if not was_known:
                     logging.getLogger("atune").warning(
                         "cannot start a helper process (%s), so other workers will wait if native "
-                        "code holds this one's GIL in mid-commit",
+                        "code holds this one's GIL during a write",
                         error.strerror,
                     )
             else:
