@@ -15,7 +15,7 @@ import atune
 from atune import cli
 from atune.runners.program_arguments import VARIABLES
 from tests.docs_support import code_blocks, run_page
-from tests.support import ROOT
+from tests.support import ROOT, need_module
 from tools import reference
 
 FOLDERS = [".", "docs", "examples", "golden", "journal_spec", "tools/**"]
@@ -206,9 +206,9 @@ def test_the_words_of_the_core_each_name_one_class():
     assert sorted(names) == ["Attempt", "Checkpoint", "Claim", "Event", "Run"]
 
 
-# These are run beside the tests of their subject.
+# These have tests of their own, most of them beside the tests of their subject.
 RUN_ELSEWHERE = ["any-program", "clusters", "forensics", "incident", "optuna", "reports", "sqlite"]
-RUN_ELSEWHERE += ["frameworks"]
+RUN_ELSEWHERE += ["frameworks", "tutorial"]
 # What the text around a page's code says that it prints.
 PRINTED = {
     "docs/isolation.md": ["4 complete"],
@@ -235,3 +235,18 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     skip = list(filter(CALLS_A_TOOL, scripts(page)))
     printed = run_page(page, tmp_path, skip)
     assert [text for text in PRINTED.get(page, []) if text not in printed] == []
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    need_module("sklearn")
+    blocks = code_blocks("docs/tutorial.md")
+    # The reader saves each Python block under the name in its first line.
+    files = [code for mark, code in blocks if mark == "python"]
+    for code in files:
+        (tmp_path / code.splitlines()[0].removeprefix("# ")).write_text(code, "utf-8")
+    printed = run_page("docs/tutorial.md", tmp_path, skip=files)
+    lines = iter(printed.splitlines())
+    for shown in "".join(code for mark, code in blocks if mark == "text").splitlines():
+        pattern = ".*".join(map(re.escape, shown.split("...")))
+        assert any(re.fullmatch(pattern, line) for line in lines), f"{shown}\n{printed}"
+    assert (tmp_path / "report.html").exists()
