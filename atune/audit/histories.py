@@ -50,6 +50,8 @@ class AttemptHistory:
     why: str | None
     end_line: int | None
     ended_micros: int | None
+    # If its worker died, the last sign of life. The attempt ended only when that was noticed.
+    last_heard_micros: int | None
 
 
 @dataclass(frozen=True)
@@ -229,6 +231,7 @@ def _attempts(replayed: Replay, records: list[Record]) -> list[AttemptHistory]:
             why=each.why,
             end_line=each.end_seq and replayed.line(each.end_seq),
             ended_micros=each.ended_micros,
+            last_heard_micros=each.heard_micros if each.retry else None,
         )
         for each in found.values()
     ]

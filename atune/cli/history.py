@@ -106,6 +106,8 @@ def _attempt(attempt: AttemptHistory) -> str:
         text += "still running"
     else:
         length = show_micros(attempt.ended_micros - attempt.started_micros)
+        if attempt.last_heard_micros is not None:
+            text += f"last heard from at {show_time(attempt.last_heard_micros)}, "
         text += f"{attempt.outcome} after {length} ({attempt.why})"
     return text + cited([attempt.line, attempt.end_line])
 

@@ -46,13 +46,15 @@ _URL_PASSWORD = re.compile(
 )
 _QUERY_NAME = rf"[\w-]{{0,40}}?(?:{_NAME}[\w-]{{0,20}}|(?i:sig|signature))"
 # Secrets that show by their place alone. Each has two groups: what comes before, and the secret.
+# A log is long and a search is slow, so each comes after some text without which it cannot match.
 _BY_PLACE = (
-    _URL_PASSWORD,
-    re.compile(r"(https?://)([\w-]{20,2000})(?=@)"),
-    re.compile(rf"""([?&]{_QUERY_NAME}=)([^\s"'&]{{6,}})"""),
+    ("://", _URL_PASSWORD),
+    ("://", re.compile(r"(https?://)([\w-]{20,2000})(?=@)")),
+    ("=", re.compile(rf"""([?&]{_QUERY_NAME}=)([^\s"'&]{{6,}})""")),
     # A database's connection string. A working directory is none.
-    re.compile(r"""(\b(?i:password|passwd|pwd)=)(?!/)([^\s"'&;]{6,})"""),
-    re.compile(r"(\bBearer |\bAuthorization\W{1,6}Basic )([\w.~+/=-]{16,})"),
+    ("d=", re.compile(r"""(\b(?i:password|passwd|pwd)=)(?!/)([^\s"'&;]{6,})""")),
+    ("bearer ", re.compile(r"(\bBearer )([\w.~+/=-]{16,})")),
+    ("basic ", re.compile(r"(\bAuthorization\W{1,6}Basic )([\w.~+/=-]{16,})")),
 )
 # How text gets into a message: in a repr, JSON, a shell's command, a URL or a page.
 _ESCAPES: tuple[Callable[[str], str], ...] = (
@@ -157,6 +159,8 @@ def _hidden(text: str, spellings: Sequence[str], is_cut: bool) -> str:
             lengths = range(min(len(secret), len(text)), _SHORTEST_SECRET - 1, -1)
             if length := next((n for n in lengths if secret.endswith(text[:n])), 0):
                 text = HIDDEN + text[length:]
-    for pattern in _BY_PLACE:
-        text = pattern.sub(rf"\1{HIDDEN}", text)
+    lowered = text.lower()
+    for needed, pattern in _BY_PLACE:
+        if needed in lowered:
+            text = pattern.sub(rf"\1{HIDDEN}", text)
     return text

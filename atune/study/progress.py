@@ -60,7 +60,8 @@ def _first_line(study: StudyState, components: Components, is_code_changed: bool
     if is_code_changed:
         line += ". The objective's code has changed since the last run, whose results still count"
     if components.is_default_sampler:
-        line += ". This is random search: to learn from results, give sampler=atune.samplers.Auto()"
+        line += ". This is random search: to learn from results, give "
+        line += "sampler=atune.samplers.Auto() or --sampler Auto"
     return printable(line)
 
 

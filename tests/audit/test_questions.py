@@ -62,7 +62,8 @@ def test_who_ran_a_trial(retried):
     claims = [line_of(retried, n, to="running", trial=0) for n in (0, 1)]
     assert (
         "attempt 1: worker 0 (user ml, host node1, pid 100, Slurm job 77_1), from "
-        f"2026-01-01 17:30:00.000+05:30, waiting after 70.00 s (worker died) [lines {claims[0]}, "
+        "2026-01-01 17:30:00.000+05:30, last heard from at 2026-01-01 17:30:10.000+05:30, "
+        f"waiting after 70.00 s (worker died) [lines {claims[0]}, "
     ) in printed
     attempts = cli_json("history", retried, 0)["attempts"]
     assert [(a["who"]["host"], a["line"]) for a in attempts] == [

@@ -11,7 +11,12 @@ from tests.support import ROOT
 
 FORBIDDEN = {
     r"\btime\.time(_ns)?\(|\bdatetime\.(now|utcnow|today)\(": ["atune/model/clock.py"],
-    r"^\s*(import|from) random\b|\b(np|numpy)\.random\b": ["atune/runners/fork_server.py"],
+    # These only read, save or restore the user's own generators.
+    r"^\s*(import|from) random\b|\b(np|numpy)\.random\b": [
+        "atune/integrations/sklearn.py",
+        "atune/integrations/torch_state.py",
+        "atune/runners/fork_server.py",
+    ],
 }
 STUDY = """
 import atune, sys
@@ -31,7 +36,7 @@ def test_only_the_clock_reads_the_time_and_only_our_generator_draws(pattern):
         for path in (ROOT / "atune").rglob("*.py")
         if re.search(pattern, path.read_text(), re.MULTILINE)
     ]
-    assert found == FORBIDDEN[pattern]
+    assert sorted(found) == FORBIDDEN[pattern]
 
 
 def test_a_journal_does_not_depend_on_how_python_hashes():
