@@ -182,6 +182,7 @@ def imports():
     return found
 
 
+@pytest.mark.slow
 def test_imports_point_up_the_layout(imports):
     layout = rows("docs/development.md", "Layout")
     rank = {part: index for index, row in enumerate(layout) for part in spans(row[0])}
@@ -223,6 +224,7 @@ def scripts(page):
     return [code for mark, code in code_blocks(page) if mark in ("python", "sh")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
@@ -237,6 +239,7 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     assert [text for text in PRINTED.get(page, []) if text not in printed] == []
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     need_module("sklearn")
     blocks = code_blocks("docs/tutorial.md")

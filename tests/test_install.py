@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import ROOT, need_program
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 import atune
 assert "site" in atune.__file__, atune.__file__

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 import atune
 from tests.support import ROOT, bowl, need_program
 
@@ -25,6 +27,7 @@ def follow(text, folder, python, **variables):
     return len(steps)
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_incident_print_what_the_page_shows(tmp_path):
     need_program("ssh-keygen")
     first, second = (ROOT / "docs/incident.md").read_text().split("## A second person")

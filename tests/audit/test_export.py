@@ -278,6 +278,7 @@ def test_it_works_between_two_pipes(small):
     assert (done.returncode, len(done.stdout.splitlines())) == (0, 13)
 
 
+@pytest.mark.slow
 def test_the_page_of_the_docs_runs(tmp_path):
     assert run_page("docs/reports.md", tmp_path).startswith("study,number,state,value_loss,")
     assert len(pandas.read_parquet(tmp_path / "trials.parquet")) == 30

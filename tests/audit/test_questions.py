@@ -74,6 +74,7 @@ def test_who_ran_a_trial(retried):
     assert lines == [record["seq"] for record in records(retried) if record.get("trial") == 0]
 
 
+@pytest.mark.slow
 def test_why_trials_fail_and_where_failures_gather(cluster, journal):
     def objective(trial):
         x = trial.suggest_float("x", 0, 1)

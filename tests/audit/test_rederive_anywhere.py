@@ -45,6 +45,7 @@ def test_a_value_moved_by_an_ulp_matches_within_rounding_and_spoils_no_later_tri
     assert result.within_rounding[0][:3] == ("trial", 11, line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "name", "trials"),
     [
@@ -107,6 +108,7 @@ def test_a_log_integer_may_be_one_off_only_from_halfway_between(journal, high, v
     assert found == verdicts
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it names x86 kernels"
 )

@@ -49,6 +49,7 @@ def fenced(trial):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("workers", "objective"), [(1, bowl), (4, fenced)], ids=["sequential", "parallel"]
 )

@@ -48,6 +48,7 @@ STUDIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_every_trial_is_reproduced_and_nothing_is_written(name, journal):
     study = atune.create_study("s", journal, **STUDIES[name])
@@ -140,6 +141,7 @@ def test_a_script_with_no_guard_gives_its_objective_and_runs_no_trial(journal, t
     assert journal.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_program_is_reproduced_as_it_is_named(journal):
     script = 'for step in 1 2 3; do echo "epoch $step loss $1$ATUNE_SEED$0"; done'
     how = ["--metric", r"epoch (\d) loss (\S+)", "--", "sh", "-c", script]

@@ -110,6 +110,7 @@ def full(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [objective, awkward])
 @pytest.mark.parametrize("scheduler", PLAYABLE, ids=repr)
 def test_the_answer_is_what_really_happens(full, tmp_path, scheduler, function):
@@ -120,6 +121,7 @@ def test_the_answer_is_what_really_happens(full, tmp_path, scheduler, function):
     assert_unchanged(what_if(tmp_path / "real", scheduler))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", [Asha(), Asha(promote=True), Median()], ids=repr)
 def test_parallel_workers_own_scheduler_changes_nothing(tmp_path, scheduler):
     interleaved(tmp_path / "j", scheduler)

@@ -25,6 +25,7 @@ ON_A_POOL = """from concurrent.futures import ThreadPoolExecutor
 IN_A_NATIVE_THREAD = "ctypes.CDLL(None).pthread_create(ctypes.byref(ctypes.c_long()), 0, 8, 0)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("crash", "drive", "jobs", "signum", "name"),
     [

@@ -13,6 +13,8 @@ import atune
 from tests.cluster.harness import calm, essence, in_both_lock_modes, until
 from tests.simulator.promises import each_move_has_one_winner, records_in
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_array_of_100_jobs_that_start_together_makes_one_study(cluster):
     code = """

@@ -100,6 +100,7 @@ def test_a_killer_configuration_fails_after_three_retries(cluster):
     assert killer.params["x"] == calm(2)[1][2]["x"]
 
 
+@pytest.mark.slow
 def test_a_death_on_this_host_is_noticed_by_a_busy_worker_without_the_timeout(cluster):
     victim = in_mid_trial(cluster)
     busy = cluster.start("open_study(failover=atune.Requeue(timeout=1e6)).optimize(blocking, 2)")
@@ -117,6 +118,7 @@ def test_a_worker_that_execs_another_program_is_dead(cluster):
     until(lambda: cluster.open_study().optimize(objective, 1) or cluster.states == ["complete"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skew_seconds", [-900, 900])
 def test_another_host_is_dead_only_after_the_timeout_whatever_its_clock_says(cluster, skew_seconds):
     far = cluster.start(ELSEWHERE, SKEW_SECONDS=skew_seconds).says("paused")
@@ -232,6 +234,7 @@ def test_where_no_pulse_can_be_kept_heartbeat_lines_keep_the_trial(cluster):
     assert len(cluster.records("heartbeat", worker=0)) >= 2
 
 
+@pytest.mark.slow
 def test_optimize_does_not_idle_for_slow_owners_that_are_alive(cluster):
     near, far = in_mid_trial(cluster), "move_to('far'); open_study().optimize(blocking, 2)"
     owners = [near, cluster.start(far).says("paused")]

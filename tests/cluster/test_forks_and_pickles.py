@@ -25,6 +25,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_each_child_is_a_worker_of_its_own(cluster, way):
     cluster.run(f"{SHARE}        {WAYS[way]}")
@@ -86,6 +87,7 @@ def test_a_child_forked_while_another_thread_commits_can_use_the_handle(cluster)
     assert len(cluster.open_study().user_attrs) == 8 and set(cluster.states) == {"complete"}
 
 
+@pytest.mark.slow
 @in_both_lock_modes
 def test_a_clean_run_leaves_no_process_descriptor_thread_or_file(cluster, lock):
     code = """

@@ -19,6 +19,7 @@ def assert_released(cluster, count, signum):
     assert cluster.litter == []
 
 
+@pytest.mark.slow
 @either_signal
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_preemption_releases_every_trial_for_another_worker(cluster, signum, jobs):
@@ -59,6 +60,7 @@ def test_a_signal_in_the_commit_of_a_claim_releases_that_claim(cluster, containi
     assert cluster.states == states and job.output.count("ran") == len(states) - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lock", "jobs", "signum"),
     [("kernel", 1, signal.SIGTERM), ("soft", 1, signal.SIGINT), ("soft", 2, signal.SIGTERM)],

@@ -75,6 +75,7 @@ def test_a_trial_has_its_commit_and_what_its_objective_imported(project, more):
     assert sum("provenance" in record for record in records(project.journal)) <= 3
 
 
+@pytest.mark.slow
 def test_the_digest_follows_uncommitted_code_and_holds_none_of_it(project):
     project.run()
     project.commit()  # With the journal, whose growth is no change of the code.
@@ -100,6 +101,7 @@ def test_a_slow_git_delays_no_trial_and_its_answer_holds_for_all(project, tmp_pa
     assert atune.audit.history(project.journal, 0).provenance["git"]["commit"] == commit
 
 
+@pytest.mark.slow
 def test_a_reproduction_says_what_else_is_different_now(project):
     project.run()
     project.install("2.0", bias=1)
@@ -113,6 +115,7 @@ def test_a_reproduction_says_what_else_is_different_now(project):
     assert f"to {commit[:12]}" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_audit_says_what_changed_before_which_trial_and_whether_results_shifted(project):
     project.run(10)
     project.install("2.0", bias=0.3)

@@ -53,6 +53,7 @@ def test_the_names_of_options_stay():
     assert without_secrets(text, possible_secrets(["train", "--learning-rate={x}"])) == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script", ['for i in 1 2 3 4; do echo "$1" >&2; done; exit 1', 'echo "atune: value $1"']
 )
@@ -121,6 +122,7 @@ def test_an_ordinary_attribute_is_stored_whole(monkeypatch, value):
     assert study.user_attrs["kept"] == value
 
 
+@pytest.mark.slow
 def test_no_way_into_a_journal_records_a_secret(journal, monkeypatch):
     monkeypatch.setenv("API_TOKEN", AWKWARD)
     monkeypatch.setattr(sys, "argv", ["train.py", "--wandb-key", "Tok3n789"])

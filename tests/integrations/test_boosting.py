@@ -225,6 +225,7 @@ def test_a_fixed_or_finished_trial_trains_to_the_end(library):
     assert objective(atune.FixedTrial(study.best_params)) == study.best_value
 
 
+@pytest.mark.slow
 def test_an_isolated_trial_is_pruned(library):
     study = atune.create_study(scheduler=PruneAt(2))
     name, Callback, params, loss = library.name, library.Callback, library.params(), library.loss
@@ -258,6 +259,7 @@ def test_a_missing_library_is_named(library, monkeypatch):
         runpy.run_path(str(ROOT / f"atune/integrations/{library.name}.py"))
 
 
+@pytest.mark.slow
 def test_the_example_prunes_and_finds_a_good_model(library, tmp_path):
     journal = tmp_path / "study.jsonl"
     runpy.run_path(str(ROOT / f"examples/frameworks/{library.example}.py"))["main"](journal)

@@ -15,6 +15,8 @@ import pytest
 import atune
 from tests.support import ROOT, need_module, records
 
+pytestmark = pytest.mark.slow
+
 APP = """
 import json, os, hydra
 from omegaconf import OmegaConf

@@ -53,6 +53,7 @@ class Scripted(BaseEstimator):
 ROWS = np.arange(3).reshape(3, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("estimator", "space"),
@@ -195,6 +196,7 @@ search.set_params(n_trials=int(sys.argv[1])).fit(X, X.a + X.b**2)
 """
 
 
+@pytest.mark.slow
 def test_another_process_resumes_on_the_same_folds_though_they_are_shuffled(tmp_path):
     for total in "13":
         environment = os.environ | {"PYTHONHASHSEED": total, "PYTHONPATH": str(ROOT)}
@@ -218,6 +220,7 @@ def scaled(factor):
     return Pipeline([("scale", FunctionTransformer(lambda X: X * factor)), ("ridge", Ridge())])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("part", "settings", "arguments"),
     [

@@ -24,6 +24,7 @@ def appended(content):
     return content + added, scanner.head.seq, seq + len(FUTURE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [b"", b"\0" * 7], ids=["bare", "padded"])
 def test_a_cut_at_any_byte_leaves_the_last_whole_commit(padding):
     content = appended(WHOLE)[0]
@@ -40,6 +41,7 @@ def test_a_cut_at_any_byte_leaves_the_last_whole_commit(padding):
         assert (state.seq, scanner.void, shown(state)) == (seq, None, states[end]), cut
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [b"", b"\0"], ids=["bare", "padded"])
 @pytest.mark.parametrize("name", ["torn-line", "torn-commit", "nul-padding.no-newline"])
 def test_a_cut_at_any_byte_of_a_seal_is_sealed_in_turn(name, padding):

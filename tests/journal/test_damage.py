@@ -42,6 +42,7 @@ def looks_like_a_crash(at, byte):
     )
 
 
+@pytest.mark.slow
 def test_every_flipped_bit_is_named_with_its_line():
     for at, bit in itertools.product(range(len(WHOLE)), range(8)):
         if not looks_like_a_crash(at, byte := WHOLE[at] ^ 1 << bit):
@@ -49,6 +50,7 @@ def test_every_flipped_bit_is_named_with_its_line():
             assert found and found[1] == WHOLE.count(b"\n", 0, at) + 1, (at, bit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("byte", b"\0\n ~")
 def test_a_byte_that_becomes_one_with_a_meaning_is_named_or_shows_as_a_torn_tail(byte):
     for at in range(len(WHOLE) - 1):

@@ -141,6 +141,7 @@ def test_only_the_moves_in_the_table_are_accepted(source, target):
             scan(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STORIES)
 def test_a_savepoint_restores_exactly_and_the_fold_can_go_on(name):
     header, *records = records_in(golden(f"studies/{name}"))

@@ -90,6 +90,7 @@ def states(records):
 
 
 # A database syncs every commit several times, so it gets fewer seeds.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "seed"), [*product(["journal.jsonl"], range(12)), *product(["journal.db"], range(4))]
 )

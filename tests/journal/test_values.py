@@ -54,6 +54,7 @@ def nested(depth, wrap):
     return value
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(VALUES)
 def test_a_value_keeps_its_types_bits_and_order(value):

@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
+import pytest
+
 import atune
 from tests.docs_support import run_page
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_the_code_on_the_page_runs(tmp_path):
     # The dashboard's block serves for ever. It has a test of its own, on a free port.
     printed = run_page("docs/optuna.md", tmp_path, skip=["run_server"])

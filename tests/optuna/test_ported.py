@@ -108,6 +108,7 @@ def test_the_pruning_callback_for_xgboosts_cross_validation():
     check_pruned_and_complete(study)
 
 
+@pytest.mark.slow
 def test_the_pruning_callback_for_lightning():
     need_module("optuna_integration"), need_module("lightning")
     import lightning

@@ -64,6 +64,7 @@ def test_an_algorithm_decides_as_on_optunas_own_storage(name, journal):
     assert found[0] == found[1]
 
 
+@pytest.mark.slow
 def test_forked_workers_share_a_study_and_each_queued_trial_runs_once(journal):
     storage = Storage(journal)
     study = optuna.create_study(study_name="s", storage=storage)

@@ -28,6 +28,7 @@ def ran(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_prints_its_pinned_block(ran, name):
     _, block = ran(name)

@@ -113,6 +113,7 @@ def test_a_draw_that_is_one_bit_off_is_named(read_twice):
     assert 'trial 0, "drop"' in found
 
 
+@pytest.mark.slow
 def test_cuts_and_changed_bytes_are_judged_alike(read_twice):
     rng, contents = random.Random(0), []
     for name in ("whole", "sealed.twice", "sealed.nuls", "copied") * 60:
@@ -132,6 +133,7 @@ def test_cuts_and_changed_bytes_are_judged_alike(read_twice):
     assert met >= {"cut-header", "wrong-hash", "wrong-seal", "junk-inside"}
 
 
+@pytest.mark.slow
 def test_a_changed_or_missing_record_is_folded_or_refused_alike(read_twice):
     rng, contents = random.Random(0), []
     for name in [*STORIES] * 15:

@@ -30,6 +30,7 @@ def together(trial, folder, count):
     return until(lambda: len(list(folder.glob("*.began"))) >= count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("devices", "groups"),
     [

@@ -85,6 +85,7 @@ def test_workers_that_die_before_any_trial_are_not_replaced_for_ever(journal):
         atune.create_study(storage=journal).optimize(bowl, 3, executor=pool)
 
 
+@pytest.mark.slow
 def test_a_killed_dask_worker_costs_nothing(journal, tmp_path):
     distributed = pytest.importorskip("distributed")
     study, flag = atune.create_study(storage=journal), tmp_path / "flag"
@@ -128,6 +129,7 @@ def test_a_timeout_lets_running_trials_end(journal, threads):
     assert 5 <= study.counts["complete"] == len(study.trials) <= 7
 
 
+@pytest.mark.slow
 def test_a_broken_objective_or_callback_is_raised_in_the_caller(journal, threads):
     study = atune.create_study(storage=journal)
     with pytest.raises(atune.TooManyFailures, match="first 10 .*ZeroDivisionError"):

@@ -45,6 +45,7 @@ def leave():
     sys.exit(4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("crash", "cause"),
     [
@@ -82,6 +83,7 @@ STUDIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", STUDIES)
 def test_an_isolated_study_is_the_inline_one_record_for_record(tmp_path, kind):
     def written(isolate):
@@ -175,6 +177,7 @@ MODULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODULES)
 def test_a_module_is_loaded_once_unless_a_fork_would_break_it(cluster, kind):
     line, loads = MODULES[kind]
@@ -215,6 +218,7 @@ def test_a_library_that_the_first_trial_imports_is_there_for_the_next():
     assert [trial.value for trial in study.trials] == [0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_parent_whose_torch_has_started_its_threads_can_isolate(cluster):
     need_module("torch")
     code = """
@@ -247,6 +251,7 @@ def hang_in_native_code(trial, pids):
     return 0.0
 
 
+@pytest.mark.slow
 def test_nothing_outlives_a_trial_and_the_time_limit_ends_one_that_hangs(journal, tmp_path):
     study, pids = atune.create_study(storage=journal), tmp_path / "pids"
     study.optimize(partial(hang_in_native_code, pids=pids), 3, n_jobs=3, time_limit=3, grace=0.2)
@@ -292,6 +297,7 @@ def family(cluster):
     return [pid for pid in (cluster.folder.parent / "pids").read_text().split() if is_alive(pid)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_no_child_outlives_a_killed_parent_and_its_trial_is_retried(cluster, jobs):
     job = cluster.start(WAITING, JOBS=jobs, SAVING=600).says("waiting", jobs)
@@ -302,6 +308,7 @@ def test_no_child_outlives_a_killed_parent_and_its_trial_is_retried(cluster, job
     assert essence(cluster.trials) == calm(3) and len(cluster.records("retry")) == jobs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("jobs", "signum"), [(1, signal.SIGTERM), (2, signal.SIGINT)])
 def test_after_a_signal_a_trial_has_time_to_save_and_is_released(cluster, jobs, signum):
     job = cluster.start(WAITING, JOBS=jobs, SAVING=6).says("waiting", jobs)
@@ -312,6 +319,7 @@ def test_after_a_signal_a_trial_has_time_to_save_and_is_released(cluster, jobs, 
     assert not family(cluster) and cluster.litter == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to_all", [False, True])
 def test_a_data_loaders_end_does_not_cut_the_saving_short(cluster, to_all):
     need_module("torch")
@@ -342,6 +350,7 @@ def test_a_data_loaders_end_does_not_cut_the_saving_short(cluster, to_all):
     assert to_all or "left the loop" in job.output
 
 
+@pytest.mark.slow
 def test_a_program_that_a_stopped_trial_waits_for_is_told_too(tmp_path):
     command = f"trap 'touch {tmp_path}/told; exit' TERM; sleep 600 & wait"
     study = atune.create_study()
@@ -366,6 +375,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_grace(cluster):
     assert cluster.states == ["waiting"] and not family(cluster)
 
 
+@pytest.mark.slow
 def test_cancel_stops_a_running_trial_and_the_study_goes_on(cluster):
     job = cluster.start(WAITING, JOBS=1, SAVING=0).says("waiting")
     assert run_atune("cancel", cluster.journal, 0).returncode == 0

@@ -27,6 +27,7 @@ def from_another_machine(trial):
     return learner(atune.Trial(pickle.loads(pickle.dumps(owner)), trial._facts), last=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_trial_in_a_pool_or_on_another_machine_is_paused_as_it_is_inline(tmp_path, width):
     def study_of(name, objective):
@@ -124,6 +125,7 @@ def test_a_slow_sampler_blocks_no_other_threads_report(journal):
     assert study.counts["complete"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["Tpe", "Cmaes", "Nsga2"])
 def test_what_threads_sample_while_others_report_can_be_derived_again(journal, sampler):
     study = atune.create_study(

@@ -13,6 +13,8 @@ from tests.cluster.harness import calm, essence, until
 from tests.schedulers import cases
 from tests.support import need_module
 
+pytestmark = pytest.mark.slow
+
 TRAINING = """
     import json, torch, torch.distributed as dist
     from tests.schedulers.cases import learner

@@ -133,6 +133,7 @@ def test_nothing_that_a_program_started_outlives_its_trial(ending):
     assert len(pids()) == 3 and not any(map(is_alive, pids()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("signum", "jobs", "status", "state"),
     [
@@ -184,6 +185,7 @@ done
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("promote", "width"), [(False, 1), (True, 1), (True, 2)])
 def test_a_program_is_pruned_paused_and_resumed_as_a_function_is(promote, width):
     def settings():
@@ -221,6 +223,7 @@ def test_endless_output_takes_no_memory():
     assert peak < 20 * 2**20
 
 
+@pytest.mark.slow
 def test_a_program_that_cannot_start_stops_the_run_with_one_message():
     Path("bad").write_text("#!/bin/sh\r\n")
     for program, cause in [("missing", "no such program"), ("./bad", "not executable")]:
@@ -258,6 +261,7 @@ def test_the_same_command_again_adds_a_worker():
     assert outcomes(study) == outcomes(expected) and len({t.worker for t in study.trials}) == 2
 
 
+@pytest.mark.slow
 def test_a_study_is_resumed_without_its_settings():
     config = ROOT / "examples/slurm/study.toml"
     assert run_atune("run", "j.db", "-c", config, "-n", 1, "--", "echo").returncode == 1
@@ -294,6 +298,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "launch",
     [

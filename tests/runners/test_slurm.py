@@ -12,6 +12,8 @@ import atune
 from tests.cluster.harness import unshare
 from tests.support import ROOT, need_program, records, run_atune
 
+pytestmark = pytest.mark.slow
+
 # In place of the example's `sleep`, so that each job stays in mid-trial until it is let go.
 SLEEP = """#!/bin/sh
 [ -f go ] || touch "held.$SLURM_ARRAY_TASK_ID.${SLURM_RESTART_COUNT:-0}"

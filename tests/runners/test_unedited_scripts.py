@@ -200,6 +200,7 @@ with open(os.environ["ATUNE_TRIAL_NUMBER"] + ".json", "w") as file:
 """
 
 
+@pytest.mark.slow
 def test_argparse_gets_spaced_values_and_switches_from_a_settings_file():
     Path("train.py").write_text(ARGPARSE)
     settings = """

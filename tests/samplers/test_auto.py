@@ -54,6 +54,7 @@ def test_it_finds_the_best_branch_and_the_best_value_within_it():
     assert run(objective, 25).best_value < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_under_three_tenths_fail_where_the_best_point_borders_on_failure(seed):
     def objective(trial):
@@ -78,6 +79,7 @@ def test_failures_that_strike_at_random_rule_nothing_out():
     assert inside > -0.1 and beyond < -1000
 
 
+@pytest.mark.slow
 def test_it_spreads_along_a_front():
     def objective(trial):
         x = trial.suggest_float("x", 0, 1)
@@ -87,11 +89,13 @@ def test_it_spreads_along_a_front():
     assert {min(int(4 * x), 3) for x, y in front if y - (1 - x) ** 2 < 0.02} == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 def test_a_diverged_trial_does_not_blind_it():
     study = run(lambda trial: 1e30 if (v := valley(trial)) and trial.number == 2 else v, 40)
     assert study.best_value < 1
 
 
+@pytest.mark.slow
 def test_a_long_study_looks_closely_at_its_best_trial_in_turn():
     def objective(trial):
         return abs(trial.suggest_float("x", 0, 1) - 0.3) + abs(trial.suggest_float("y", 0, 1) - 0.6)
@@ -128,6 +132,7 @@ def test_it_learns_from_paused_trials():
     assert misses(Auto()) < misses(Random()) / 3
 
 
+@pytest.mark.slow
 def test_it_learns_from_running_trials_and_a_past_view_keeps_their_curves(journal):
     study = atune.create_study(
         storage=journal, sampler=Auto(), space={"x": atune.FloatDistribution(0, 1)}
@@ -155,6 +160,7 @@ def test_a_forecast_follows_what_the_other_curves_did():
         assert (deviations[:6] == 0).all() and (deviations[6:] > 0).all()
 
 
+@pytest.mark.slow
 def test_a_prior_is_tried_first_and_only_once_by_many_workers(journal):
     prior = prior_at(2.5, -1, 1.5)
     study = atune.create_study(storage=journal, sampler=Auto(prior))
@@ -173,6 +179,7 @@ def test_a_new_prior_is_tried_in_an_old_study(journal):
     assert run(valley, 10, prior_at(2, 2), storage=journal).trials[8].params["x1"] == 2
 
 
+@pytest.mark.slow
 def test_a_good_prior_draws_the_search_and_a_wrong_one_fades():
     good = run(valley, 12, prior_at(2.5, -1, 1.5, -3, 2))
     plain, wrong = run(valley, 12), run(valley, 40, prior_at(-4, 4, -4, 4, -4))

@@ -29,6 +29,7 @@ def studied(objective, trials, seed=0):
     return study
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_both_forms_name_what_the_objective_asks_for(seed):
     branches = branches_at(view_of(studied(nested, 400, seed)))

@@ -45,6 +45,7 @@ def repeats(study):
     return {number: note.content["repeat_of"] for number, note in notes.items() if note}
 
 
+@pytest.mark.slow
 def test_it_beats_random_search_at_equal_total_cost():
     problem = PRICED[2]._replace(budget=2000)
     for seed in range(2):
@@ -89,6 +90,7 @@ def test_steps_are_never_weighed_against_recorded_costs():
     assert [trial.params for trial in few] == [trial.params for trial in many]
 
 
+@pytest.mark.slow
 def test_a_noisy_front_is_repeated_after_every_five_trials_and_across_a_resume(journal):
     unbroken = run(noisy, 24)
     for total in (5, 6, 13, 24):

@@ -167,6 +167,7 @@ def folds(trial, first, objectives=1):
     return values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "objectives"), CASES)
 def test_how_easy_the_first_fold_is_changes_no_proposal(journal, name, objectives):
     easy, plain = study_of(name, journal, objectives), study_of(name, None, objectives)

@@ -169,6 +169,7 @@ def test_any_number_of_workers_gives_one_study_and_another_seed_another(cluster)
     assert outcomes(alone[0]) != outcomes(alone[1]) and derives(cluster.journal) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "count"), [("Requeue", 12), ("Replace", 14)])
 def test_a_dead_workers_point_is_run_once_more(cluster, policy, count):
     dying = """

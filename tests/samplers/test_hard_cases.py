@@ -65,6 +65,7 @@ def assert_none_failed(study):
     assert [trial.error for trial in study.trials if trial.error] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", VALUES.values(), ids=VALUES)
 @pytest.mark.parametrize(("name", "count"), [(n, 1) for n in SAMPLERS] + [(n, 2) for n in SEVERAL])
 def test_odd_values_and_constraints_neither_break_nor_stall_it(name, count, values):
@@ -96,6 +97,7 @@ def test_ranges_at_the_limits_of_floats_give_values_in_range(name, declared):
     assert_all_differ(study)
 
 
+@pytest.mark.slow
 @every_sampler
 @pytest.mark.parametrize("phases", DRIFTS.values(), ids=DRIFTS)
 def test_a_range_may_drift(name, phases):
@@ -163,6 +165,7 @@ def test_a_failed_trial_teaches_nothing(name):
     assert proposal_after_failure_at(2.0) == proposal_after_failure_at(-4.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Tpe", "Cmaes", "GpEi", "Nsga2"])
 def test_a_cliff_beside_the_best_point_does_not_swallow_the_study(name):
     def objective(trial):

@@ -49,6 +49,7 @@ with_enough_trials = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @with_enough_trials
 @pytest.mark.parametrize("objective", [bowl, mixed])
 def test_it_beats_random_search_by_far(sampler, trials, objective):
@@ -56,6 +57,7 @@ def test_it_beats_random_search_by_far(sampler, trials, objective):
     assert run(sampler, objective, trials).best_value < statistics.median(by_chance) / 3
 
 
+@pytest.mark.slow
 @with_enough_trials
 def test_it_closes_in_on_the_edge_of_a_constraint_and_the_best_trial_is_feasible(sampler, trials):
     def objective(trial):
@@ -181,6 +183,7 @@ def test_nsga2_parents_are_survivors_and_a_trial_set_aside_breeds_no_more():
     assert parents() == set(best[1:4])
 
 
+@pytest.mark.slow
 def test_gp_ei_is_pure_and_still_learns_past_its_limits_on_size():
     study = run(GpEi(n_startup_trials=1203), bowl, 1205)
     fresh = proposed(GpEi(), view_of(study), 1205)

@@ -69,6 +69,7 @@ def test_an_open_bound_finds_an_optimum_outside_the_first_range(name):
     assert replayed(study) == (0, 4)
 
 
+@pytest.mark.slow
 @every_sampler
 def test_a_bound_stops_at_its_limit_and_at_its_cap(name):
     make, trials = SAMPLERS[name]
@@ -82,6 +83,7 @@ def test_a_bound_stops_at_its_limit_and_at_its_cap(name):
         assert all(widest[0] <= trial.params["x"] <= widest[1] for trial in study.trials)
 
 
+@pytest.mark.slow
 @every_sampler
 def test_a_resumed_study_grows_as_the_unbroken_one_did(journal, name):
     make = SAMPLERS[name][0]

@@ -13,6 +13,7 @@ from tests.samplers.cases import eventful, set_aside, view_of
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_the_columns_at_every_position_are_the_valued_trials_of_that_time(journal):
     study, seqs = atune.create_study(storage=journal, directions=["minimize", "maximize"]), []
     for total in range(1, 41):

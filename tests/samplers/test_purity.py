@@ -50,6 +50,7 @@ def reopened(tmp_path_factory):
     return paths
 
 
+@pytest.mark.slow
 @every_case
 def test_a_study_reopened_every_seven_trials_equals_the_unbroken_one(reopened, name, objectives):
     unbroken = study_of(name, objectives=objectives, seed=5)
@@ -90,6 +91,7 @@ def shared(tmp_path_factory):
     return paths
 
 
+@pytest.mark.slow
 @every_case
 def test_every_decision_of_four_processes_follows_from_the_journal(shared, name, objectives):
     trials = atune.replay(shared[name, objectives]).study().trials
@@ -98,6 +100,7 @@ def test_every_decision_of_four_processes_follows_from_the_journal(shared, name,
     assert_all_differ(atune.replay(shared[name, objectives]).study())
 
 
+@pytest.mark.slow
 @every_case
 def test_a_warm_sampler_and_a_fresh_one_agree_at_every_position(journal, name, objectives):
     study, objective = study_of(name, journal, objectives), partial(eventful, objectives=objectives)

@@ -112,6 +112,7 @@ SPACES = {
 every_space = pytest.mark.parametrize("objective", SPACES)
 
 
+@pytest.mark.slow
 @every_space
 @pytest.mark.parametrize("name", [*PLAIN, "stubborn"])
 def test_every_configuration_is_run_once_before_any_is_run_again(name, objective):
@@ -155,6 +156,7 @@ def test_a_corner_of_a_continuous_space_is_run_once():
     assert max(trial.value for trial in study.trials) < 0.03
 
 
+@pytest.mark.slow
 @every_sampler
 def test_trials_that_ask_at_once_and_name_by_name_all_differ(journal, name):
     study = study_of(name, journal)
@@ -175,6 +177,7 @@ def test_running_trials_are_compared_by_the_names_that_they_will_use():
     assert len(runs(study)) == 17
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PLAIN, "stubborn"])
 def test_running_trials_differ_in_a_branch_that_no_finished_trial_has_shown(journal, name):
     def objective(trial):
@@ -323,6 +326,7 @@ def test_a_past_view_knows_nothing_of_later_trials():
         assert ({} in tried) == (count == 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", [branches, triangle])
 @pytest.mark.parametrize("name", ["Tpe", "Cmaes", "Dehb"])
 def test_replacements_survive_a_resume_and_are_derived_again(journal, name, objective):

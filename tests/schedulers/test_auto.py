@@ -36,6 +36,7 @@ def share_of_steps(study):
     return sum(len(trial.intermediates) for trial in study.trials) / len(study.trials) / STEPS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["parallel", "crossing"])
 @pytest.mark.parametrize("seed", range(3))
 def test_where_early_reports_foretell_the_end_it_stops_hard_and_keeps_the_winner(shape, seed):
@@ -44,6 +45,7 @@ def test_where_early_reports_foretell_the_end_it_stops_hard_and_keeps_the_winner
     assert study.best_value == run(shape, seed=seed).best_value
 
 
+@pytest.mark.slow
 def test_where_they_say_nothing_it_lets_nearly_all_run():
     shares = [share_of_steps(run("meaningless", Auto(STEPS), seed)) for seed in range(3)]
     assert sum(shares) / 3 > 0.85

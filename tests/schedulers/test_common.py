@@ -15,6 +15,7 @@ from tests.schedulers.cases import SCHEDULERS, derive_again, essence, learner
 for_each = pytest.mark.parametrize("name", SCHEDULERS)
 
 
+@pytest.mark.slow
 @for_each
 def test_one_worker_makes_the_same_study_across_stops_and_resumes(name, journal):
     straight = atune.create_study(scheduler=SCHEDULERS[name]())
@@ -28,6 +29,7 @@ def test_one_worker_makes_the_same_study_across_stops_and_resumes(name, journal)
     assert essence(study) == essence(straight)
 
 
+@pytest.mark.slow
 @for_each
 def test_every_decision_of_a_parallel_run_can_be_derived_again(name, journal):
     def trouble(trial, step):

@@ -31,6 +31,7 @@ def allow(cluster, size):
     link.replace(cluster.folder / "allowance")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheduler", "policy", "isolate"),
     [(Pbt(), "Requeue", True), (Pbt(), "Replace", False), (Asha(promote=True), "Requeue", False)],
@@ -78,6 +79,7 @@ def test_four_workers_under_random_kills_leave_a_whole_lineage(cluster, schedule
         assert len(complete) == 8 and "fork" in actions and "paused" not in cluster.states
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "width", "place"),
     [

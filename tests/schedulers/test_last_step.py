@@ -98,6 +98,7 @@ atune.create_study(storage=journal).optimize(lambda t: train(t, folder, files, 3
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files", FILES)
 def test_a_kill_after_the_last_checkpoint_changes_no_result(journal, files):
     for victim, status in [("0", -9), ("1", -9), ("none", 0)]:

@@ -16,6 +16,7 @@ from tests.simulator.story import RATES, outages, storm, sweep_step
 SEEDS = range(30)
 
 
+@pytest.mark.slow
 def test_every_promise_holds_in_a_storm():
     mishaps, seen = Counter(), Counter()
     for seed in SEEDS:
@@ -26,11 +27,13 @@ def test_every_promise_holds_in_a_storm():
     assert seen.keys() >= {"seal", "late", "requeue", "replace", "give_up"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 3, 4])
 def test_every_promise_holds_with_isolation_too(seed):
     assert storm(seed, isolate=True).disk.mishaps
 
 
+@pytest.mark.slow
 def test_every_promise_holds_whichever_call_fails_once_or_for_long():
     tried = list(outages())
     assert len(tried) > 150
@@ -78,6 +81,7 @@ def no_patience(patch):
     patch.setattr(Observation, "cause_of_death", lambda known, timeout: cause(known, timeout / 100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "symptom"),
     [

@@ -42,6 +42,7 @@ def power_off(job):
     until(lambda: not job.family())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "apart"), [("one", ()), ("another", ()), ("one", ("--map-root-user",))]
 )

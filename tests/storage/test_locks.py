@@ -45,6 +45,7 @@ def unlock(cluster):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+@pytest.mark.slow
 @in_both_lock_modes
 def test_the_lock_of_a_holder_that_died_in_mid_write_needs_no_clean_up(cluster, lock):
     holder = holding(cluster, lock)
@@ -143,6 +144,7 @@ GIL_TAKEN_IN_MID_COMMIT = """
 """
 
 
+@pytest.mark.slow
 @in_both_lock_modes
 def test_a_thread_that_takes_the_gil_in_mid_commit_does_not_keep_the_lock(cluster, lock):
     threaded = cluster.start(GIL_TAKEN_IN_MID_COMMIT, LOCK=lock).says("holding the GIL")
@@ -168,6 +170,7 @@ def test_n_jobs_takes_the_lock_through_a_helper_that_is_replaced_if_it_dies(clus
     assert essence(cluster.trials) == calm(4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lock", "number"), [("kernel", errno.EIO), ("soft", errno.EPERM)])
 def test_the_defaults_work_with_neither_symbolic_nor_hard_links(cluster, lock, number):
     code = """

@@ -29,6 +29,7 @@ AS_ON_SMB = """
 HOLD = "study = open_study(LOCK); in_next_write(pause); study.set_user_attr('held', True)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reader",
     [

@@ -39,6 +39,7 @@ def refusal(path, *arguments):
     return cli(arguments[0], path, *arguments[1:], status=1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ours.jsonl", "optuna.log", "ours.db", "optuna.db"])
 def test_every_command_refuses_a_gzip_of_junk_and_writes_nothing(starts, tmp_path, kind):
     (path := tmp_path / "junk.gz").write_bytes(gzip.compress(starts[kind]) + repeated(b"x\n"))
@@ -56,6 +57,7 @@ def test_every_command_refuses_a_gzip_of_junk_and_writes_nothing(starts, tmp_pat
         assert not out.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rest", "message"),
     [
@@ -71,6 +73,7 @@ def test_each_way_to_pad_a_gzip_meets_a_limit(starts, tmp_path, rest, message):
     assert message in refusal(path, "verify")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "piece", "command", "message"),
     [
@@ -107,6 +110,7 @@ def test_the_size_of_sound_lines_has_a_limit_too(starts, tmp_path, monkeypatch):
     assert f"more than {len(start) - 1:,} bytes" in refusal(path, "verify")
 
 
+@pytest.mark.slow
 def test_a_line_of_endless_torn_operations_is_refused(tmp_path):
     (path := tmp_path / "torn.log").write_bytes(OPTUNA_LINE + b'{"op_code"' * 100_001)
     assert "past the limit of 100,000 lines, or parts" in refusal(path, "replay")
@@ -129,6 +133,7 @@ def test_a_database_that_computes_endless_rows_is_refused(starts, tmp_path, kind
             reader(tmp_path / kind)
 
 
+@pytest.mark.slow
 def test_a_long_sound_journal_with_blank_lines_opens_packed(journal, tmp_path):
     study = atune.create_study("s", journal)
     for number in range(36):

@@ -23,6 +23,7 @@ AS_USER = """
 """
 
 
+@pytest.mark.slow
 @in_both_lock_modes
 def test_a_second_user_finishes_the_study_of_a_first_who_died_holding_the_lock(lock):
     if os.geteuid() != 0:

@@ -66,6 +66,7 @@ def test_another_programs_database_is_left_alone_and_read_as_bytes(tmp_path):
         assert source.read(0, 2**20, False).data == before == path.read_bytes()
 
 
+@pytest.mark.slow
 def test_processes_threads_forks_and_readers_share_one_database(tmp_path):
     script = """if True:
         import os, sys, threading, atune

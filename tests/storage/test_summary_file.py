@@ -151,6 +151,7 @@ SPOILERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
 def test_one_that_cannot_be_believed_is_passed_over(journal, beside, spoil):
     spoil(beside)

@@ -31,6 +31,7 @@ def kept(model):
     raise error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fail", [chained, pruned, kept, lambda model: model.typo, lambda m: m])
 def test_the_next_trial_finds_the_model_of_a_failed_one_gone(fail):
     models, alive = [], []
@@ -56,6 +57,7 @@ def test_a_rerun_that_runs_nothing_raises_no_old_error(journal, caplog):
     assert "all failed in earlier runs" in caplog.text and "typo" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", [0, 20])
 @pytest.mark.parametrize("by_number", [False, True])
 def test_an_enqueued_trial_that_is_told_by_hand_keeps_its_values(journal, between, by_number):

@@ -40,6 +40,7 @@ def old(tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_trials_arrive_whole_count_toward_the_total_and_are_never_added_twice(old, journal):
     before = atune.replay(old).study().trials
     for new in (8, 0):
@@ -73,6 +74,7 @@ def test_repeated_measurements_by_hand_all_count_once():
     assert repr(dict(study.trials[2].params)) == "{'note': 'a', 'x': 1.0}"
 
 
+@pytest.mark.slow
 def test_racing_workers_finish_what_a_killed_one_began(cluster, tmp_path):
     study_with(bowl, 50, old := tmp_path / "old.jsonl")
     script = """
@@ -94,6 +96,7 @@ def test_racing_workers_finish_what_a_killed_one_began(cluster, tmp_path):
     assert len(cluster.records("import")) == 50 and len(cluster.trials) == 60
 
 
+@pytest.mark.slow
 def test_commits_stay_small_and_a_trial_too_large_for_a_line_stops_all(journal, monkeypatch):
     monkeypatch.setattr(carrying, "_COMMIT_BYTES", 10_000)
     trials = [replace(by_hand(n), user_attrs={"log": "." * 4000}) for n in range(9)]
@@ -266,6 +269,7 @@ def test_an_objective_that_has_dropped_its_constraints_is_warned(old, caplog):
     assert "trial 8 recorded no constraints and carried trials did" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scheduler",
     [schedulers.Asha(promote=True), schedulers.Hyperband(), schedulers.Median(), schedulers.Pbt(3)],
@@ -290,6 +294,7 @@ def test_the_last_step_is_learned_from_the_studys_own_trials():
     assert study.counts["complete"] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [False, True])
 @pytest.mark.parametrize("name", [*SAMPLERS, "Sobol"])
 def test_samplers_go_on_in_a_changed_space(name, declared, old, journal):
@@ -358,6 +363,7 @@ def test_optunas_trials_are_taken_as_objects_and_from_its_files(tmp_path):
     assert (study.best_trial.number, len(study.trials)) == (3, 4)
 
 
+@pytest.mark.slow
 def test_the_command_line_starts_warm(journal, tmp_path):
     old = tmp_path / "old.jsonl"
     for name in ("a", "b"):

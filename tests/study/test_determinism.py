@@ -1,5 +1,7 @@
 import multiprocessing
 
+import pytest
+
 import atune
 from tests.support import bowl, outcomes, records
 
@@ -34,6 +36,7 @@ def work(path, start):
     atune.create_study("s", path, seed=7).optimize(bowl, n_trials=100)
 
 
+@pytest.mark.slow
 def test_eight_racing_processes_equal_one_and_a_run_stopped_at_37(tmp_path):
     context = multiprocessing.get_context("spawn")
     start = context.Barrier(8)

@@ -90,6 +90,7 @@ def test_a_trial_can_read_and_stop_its_study(journal, where):
     assert (study.trials[2].folder / "mark").exists() and study.ask().study is study
 
 
+@pytest.mark.slow
 def test_clean_lists_first_and_removes_only_the_checkpoints_that_nothing_needs(journal):
     study = atune.create_study("s", journal, scheduler=atune.schedulers.Asha(max_resource=4))
     study.optimize(saving, 6)
@@ -126,6 +127,7 @@ def test_clean_follows_no_reference_or_link_out_of_a_trials_folder(journal, tmp_
     assert {*tmp_path.rglob("*")} == before - {trial.folder / "link"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 2])
 @pytest.mark.parametrize(
     "scheduler",

@@ -166,6 +166,7 @@ def test_workers_share_the_patience(cluster):
     assert cluster.records("create")[-1]["seq"] < finished[20]
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_both(journal, tmp_path):
     program = "--", "sh", "-c", "echo $((0 - ATUNE_TRIAL_NUMBER))"
     wrong = run_atune("run", journal, "--int", "x=0:9", "--target", 1, "--target", 2, *program)

@@ -93,6 +93,7 @@ def test_a_bar_comes_under_a_line_that_tells_of_random_search_that_nobody_chose(
         assert "2/2" in bar and "best is trial" in bar
 
 
+@pytest.mark.slow
 def test_a_failure_is_rerun_once_and_a_cancelled_trial_never(journal):
     study = atune.create_study("s", journal, budget=atune.Budget(trials=4))
     study.optimize(lambda trial: bowl(trial) / (trial.number == 0), 3)

@@ -39,6 +39,7 @@ def test_only_the_clock_reads_the_time_and_only_our_generator_draws(pattern):
     assert sorted(found) == FORBIDDEN[pattern]
 
 
+@pytest.mark.slow
 def test_a_journal_does_not_depend_on_how_python_hashes():
     def records_under(hash_seed):
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}

@@ -31,6 +31,7 @@ def test_a_name_asked_twice_keeps_its_value(study, caplog):
     assert "keeps that value" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suggest", "message"),
     [

@@ -11,6 +11,8 @@ from atune.audit import history
 from tests.audit.journals import Cluster, cli
 from tests.web.browser import served
 
+pytestmark = pytest.mark.slow
+
 ESCAPE, ENTER = "\ue00c", "\ue007"
 MARKUP = "</script><a href=x>$x$%{y}&lt;"
 PERSIAN, EMOJI = "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645", "\U0001f469\u200d\U0001f4bb"

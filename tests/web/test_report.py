@@ -70,6 +70,7 @@ def show(browser, studies, name, rest=""):
     return replayed.study(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ODD)
 def test_odd_studies_are_drawn(browser, studies, name):
     show(browser, studies, name)
@@ -156,6 +157,7 @@ def test_one_study_can_be_named(studies, tmp_path):
     assert [each["title"] for each in data_of(out.read_text())["studies"]] == ["pair"]
 
 
+@pytest.mark.slow
 def test_studies_are_compared_with_optunas_and_damage_is_said_first(browser, journal, tmp_path):
     import optuna
 
@@ -190,6 +192,7 @@ def test_a_report_overwrites_none_of_its_journals_and_is_as_private_as_each(jour
     cli("report", journal, other, "-o", other, status=2)
 
 
+@pytest.mark.slow
 def test_a_journal_with_no_study_comes_through_a_pipe(browser, tmp_path):
     (cluster := Cluster()).worker()
     header = cluster.content.decode().splitlines(keepends=True)[0]

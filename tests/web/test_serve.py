@@ -149,6 +149,7 @@ def test_a_database_of_optunas_is_listed_and_followed(tmp_path):
     assert tail.seen[0].study().trials[0].user_attrs == {"a": 2}
 
 
+@pytest.mark.slow
 def test_the_page_shows_new_files_damage_replacement_deletion_and_a_lost_server(browser, tmp_path):
     with served(tmp_path) as (server, address, _):
         browser.load(address)
@@ -176,6 +177,7 @@ def test_the_page_shows_new_files_damage_replacement_deletion_and_a_lost_server(
         browser.complaints()  # Of the requests that failed.
 
 
+@pytest.mark.slow
 def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
     trial = atune.create_study("s", journal).ask()
     log = log_of(trial)
