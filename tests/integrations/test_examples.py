@@ -13,7 +13,7 @@ import atune
 from tests.docs_support import run_page
 from tests.support import ROOT, need_module, records, run_atune
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 EXAMPLES = {
     "torch": "torch_digits.py",

@@ -16,7 +16,7 @@ from tests.integrations.trainings import (
 )
 from tests.support import need_module, records
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 BEST = {"load_best_model_at_end": True, "save_strategy": "epoch", "metric_for_best_model": "loss"}
 # Each training, and how many steps it has.
