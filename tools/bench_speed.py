@@ -91,14 +91,13 @@ def start(scratch, keep):
 
 
 def marginal(scratch, keep):
-    for scheduler in ("Never", "Asha"):
-        small, large = fresh(
-            measures.marginal_seconds, scratch, scheduler, (1000, 100_000)
-        ).values()
+    sizes = (5000, 100_000)
+    for sampler, scheduler in itertools.product(("Random", "Tpe", "Nsga2"), ("Never", "Asha")):
+        small, large = fresh(measures.marginal_seconds, scratch, sampler, scheduler, sizes).values()
         for work, before, after in zip(("trial", "report"), small, large, strict=True):
             print(
-                f"one more {work}, scheduler {scheduler}, ms: {before * 1e3:.3f} at 1,000 trials; "
-                f"{after * 1e3:.3f} at 100,000 ({after / before:.2f} x)",
+                f"one more {work}, {sampler} and {scheduler}, ms: {before * 1e3:.3f} at 5,000 "
+                f"trials; {after * 1e3:.3f} at 100,000 ({after / before:.2f} x)",
                 flush=True,
             )
 
@@ -107,7 +106,8 @@ def million(scratch, keep):
     for trials in (100_000, 1_000_000):
         path = journal_of("atune", trials, keep)
         results = {
-            "join": fresh(measures.join, path),
+            "join with Random": fresh(measures.join, path, "Random"),
+            "join with Tpe": fresh(measures.join, path, "Tpe"),
             "atune verify": measures.command(*ATUNE, "verify", path),
             "atune replay --top 10": measures.command(*ATUNE, "replay", path, "--top", "10"),
         }

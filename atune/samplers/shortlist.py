@@ -4,7 +4,6 @@ That part is the latest results, the best of the earlier ones, and an even sampl
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from atune.samplers.cube import Cube
 from atune.samplers.folding import study_of
 from atune.samplers.ranking import Results, Rows, best_rows, thinned
 
-_LATEST, _SAMPLED = 1024, 1024
+_LATEST, _SAMPLED = 512, 512
 # The earlier results are gone through once in so many trials.
 _BLOCK = 256
 _CHOICES_KEPT = 64
@@ -23,22 +22,13 @@ _CHOICES_KEPT = 64
 Usable = Callable[[Floats], NDArray[np.bool_]]
 
 
-class Shortlist(NamedTuple):
-    """In the order of finishing."""
-
-    points: Floats
-    results: Results
-    # How many usable results each row stands for, itself included.
-    counts: Floats
+class _Chosen(dict[object, Rows]):
+    """The rows that were chosen among the earlier results."""
 
 
-class _Chosen(dict[object, tuple[Rows, Floats]]):
-    """Of the earlier results: the rows, and their counts."""
-
-
-def shortlist(view: StudyView, cube: Cube, usable: Usable, best: int) -> Shortlist:
-    """Of the results whose points are `usable`. At least the `best` best ones are in it."""
-    columns, counts = view.columns, np.ones(0)
+def shortlist(view: StudyView, cube: Cube, usable: Usable, best: int) -> tuple[Floats, Results]:
+    """Points that are `usable`, in the order of finishing. The `best` best are among them."""
+    columns = view.columns
     if (earlier := (len(columns) - _LATEST) // _BLOCK * _BLOCK) > _SAMPLED:
         caches = study_of(view).caches
         chosen = caches.get(_Chosen) or caches.put(_Chosen())
@@ -47,20 +37,16 @@ def shortlist(view: StudyView, cube: Cube, usable: Usable, best: int) -> Shortli
             if len(chosen) == _CHOICES_KEPT:
                 del chosen[next(iter(chosen))]
             chosen[key] = _choose(columns.take(np.arange(earlier)), cube, usable, best)
-        rows, counts = chosen[key]
-        columns = columns.take(np.concatenate([rows, np.arange(earlier, len(columns))]))
-    counts = np.concatenate([counts, np.ones(len(columns) - len(counts))])
+        columns = columns.take(np.concatenate([chosen[key], np.arange(earlier, len(columns))]))
     points, results = cube.valued(columns), Results.of(columns)
-    if (kept := usable(points)).all():
-        return Shortlist(points, results, counts)
-    return Shortlist(points[kept], results.take(kept), counts[kept])
+    return (
+        (points, results) if (kept := usable(points)).all() else (points[kept], results.take(kept))
+    )
 
 
-def _choose(columns: Columns, cube: Cube, usable: Usable, best: int) -> tuple[Rows, Floats]:
+def _choose(columns: Columns, cube: Cube, usable: Usable, best: int) -> Rows:
     rows = np.flatnonzero(usable(cube.valued(columns)))
     if len(rows) <= best + _SAMPLED:
-        return rows, np.ones(len(rows))
-    counts = np.zeros(len(rows))
-    counts[best_rows(Results.of(columns).take(rows), best)] = 1
-    counts[thinned(np.flatnonzero(counts == 0), _SAMPLED)] = (len(rows) - best) / _SAMPLED
-    return rows[counts > 0], counts[counts > 0]
+        return rows
+    leaders = rows[best_rows(Results.of(columns).take(rows), best)]
+    return np.union1d(leaders, thinned(rows, _SAMPLED))

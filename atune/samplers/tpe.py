@@ -28,8 +28,8 @@ from atune.seeding.values import unit
 
 # A good kernel's width is this share of the good trials' standard deviation,
 _SPREAD_SHARE = 0.6
-# but at least this over (2 + the good share of all trials), and at least a hundredth of the range.
-_FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.01
+# but at least the first over (2 + the good share of the shortlist), and at least the second.
+_FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.003
 # A kernel on a grid is at least this share of a step wide, so it reaches its neighbours.
 _STEP_SHARE = 0.4
 # Far more than a last bit can move a score, even by a step of the table of the normal's mass.
@@ -74,19 +74,18 @@ class Tpe:
     def _propose(self, request: Request, cube: Cube, count: int) -> Mapping[str, Any]:
         """O(candidates * shortlisted trials * parameters)."""
         # A trial outside today's ranges would draw proposals to an edge that it says nothing of.
-        points, results, counts = shortlist(request.view, cube, inside, self.max_good)
+        points, results = shortlist(request.view, cube, inside, self.max_good)
         if not len(points):
             return {}
-        share = self.good_share * round(counts.sum())
+        share = self.good_share * len(points)
         good = best_rows(results, min(math.ceil(share), self.max_good))
         # Running trials count as bad, which keeps parallel workers apart.
         if len(pending := cube.pending(request)):
             points = np.concatenate([points, pending[inside(pending)]])
-            counts = np.concatenate([counts, np.ones(len(points) - len(counts))])
         least_width = max(_FIRST_WIDTH / (2 + share), _LEAST_WIDTH)
         # The better of two good trials weighs more, but less so if both are on a front.
         weights = np.arange(len(good), 0, -1.0) ** (2 if results.losses.shape[1] == 1 else 1)
-        below, above = _mixtures(cube, points, counts, good, weights, least_width)
+        below, above = _mixtures(cube, points, good, weights, least_width)
         candidates = below.draw(_shares(request, cube, count))
         scores = below.log_density(candidates) - above.log_density(candidates)
         if cube.any_discrete and cube.discrete.all():
@@ -118,7 +117,7 @@ def _tied_with(
 
 
 def _mixtures(
-    cube: Cube, points: Floats, counts: Floats, good: Rows, weights: Floats, least_width: float
+    cube: Cube, points: Floats, good: Rows, weights: Floats, least_width: float
 ) -> tuple[Mixture, Mixture]:
     """The densities of the good points, and of the rest."""
     centres, shares = points[good], (weights / weights.sum())[:, None]
@@ -133,7 +132,7 @@ def _mixtures(
             cube.categorical, stray, np.maximum([widths, bad_widths], steps)
         )
     # An old trial may have been bad for the sake of another parameter, so it weighs less.
-    recency = counts * counts.cumsum() / counts.sum()
+    recency = np.arange(1, len(points) + 1) / len(points)
     recency[good] = 0
     below = Mixture(cube, centres, widths, len(good) * shares[:, 0])
     return below, Mixture(cube, points, bad_widths, recency)

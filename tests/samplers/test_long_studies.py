@@ -26,24 +26,23 @@ def curve(trial):
     return x
 
 
-def test_a_shortlist_holds_the_best_and_the_latest_and_stands_for_all(soon_long):
+def test_a_shortlist_holds_the_best_and_the_latest(soon_long):
     study = atune.create_study()
     study.optimize(curve, 202)
     set_aside(study, study.best_trial.number)
     counted = sorted(study.trials, key=lambda trial: trial.params["x"])[1:]
-    points, results, counts = shortlist.shortlist(view_of(study), cube_of({"x": X}), inside, 5)
+    points, results = shortlist.shortlist(view_of(study), cube_of({"x": X}), inside, 5)
     numbers = results.numbers.tolist()
     assert len(numbers) <= 8 + 8 + 4 + 5
     assert {trial.number for trial in counted[:5]} | {*range(194, 202)} <= {*numbers}
     assert {*numbers} <= {trial.number for trial in counted}
     assert points[:, 0].tolist() == [study.trials[number].params["x"] for number in numbers]
-    assert counts.sum() == pytest.approx(201)
 
 
 def test_a_branch_that_was_left_long_ago_keeps_its_results(soon_long):
     study = atune.create_study()
     study.optimize(lambda trial: trial.suggest("old" if trial.number < 5 else "x", X), 100)
-    results = shortlist.shortlist(view_of(study), cube_of({"old": X}), inside, 2).results
+    results = shortlist.shortlist(view_of(study), cube_of({"old": X}), inside, 2)[1]
     assert np.array_equal(results.numbers, np.arange(5))
 
 

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -100,10 +101,12 @@ def read_seconds(name, path):
     return time.perf_counter() - start
 
 
-def join(path):
+def join(path, sampler):
     """Seconds and peak bytes to import atune, open a study, read its best and run a trial."""
     start = time.perf_counter()
-    study = CONTENDERS["atune"]().load_study(path)
+    import atune
+
+    study = atune.load_study(storage=path, sampler=getattr(atune.samplers, sampler)())
     study.best_trial  # noqa: B018
     study.optimize(objective, n_trials=sum(study.counts.values()) + 1)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -120,7 +123,7 @@ def command(*arguments):
     return time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
-def marginal_seconds(folder, scheduler, sizes, rounds=15, batch=60):
+def marginal_seconds(folder, sampler, scheduler, sizes, rounds=9, batch=60):
     """For a study of each size: the median seconds of one more trial, and of one more report.
 
     The sizes take turns, so that a slow moment of the machine falls on all of them alike.
@@ -142,12 +145,14 @@ def marginal_seconds(folder, scheduler, sizes, rounds=15, batch=60):
 
     studies = {}
     for size in sizes:
-        # Filled in memory, where nothing waits for a disk, and then carried on from a file.
-        memory, path = atune.MemoryStorage(), folder / f"marginal-{scheduler}-{size}.jsonl"
-        made = getattr(atune.schedulers, scheduler)()
-        atune.create_study("bench", memory, scheduler=made).optimize(curve, n_trials=size)
-        path.write_bytes(memory.content)
-        studies[size] = atune.load_study("bench", path)
+        # Filled at random in memory, where nothing waits for a disk, and carried on from a file.
+        filled = folder / f"marginal-{scheduler}-{size}.jsonl"
+        if not filled.exists():
+            memory, made = atune.MemoryStorage(), getattr(atune.schedulers, scheduler)()
+            atune.create_study("bench", memory, scheduler=made).optimize(curve, n_trials=size)
+            filled.write_bytes(memory.content)
+        path = shutil.copy(filled, folder / f"running-{size}.jsonl")
+        studies[size] = atune.load_study("bench", path, sampler=getattr(atune.samplers, sampler)())
         studies[size].optimize(curve, n_trials=size + 1)
     seconds = {size: ([], []) for size in sizes}
     for turn in range(1, rounds + 1):

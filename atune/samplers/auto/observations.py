@@ -68,7 +68,7 @@ class Observations(NamedTuple):
 
 def observe(request: Request, cube: Cube) -> Observations:
     view, frame = request.view, Frame.whole(request.view, cube)
-    points, results, _ = shortlist(view, cube, _is_usable, _BEST_ROWS)
+    points, results = shortlist(view, cube, _is_usable, _BEST_ROWS)
     has_many = len(points) >= _CLOSE_UP_RESULTS and len(view.config.signs) == 1
     if is_close_up := has_many and request.number % 2 == 1:
         rows, box = _close_up(cube, points, results)
