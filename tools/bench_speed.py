@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from tools.speed import measures
-from tools.speed.contenders import CONTENDERS
+from tools.speed.contenders import CONTENDERS, SEARCHERS
 from tools.speed.measures import fresh
 
 # Enough trials to keep each contender busy for a few seconds.
@@ -59,7 +59,7 @@ def write_rate(name, scratch, processes):
     path = str(scratch / f"write-{next(_serial)}.jsonl")
     if name == "bare sync":
         return fresh(measures.bare_rate, path, 1150, TRIALS["atune"])
-    return fresh(measures.write_rate, name, path, TRIALS[name], processes)
+    return fresh(measures.write_rate, CONTENDERS[name], path, TRIALS[name], processes)
 
 
 def write(scratch, keep):
@@ -71,6 +71,15 @@ def crowd(scratch, keep):
     for count, repeats in ((8, 3), (64, 1)):
         rates = medians(lambda name, n=count: write_rate(name, scratch, n), CONTENDERS, repeats)
         compare(f"write, {count} processes", rates, "trials/s", higher_is_better=True)
+
+
+def search(scratch, keep):
+    def rate(name):
+        path = str(scratch / f"search-{next(_serial)}.jsonl")
+        return fresh(measures.write_rate, SEARCHERS[name], path, 800, 8)
+
+    rates = medians(rate, SEARCHERS, 3)
+    compare("800 trials of TPE with halving, 8 processes", rates, "trials/s", higher_is_better=True)
 
 
 def read(scratch, keep):
@@ -127,7 +136,9 @@ def isolation(scratch, keep):
         print(f"a trial with {library} imported, ms: {'; '.join(cells)}", flush=True)
 
 
-ROWS = {row.__name__: row for row in (write, crowd, isolation, read, start, marginal, million)}
+ROWS = {
+    row.__name__: row for row in (write, crowd, search, isolation, read, start, marginal, million)
+}
 
 
 def main():

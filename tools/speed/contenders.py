@@ -9,7 +9,18 @@ def objective(trial):
     return sum(trial.suggest_float(name, -5.0, 5.0) ** 2 for name in FLOATS)
 
 
+def training(trial, pruned):
+    """Up to nine reports. `pruned` is the library's exception."""
+    height = objective(trial)
+    for step in range(1, 10):
+        trial.report(height + 1 / step, step)
+        if trial.should_prune():
+            raise pruned
+    return height + 1 / 9
+
+
 class Atune:
+    objective = staticmethod(objective)
     # Its n_trials is the study's total, where the peers' is each worker's share.
     shares_budget = True
 
@@ -30,6 +41,7 @@ class Atune:
 
 
 class Peer:
+    objective = staticmethod(objective)
     shares_budget = False
 
     def create_study(self, path):
@@ -64,4 +76,24 @@ class Rustuna(Peer):
         return self.library.storages.JournalFileStorage(path)
 
 
+class SearchingAtune(Atune):
+    def objective(self, trial):
+        return training(trial, self.library.TrialPruned)
+
+    def create_study(self, path):
+        sampler, scheduler = self.library.samplers.Tpe(), self.library.schedulers.Asha()
+        return self.create("bench", path, sampler=sampler, scheduler=scheduler)
+
+
+class SearchingOptuna(Optuna):
+    objective = SearchingAtune.objective
+
+    def arguments(self, path):
+        sampler = self.library.samplers.TPESampler()
+        pruner = self.library.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
+        return super().arguments(path) | {"sampler": sampler, "pruner": pruner}
+
+
 CONTENDERS = {"atune": Atune, "Optuna": Optuna, "Rustuna": Rustuna}
+# With TPE and successive halving. Rustuna has no pruner.
+SEARCHERS = {"atune": SearchingAtune, "Optuna": SearchingOptuna}

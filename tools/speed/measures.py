@@ -33,14 +33,14 @@ def bare_rate(path, size, count):
         return count / (time.perf_counter() - start)
 
 
-def write_rate(name, path, trials, processes):
+def write_rate(kind, path, trials, processes):
     """Trials a second, from when all workers have the study open until the last has ended."""
-    contender = CONTENDERS[name]()
+    contender = kind()
     contender.create_study(path)
     ready, ends = SPAWN.Barrier(processes + 1), SPAWN.Queue()
     share = trials if contender.shares_budget else trials // processes
     workers = [
-        SPAWN.Process(target=_write, args=(name, path, share, ready, ends))
+        SPAWN.Process(target=_write, args=(kind, path, share, ready, ends))
         for _ in range(processes)
     ]
     for worker in workers:
@@ -50,16 +50,18 @@ def write_rate(name, path, trials, processes):
     ready.wait()
     for worker in workers:
         worker.join()
-    done = sum(trial.values is not None for trial in contender.load_study(path).trials)
+    done = sum(
+        trial.state.name in ("COMPLETE", "PRUNED") for trial in contender.load_study(path).trials
+    )
     return done / (max(end for _, end in spans) - min(start for start, _ in spans))
 
 
-def _write(name, path, trials, ready, ends):
-    study = CONTENDERS[name]().load_study(path)
+def _write(kind, path, trials, ready, ends):
+    study = (contender := kind()).load_study(path)
     ready.wait()
     start = time.monotonic()
     try:
-        study.optimize(objective, n_trials=trials)
+        study.optimize(contender.objective, n_trials=trials)
     finally:
         ends.put((start, time.monotonic()))
         ready.wait()  # An interpreter that shuts down would take time from those still at work.
