@@ -50,6 +50,8 @@ class AttemptHistory:
     why: str | None
     end_line: int | None
     ended_micros: int | None
+    # If its worker died, the last sign of life. The attempt ended only when that was noticed.
+    last_heard_micros: int | None
 
 
 @dataclass(frozen=True)
@@ -190,7 +192,10 @@ def _history(
         unknown = [f"an imported history does not record {what}" for what in gaps if gaps[what]]
         unknown.append("a line that has no time of its own is shown with the last one before it")
     elif trial.draws and knowledge is None:
-        unknown = ["its parameters were not drawn by atune, so it has no view and no seed"]
+        unknown = [
+            "its parameters were not drawn by atune, so its seed and what the sampler knew are "
+            "not recorded"
+        ]
     if trial.unconfirmed and trial.draws:
         unknown.append("its worker has not said which of the offered parameters it used")
     return History(
@@ -226,6 +231,7 @@ def _attempts(replayed: Replay, records: list[Record]) -> list[AttemptHistory]:
             why=each.why,
             end_line=each.end_seq and replayed.line(each.end_seq),
             ended_micros=each.ended_micros,
+            last_heard_micros=each.heard_micros if each.retry else None,
         )
         for each in found.values()
     ]

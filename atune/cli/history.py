@@ -36,7 +36,10 @@ from atune.journal.words import (
 @study_option
 @json_option
 def command(journal: str, number: int | Literal["best"], name: str | None, as_json: bool) -> None:
-    """Tell one trial's whole life: who ran it, what its sampler knew, and each of its lines.
+    """Show everything that happened to one trial.
+
+    It shows who ran the trial, which results the sampler had when it chose the parameters, and each
+    line of the journal about the trial.
 
     NUMBER is the trial's number, or "best".
     """
@@ -49,7 +52,7 @@ def command(journal: str, number: int | Literal["best"], name: str | None, as_js
         say()
         _print_events(told)
     if told.damage:
-        warn("shown is the sound part of the journal")
+        warn("only the part of the journal before the damage is shown")
         raise told.damage
 
 
@@ -87,7 +90,7 @@ def _print_summary(told: History) -> None:
 
 def _pruning(pruning: Pruning, names: tuple[str, ...] | None) -> str:
     if pruning.values is None:
-        return f"pruned with no report of its own: {pruning.reason}"
+        return f"pruned before it reported a value: {pruning.reason}"
     rivals = show_trials(pruning.rivals) if pruning.rivals else "no other trial"
     return (
         f"pruned at step {pruning.step} on {show_result(pruning.values, names)}: "
@@ -103,6 +106,8 @@ def _attempt(attempt: AttemptHistory) -> str:
         text += "still running"
     else:
         length = show_micros(attempt.ended_micros - attempt.started_micros)
+        if attempt.last_heard_micros is not None:
+            text += f"last heard from at {show_time(attempt.last_heard_micros)}, "
         text += f"{attempt.outcome} after {length} ({attempt.why})"
     return text + cited([attempt.line, attempt.end_line])
 

@@ -32,18 +32,27 @@ _FAILED_WORDS = {
 @click.option(
     "--expect-head",
     metavar="HASH",
-    help="A head printed earlier. The journal must still hold it, however it has grown.",
+    help=(
+        "A head hash that you saved earlier. Fail unless the journal is unchanged up to that "
+        "record. Records added after it are allowed."
+    ),
 )
 @click.option(
     "--files",
     "checks_files",
     is_flag=True,
-    help="Check the files that trials recorded, or say which trial recorded each FILE.",
+    help=(
+        "Check that the files given to trial.record_file are unchanged. With FILE arguments, show "
+        "which trial recorded each one."
+    ),
 )
 @click.option(
     "--signers",
     metavar="FILE",
-    help="An allowed_signers file, as for ssh-keygen. One of them must have signed the journal.",
+    help=(
+        "An allowed_signers file, in ssh-keygen's format. Fail unless one of its keys has signed "
+        "the journal."
+    ),
 )
 @json_option
 @click.argument("given", nargs=-1, metavar="[FILE]...")
@@ -55,21 +64,26 @@ def command(
     given: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Check the chain, the schema and the rules of every line, and print the head.
+    """Check that a journal is not damaged or edited.
 
-    The chain has no key. A cut tail or a rewritten past shows only against a signature, or a head
-    kept elsewhere.
+    It checks the hash, format and consistency of every line. It then prints the head: the sequence
+    number (seq) and hash of the last record, which depends on all earlier records.
+
+    Hashes alone cannot show that lines were removed from the end, or that someone rewrote the file
+    and computed new hashes. To detect that, use --expect-head or --signers.
     """
     if given and not checks_files:
-        raise click.UsageError("give one journal. To look files up in it, add --files")
+        raise click.UsageError(
+            "give one journal. To check which trials recorded the other files, add --files"
+        )
     result = verify(journal, expect_head, files=given or checks_files, signers=signers)
     print_json(_json(result)) if as_json else _print_text(result, journal)
     if checks_files and not result.files:
         warn("no trial has recorded a file")
     if result.expected and not result.expected_line:
-        cause = "its end was cut, its past was rewritten, or it is another journal"
+        cause = "lines were removed from its end, it was rewritten, or it is another journal"
         if result.damage or result.foreign:
-            cause = "it has no chain" if result.foreign else "it may lie beyond the damage"
+            cause = "it has no hashes" if result.foreign else "it may come after the damage"
         warn(f"the head {result.expected} is not in this journal: {cause}")
     if fault := result.signature_fault:
         none = ": it was never signed, was cut before its signature, or was rewritten"
@@ -108,17 +122,26 @@ def _print_text(result: Verification, journal: str) -> None:
         say(f"damaged: the first bad line is {damage.line} ({damage.case})")
     if head := result.head:
         say(f"chain, schema and rules hold up to line {result.head_line}")
-        say(f"{'head of the sound part' if damage else 'head'}: seq {head.seq}, hash {head.hash}")
+        say(f"{'head before the damage' if damage else 'head'}: seq {head.seq}, hash {head.hash}")
     if torn := result.torn:
-        say(f"a torn tail of {torn.lines} line(s) follows, which is no damage{cited([torn.line])}")
+        say(
+            f"an incomplete write of {torn.lines} line(s) follows, which is "
+            f"harmless{cited([torn.line])}"
+        )
     for kind, line in result.origins:
-        say(f"content came by {kind}: the chain cannot vouch for it before that{cited([line])}")
+        say(
+            f"data came from another file, by {kind}: edits made before that cannot be "
+            f"detected{cited([line])}"
+        )
     for source, line in result.redactions:
         say(show_redaction(source) + cited([line]))
     for path, status, study, number in result.files:
         say(_FILE_WORDS[status].format(path=path, trial=f"trial {number} of study {study}"))
     if result.expected_line:
-        say(f"the expected head is at line {result.expected_line}: all up to there is unchanged")
+        say(
+            f"the expected head is at line {result.expected_line}: everything up to there is "
+            "unchanged"
+        )
     _print_signatures(result)
     _print_unsigned(result, journal)
 
@@ -148,8 +171,8 @@ def _print_unsigned(result: Verification, journal: str) -> None:
         return
     say(
         f"NOT SIGNED: {count_of(unsigned.records, 'record')} from line {unsigned.first_line} on. "
-        "Anyone can have added that part, and other commands count it: it can hold a new best "
-        "trial, or set a signed one aside"
+        "Anyone could have added that part, and other commands use it: it may contain a new best "
+        "trial, or mark a signed one as invalid"
     )
     for name in unsigned.other_best:
         say(f"the unsigned part changes the best trial of study {name}")

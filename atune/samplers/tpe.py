@@ -17,8 +17,9 @@ from atune.samplers.folding import RECENT_ENDINGS, recent_failures
 from atune.samplers.parzen import Mixture
 from atune.samplers.protocol import Request
 from atune.samplers.random import completed_at_random
-from atune.samplers.ranking import Results, Rows, best_rows
+from atune.samplers.ranking import Rows, best_rows
 from atune.samplers.settings import check_count, check_share
+from atune.samplers.shortlist import shortlist
 from atune.samplers.spaces import group_cubes
 from atune.samplers.untried import Tried
 from atune.seeding.arrays import evenly_spread
@@ -27,8 +28,8 @@ from atune.seeding.values import unit
 
 # A good kernel's width is this share of the good trials' standard deviation,
 _SPREAD_SHARE = 0.6
-# but at least this over (2 + the good share of all trials), and at least a hundredth of the range.
-_FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.01
+# but at least the first over (2 + the good share of the shortlist), and at least the second.
+_FIRST_WIDTH, _LEAST_WIDTH = 0.7, 0.003
 # A kernel on a grid is at least this share of a step wide, so it reaches its neighbours.
 _STEP_SHARE = 0.4
 # Far more than a last bit can move a score, even by a step of the table of the normal's mass.
@@ -71,12 +72,9 @@ class Tpe:
         return completed_at_random(request, params)
 
     def _propose(self, request: Request, cube: Cube, count: int) -> Mapping[str, Any]:
-        """O(candidates * trials * parameters), with nothing kept but the view's columns."""
-        columns = request.view.columns
-        points, results = cube.valued(columns), Results.of(columns)
+        """O(candidates * shortlisted trials * parameters)."""
         # A trial outside today's ranges would draw proposals to an edge that it says nothing of.
-        if not (held := inside(points)).all():
-            points, results = points[held], results.take(held)
+        points, results = shortlist(request.view, cube, inside, self.max_good)
         if not len(points):
             return {}
         share = self.good_share * len(points)

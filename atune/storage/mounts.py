@@ -79,9 +79,9 @@ def check_coherence(path: str) -> None:
             f"cannot write to {path}: on the {mount.kind} mount {mount.point} one client may not "
             "see what another has written, so workers would overwrite each other's results, "
             "whatever the lock. On one host, keep the journal on a local disk and copy it here "
-            "afterwards; or, if every worker uses this very mount, set "
-            f"ATUNE_SOLE_MOUNT={shlex.quote(mount.point)}. Several hosts need a shared file "
-            "system such as NFS"
+            "afterwards; or, if every worker uses this same mount, set "
+            f"ATUNE_SOLE_MOUNT={shlex.quote(mount.point)}. Several hosts need a shared file system "
+            "such as NFS"
         )
 
 

@@ -136,7 +136,7 @@ class Study(StudyReader):
             self._session = run_as_rank(job, session, runner, plan, work)
         else:
             raise UsageError(
-                f"the ranks of a job share each trial, and take no executor. {OPT_OUT}"
+                f"the ranks of a job share each trial, so executor cannot be used. {OPT_OUT}"
             )
 
     def rerun_failed(self, func: Objective | Runner, **options: Any) -> list[int]:
@@ -173,7 +173,9 @@ class Study(StudyReader):
         """
         self._check_may_run()
         if self.config.seed_protocol.width > 1:
-            raise UsageError("a study with a fan of seeds runs its replicates itself: use optimize")
+            raise UsageError(
+                "a study with several seeds per trial does not support ask: use optimize"
+            )
         if (job := this_job()) and job.rank:
             raise UsageError(
                 f"rank {job.rank} would get another trial than rank 0. Use optimize, or ask "
@@ -254,7 +256,9 @@ class Study(StudyReader):
         elif not isinstance(run := trial._owner, Run):
             attempt = session.join(trial.number, trial._facts.epoch)
         elif run.attempt.ahead:
-            raise UsageError("a trial of `optimize` ends when its objective returns")
+            raise UsageError(
+                "tell() cannot end a trial of `optimize`: it ends when its objective returns"
+            )
         else:
             return run
         run = Run(attempt, session.home(self))

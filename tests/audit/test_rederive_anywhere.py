@@ -45,6 +45,7 @@ def test_a_value_moved_by_an_ulp_matches_within_rounding_and_spoils_no_later_tri
     assert result.within_rounding[0][:3] == ("trial", 11, line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "name", "trials"),
     [
@@ -107,6 +108,7 @@ def test_a_log_integer_may_be_one_off_only_from_halfway_between(journal, high, v
     assert found == verdicts
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="it names x86 kernels"
 )
@@ -214,7 +216,7 @@ def test_the_text_the_json_and_the_status_tell_the_four_classes_apart(journal):
 
 @pytest.mark.parametrize(
     ("release", "advice"),
-    [("0.1.0", "install atune 0.1.0 to"), ("0.1.0; rm -r ~", "names no other release")],
+    [("0.1.0", "install atune 0.1.0 to"), ("0.1.0; rm -r ~", "did not record a different release")],
 )
 def test_another_version_of_an_algorithm_names_its_release(journal, release, advice):
     def older(record):

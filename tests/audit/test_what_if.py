@@ -110,6 +110,7 @@ def full(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [objective, awkward])
 @pytest.mark.parametrize("scheduler", PLAYABLE, ids=repr)
 def test_the_answer_is_what_really_happens(full, tmp_path, scheduler, function):
@@ -120,6 +121,7 @@ def test_the_answer_is_what_really_happens(full, tmp_path, scheduler, function):
     assert_unchanged(what_if(tmp_path / "real", scheduler))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", [Asha(), Asha(promote=True), Median()], ids=repr)
 def test_parallel_workers_own_scheduler_changes_nothing(tmp_path, scheduler):
     interleaved(tmp_path / "j", scheduler)
@@ -197,7 +199,7 @@ def test_a_learning_sampler_is_named(full, tmp_path):
     ("options", "why"),
     [
         ({"scheduler": Pbt(4, max_resource=STEPS)}, "is a fork of"),
-        ({"seed_protocol": atune.SeedProtocol(2)}, "seed fans"),
+        ({"seed_protocol": atune.SeedProtocol(2)}, "several seeds"),
         ({"function": lambda trial: 1.0}, "has reported a step"),
     ],
 )
@@ -208,7 +210,7 @@ def test_a_study_that_cannot_be_played_is_refused(tmp_path, options, why):
 
 
 def test_pbt_is_refused(full):
-    with pytest.raises(UsageError, match="Pbt cannot be played"):
+    with pytest.raises(UsageError, match="Pbt cannot be simulated"):
         what_if(full / "objective", Pbt())
 
 

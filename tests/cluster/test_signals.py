@@ -19,6 +19,7 @@ def assert_released(cluster, count, signum):
     assert cluster.litter == []
 
 
+@pytest.mark.slow
 @either_signal
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_preemption_releases_every_trial_for_another_worker(cluster, signum, jobs):
@@ -59,6 +60,7 @@ def test_a_signal_in_the_commit_of_a_claim_releases_that_claim(cluster, containi
     assert cluster.states == states and job.output.count("ran") == len(states) - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lock", "jobs", "signum"),
     [("kernel", 1, signal.SIGTERM), ("soft", 1, signal.SIGINT), ("soft", 2, signal.SIGTERM)],
@@ -135,7 +137,7 @@ def test_a_signal_ends_the_wait_for_a_silent_host(cluster):
     far = "move_to('far'); open_study(failover=atune.Requeue(timeout=1e6)).optimize(blocking, 1)"
     cluster.start(far).says("paused").signal_family(signal.SIGKILL)
     job = cluster.start("open_study(failover=atune.Requeue(timeout=1)).optimize(objective, 1)")
-    job.says("silent worker").send(signal.SIGTERM).ends(-signal.SIGTERM)
+    job.says("without a recent heartbeat").send(signal.SIGTERM).ends(-signal.SIGTERM)
 
 
 def test_a_data_loaders_child_dies_of_sigterm_and_releases_nothing(cluster):

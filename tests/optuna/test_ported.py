@@ -108,6 +108,7 @@ def test_the_pruning_callback_for_xgboosts_cross_validation():
     check_pruned_and_complete(study)
 
 
+@pytest.mark.slow
 def test_the_pruning_callback_for_lightning():
     need_module("optuna_integration"), need_module("lightning")
     import lightning
@@ -228,7 +229,7 @@ def test_given_parameters_are_checked_and_keep_their_kind(caplog):
     for call, cause in [
         (lambda: trial.suggest_int("y", 0, 1), "no value for 'y'"),
         (lambda: trial.suggest_int("kind", 0, 1), "not a number"),
-        (lambda: trial.suggest_categorical("kind", ["c"]), "none of the choices"),
+        (lambda: trial.suggest_categorical("kind", ["c"]), "not one of the choices"),
     ]:
         with pytest.raises(atune.UsageError, match=cause):
             call()

@@ -35,7 +35,7 @@ def test_listed_values_end_the_study_and_a_rerun_says_so(journal, caplog):
     for limit in (99, None):
         (study := atune.load_study(storage=journal)).optimize(objective, limit)
     assert points(study.trials) == POINTS and derives(journal) == 12
-    assert "every point of its grid has one, so none was run" in caplog.text
+    assert "has covered its whole grid, so none was run" in caplog.text
 
 
 def test_a_declared_space_gives_its_values():
@@ -169,6 +169,7 @@ def test_any_number_of_workers_gives_one_study_and_another_seed_another(cluster)
     assert outcomes(alone[0]) != outcomes(alone[1]) and derives(cluster.journal) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "count"), [("Requeue", 12), ("Replace", 14)])
 def test_a_dead_workers_point_is_run_once_more(cluster, policy, count):
     dying = """

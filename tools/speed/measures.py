@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -32,14 +33,14 @@ def bare_rate(path, size, count):
         return count / (time.perf_counter() - start)
 
 
-def write_rate(name, path, trials, processes):
+def write_rate(kind, path, trials, processes):
     """Trials a second, from when all workers have the study open until the last has ended."""
-    contender = CONTENDERS[name]()
+    contender = kind()
     contender.create_study(path)
     ready, ends = SPAWN.Barrier(processes + 1), SPAWN.Queue()
     share = trials if contender.shares_budget else trials // processes
     workers = [
-        SPAWN.Process(target=_write, args=(name, path, share, ready, ends))
+        SPAWN.Process(target=_write, args=(kind, path, share, ready, ends))
         for _ in range(processes)
     ]
     for worker in workers:
@@ -49,16 +50,18 @@ def write_rate(name, path, trials, processes):
     ready.wait()
     for worker in workers:
         worker.join()
-    done = sum(trial.values is not None for trial in contender.load_study(path).trials)
+    done = sum(
+        trial.state.name in ("COMPLETE", "PRUNED") for trial in contender.load_study(path).trials
+    )
     return done / (max(end for _, end in spans) - min(start for start, _ in spans))
 
 
-def _write(name, path, trials, ready, ends):
-    study = CONTENDERS[name]().load_study(path)
+def _write(kind, path, trials, ready, ends):
+    study = (contender := kind()).load_study(path)
     ready.wait()
     start = time.monotonic()
     try:
-        study.optimize(objective, n_trials=trials)
+        study.optimize(contender.objective, n_trials=trials)
     finally:
         ends.put((start, time.monotonic()))
         ready.wait()  # An interpreter that shuts down would take time from those still at work.
@@ -100,10 +103,12 @@ def read_seconds(name, path):
     return time.perf_counter() - start
 
 
-def join(path):
+def join(path, sampler):
     """Seconds and peak bytes to import atune, open a study, read its best and run a trial."""
     start = time.perf_counter()
-    study = CONTENDERS["atune"]().load_study(path)
+    import atune
+
+    study = atune.load_study(storage=path, sampler=getattr(atune.samplers, sampler)())
     study.best_trial  # noqa: B018
     study.optimize(objective, n_trials=sum(study.counts.values()) + 1)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -120,7 +125,7 @@ def command(*arguments):
     return time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
-def marginal_seconds(folder, scheduler, sizes, rounds=15, batch=60):
+def marginal_seconds(folder, sampler, scheduler, sizes, rounds=9, batch=60):
     """For a study of each size: the median seconds of one more trial, and of one more report.
 
     The sizes take turns, so that a slow moment of the machine falls on all of them alike.
@@ -142,12 +147,14 @@ def marginal_seconds(folder, scheduler, sizes, rounds=15, batch=60):
 
     studies = {}
     for size in sizes:
-        # Filled in memory, where nothing waits for a disk, and then carried on from a file.
-        memory, path = atune.MemoryStorage(), folder / f"marginal-{scheduler}-{size}.jsonl"
-        made = getattr(atune.schedulers, scheduler)()
-        atune.create_study("bench", memory, scheduler=made).optimize(curve, n_trials=size)
-        path.write_bytes(memory.content)
-        studies[size] = atune.load_study("bench", path)
+        # Filled at random in memory, where nothing waits for a disk, and carried on from a file.
+        filled = folder / f"marginal-{scheduler}-{size}.jsonl"
+        if not filled.exists():
+            memory, made = atune.MemoryStorage(), getattr(atune.schedulers, scheduler)()
+            atune.create_study("bench", memory, scheduler=made).optimize(curve, n_trials=size)
+            filled.write_bytes(memory.content)
+        path = shutil.copy(filled, folder / f"running-{size}.jsonl")
+        studies[size] = atune.load_study("bench", path, sampler=getattr(atune.samplers, sampler)())
         studies[size].optimize(curve, n_trials=size + 1)
     seconds = {size: ([], []) for size in sizes}
     for turn in range(1, rounds + 1):
