@@ -151,7 +151,7 @@ _WORDS: dict[str, Callable[[Record], str]] = {
     ),
     "trial_attr": _attribute,
     "detach": lambda r: "detached: it keeps running without its worker, until `tell` ends it",
-    "retry": lambda r: f"worker {r['dead']} is taken for dead ({r['why']}): {r['policy']}",
+    "retry": lambda r: f"worker {r['dead']} is considered dead ({r['why']}): {r['policy']}",
     "set_aside": lambda r: f"set aside as invalid: {r['why']}",
     "loss": lambda r: f"lost: {r['why']}",
 }

@@ -33,7 +33,7 @@ def _report(action: Action, as_json: bool, what: str) -> None:
 
 
 def _waits(action: Action) -> str:
-    return f"waits for a worker whose n_trials is above {action.number}"
+    return f"is queued, and needs a worker whose n_trials is above {action.number}"
 
 
 @click.command("enqueue")

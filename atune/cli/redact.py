@@ -38,7 +38,7 @@ def command(journal: str, output: str, keep_attrs: tuple[str, ...], allow_privat
     """
     done = redact(journal, output, keep_attrs=keep_attrs, allow_private=allow_private)
     say(f"wrote {done.path}: head {done.head.hash} at seq {done.head.seq}")
-    say(f"it names its source: head {done.source_head.hash} at seq {done.source_head.seq}")
+    say(f"it records the original's head {done.source_head.hash} at seq {done.source_head.seq}")
     if counts := [count_of(count, kind) for kind, count in done.removed.items()]:
         say(f"removed or replaced: {', '.join(counts)}")
     if keys := [repr(shortened(key, 100)) for key in done.dropped_attrs]:

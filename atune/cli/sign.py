@@ -23,4 +23,4 @@ def command(journal: str, key: str | None) -> None:
     `atune verify --signers`. Workers can keep running, but what they add later is not signed.
     """
     head = sign(journal, key)
-    say(f"signed all up to seq {head.seq}, hash {head.hash}")
+    say(f"signed everything up to seq {head.seq}, hash {head.hash}")

@@ -121,7 +121,7 @@ def _print_text(result: Verification, journal: str) -> None:
     if damage := result.damage:
         say(f"damaged: the first bad line is {damage.line} ({damage.case})")
     if head := result.head:
-        say(f"chain, schema and rules hold up to line {result.head_line}")
+        say(f"the hashes, the format and the rules are valid up to line {result.head_line}")
         say(f"{'head before the damage' if damage else 'head'}: seq {head.seq}, hash {head.hash}")
     if torn := result.torn:
         say(

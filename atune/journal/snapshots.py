@@ -8,7 +8,7 @@ from atune.journal.entry import TrialEntry
 from atune.journal.state import JournalState, StudyState
 from atune.model.frozen import EMPTY, FrozenDict
 from atune.model.states import RUNNING
-from atune.model.trial import FrozenTrial, Intermediate, Place, Provenance, with_provenance
+from atune.model.trial import Background, FrozenTrial, Intermediate, Place, with_background
 from atune.seeding.streams import objective_seed
 
 
@@ -41,7 +41,7 @@ def freeze(
     config, note = study.config, trial.note()
     replicate = 0 if config.seed_protocol.width > 1 else None
     is_ours = "sampler" in worker.about and not (study.carried and is_carried(trial))
-    provenance = Provenance(
+    background = Background(
         place,
         config.name,
         state.header["id"],
@@ -59,7 +59,7 @@ def freeze(
         trial.checkpoint(replicate),
         note.fidelity if note else None,
     )
-    return with_provenance(frozen, provenance)
+    return with_background(frozen, background)
 
 
 def by_key(mapping: Any) -> FrozenDict[Any]:

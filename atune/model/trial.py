@@ -45,7 +45,7 @@ class Place(Protocol):
     def current(self, checkpoint: Checkpoint | None) -> Checkpoint | None: ...
 
 
-class Provenance(NamedTuple):
+class Background(NamedTuple):
     """What a snapshot knows beyond its fields, for its properties and for `add_trials`."""
 
     # None in a sampler's view, which knows of no file.
@@ -73,7 +73,7 @@ class Provenance(NamedTuple):
 class _Traceable(GivenParams):
     """A place that is no field, so that equality and `dataclasses.replace` pass it by."""
 
-    __slots__ = ("_provenance",)
+    __slots__ = ("_background",)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -104,7 +104,7 @@ class FrozenTrial(_Traceable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = [getattr(self, spec.name) for spec in fields(self)]
-        return _unpickled, (values, provenance_of(self))
+        return _unpickled, (values, background_of(self))
 
     def __repr__(self) -> str:
         values, last = self.objective_value, self.last_intermediate
@@ -122,26 +122,26 @@ class FrozenTrial(_Traceable):
     @property
     def seed(self) -> int | None:
         """What the objective got as `trial.seed`. None unless atune ran it, in this study."""
-        return known.seed() if (known := provenance_of(self)) and known.seed else None
+        return known.seed() if (known := background_of(self)) and known.seed else None
 
     @property
     def checkpoint(self) -> Checkpoint | None:
         """The latest that it reported, or else the one that it was forked from."""
-        if (known := provenance_of(self)) is None:
+        if (known := background_of(self)) is None:
             return None
         return known.place.current(known.checkpoint) if known.place else known.checkpoint
 
     @property
     def folder(self) -> Path:
         """The path of `trial.folder`, which exists only if the objective used it."""
-        if (known := provenance_of(self)) is None or known.place is None:
+        if (known := background_of(self)) is None or known.place is None:
             raise UsageError(f"this copy of trial {self.number} is not linked to a journal")
         return known.place.path(self.number, known.replicate)
 
     @property
     def duration(self) -> timedelta | None:
         """From the start of its last attempt to its end."""
-        known = provenance_of(self)
+        known = background_of(self)
         if known is None or known.started_micros is None or known.finished_micros is None:
             return None
         return timedelta(microseconds=known.finished_micros - known.started_micros)
@@ -149,11 +149,11 @@ class FrozenTrial(_Traceable):
     @property
     def replicate(self) -> int | None:
         """0 in a fan, whose first run `seed`, `checkpoint` and `folder` are about."""
-        return known.replicate if (known := provenance_of(self)) else None
+        return known.replicate if (known := background_of(self)) else None
 
     @property
     def fidelity(self) -> int | None:
-        return known.fidelity if (known := provenance_of(self)) else None
+        return known.fidelity if (known := background_of(self)) else None
 
     @property
     def last_intermediate(self) -> Intermediate | None:
@@ -184,18 +184,18 @@ class FrozenTrial(_Traceable):
 _DEFAULTS = {spec.name: spec.default for spec in fields(FrozenTrial)}
 
 
-def with_provenance(trial: FrozenTrial, provenance: Provenance | None) -> FrozenTrial:
-    object.__setattr__(trial, "_provenance", provenance)
+def with_background(trial: FrozenTrial, background: Background | None) -> FrozenTrial:
+    object.__setattr__(trial, "_background", background)
     return trial
 
 
-def provenance_of(trial: FrozenTrial) -> Provenance | None:
+def background_of(trial: FrozenTrial) -> Background | None:
     """None for a trial that was made or altered by hand."""
-    return getattr(trial, "_provenance", None)
+    return getattr(trial, "_background", None)
 
 
-def _unpickled(values: list[Any], provenance: Provenance | None) -> FrozenTrial:
-    return with_provenance(FrozenTrial(*values), provenance)
+def _unpickled(values: list[Any], background: Background | None) -> FrozenTrial:
+    return with_background(FrozenTrial(*values), background)
 
 
 def objective_value(

@@ -102,7 +102,7 @@ def _translate(
 ) -> dict[str, list[int]]:
     state, now = translation.state, SystemClock().now_micros()
 
-    def provenance(call: Call) -> dict[str, Any]:
+    def source_fields(call: Call) -> dict[str, Any]:
         if call.op is Op.STUDY:
             return {SOURCE: {"kind": reading.kind, **details, "study_id": call.created}}
         return {SOURCE: {"trial_id": call.created} | ({"line": call.line} if call.line else {})}
@@ -112,7 +112,7 @@ def _translate(
         draft.worker = len(state.workers) - 1
         return draft
 
-    translation.run(provenance)
+    translation.run(source_fields)
     # The importer writes last, so that the journal's times run forwards.
     draft = Draft(state, now)
     draft.introduce(describe_software() | describe_process())

@@ -76,7 +76,7 @@ class Reproduction:
 
     def lines(self) -> list[str]:
         reports = f"{self.matched} report(s) matched"
-        end = "up to where it was stopped" if self.was_stopped else "and so did its end"
+        end = "up to where it was stopped" if self.was_stopped else "and so did the final result"
         verdict = f"trial {self.number} is reproduced: {reports}, {end}"
         if self.first_difference:
             verdict = f"{self.first_difference}. Before that, {reports}"

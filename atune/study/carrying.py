@@ -29,7 +29,7 @@ from atune.model.distributions import Space, can_hold
 from atune.model.errors import BudgetExhausted, UsageError
 from atune.model.plain import storable
 from atune.model.states import COMPLETE, RUNNING, TrialState
-from atune.model.trial import FrozenTrial, Provenance, provenance_of
+from atune.model.trial import Background, FrozenTrial, background_of
 from atune.storage.cursor import collector_paused
 from atune.study.fitting import Fitted, fitted
 from atune.study.queueing import latest_distribution
@@ -121,16 +121,16 @@ def _frozen(trial: Any) -> FrozenTrial:
 
 def _is_own(study: StudyState, journal_id: str, trial: FrozenTrial) -> bool:
     """Whether it was read from this very study, or from a copy made while it held the trial."""
-    provenance = provenance_of(trial)
-    if not provenance or (provenance.journal_id, trial.study) != (journal_id, study.id):
+    background = background_of(trial)
+    if not background or (background.journal_id, trial.study) != (journal_id, study.id):
         return False
     if trial.number >= len(study.trials):
         return False
-    return study.trials[trial.number].created_micros == provenance.created_micros
+    return study.trials[trial.number].created_micros == background.created_micros
 
 
-def _source(provenance: Provenance) -> tuple[str | None, str]:
-    return provenance.place.journal if provenance.place else None, provenance.study
+def _source(background: Background) -> tuple[str | None, str]:
+    return background.place.journal if background.place else None, background.study
 
 
 def _made_ready(trials: Sequence[Fitted]) -> list[_Ready]:
@@ -139,19 +139,19 @@ def _made_ready(trials: Sequence[Fitted]) -> list[_Ready]:
         refuse_secret_choices({name: distribution})
     values = (value for t in trials for part in (t.params, t.rangeless) for value in part.values())
     refuse_secrets(dict.fromkeys(values), "a carried parameter")
-    places = dict.fromkeys(_source(t.provenance) for t in trials if t.provenance)
+    places = dict.fromkeys(_source(t.background) for t in trials if t.background)
     shown = {p: value_without_secrets([_text(each) for each in p]) for p in places}
     texts = [
-        [t.user_attrs, _text(t.given.error), _text(t.provenance and t.provenance.set_aside)]
+        [t.user_attrs, _text(t.given.error), _text(t.background and t.background.set_aside)]
         for t in trials
     ]
     ready: dict[str, _Ready] = {}
     repeats: Counter[str] = Counter()
     for trial, (attrs, error, set_aside) in zip(trials, value_without_secrets(texts), strict=True):
         mark: Record = {"key": trial.digest}
-        if provenance := trial.provenance:
-            file, study = shown[_source(provenance)]
-            mark = {"key": provenance.key or trial.digest, "file": file, "study": study}
+        if background := trial.background:
+            file, study = shown[_source(background)]
+            mark = {"key": background.key or trial.digest, "file": file, "study": study}
         else:  # Trials that are made by hand may be repeated measurements, under one number.
             mark["key"] += f".{repeats[trial.digest]}" if repeats[trial.digest] else ""
             repeats[trial.digest] += 1
@@ -175,9 +175,9 @@ def _text(given: object) -> str | None:
 
 def _fields(trial: Fitted, mark: Record, attrs: Record, error: str | None) -> Record:
     system = {CARRIED: mark} | ({RANGELESS: trial.rangeless} if trial.rangeless else {})
-    provenance, finished_millis = trial.provenance, trial.given.finished_at_millis
-    started = provenance.started_micros if provenance else trial.given.created_at_millis * 1000
-    finished = provenance.finished_micros if provenance else (finished_millis or 0) * 1000
+    background, finished_millis = trial.background, trial.given.finished_at_millis
+    started = background.started_micros if background else trial.given.created_at_millis * 1000
+    finished = background.finished_micros if background else (finished_millis or 0) * 1000
     times = {"started": started, "finished": finished}
     return {
         "values": trial.values and encode_floats(trial.values),
@@ -229,7 +229,7 @@ def _add(draft: Draft, study: StudyState, ready: _Ready) -> int:
     trial, fields = ready.trial, ready.fields
     if trial.params:
         fields = draft.draw(trial.params, trial.space) | {"used": list(trial.params)} | fields
-    cost = trial.provenance.cost if trial.provenance else None
+    cost = trial.background.cost if trial.background else None
     if not (cost or trial.replicates):
         return draft.create(study, "import", state=trial.state.value, **fields)
     # Only a running trial takes replicates, and only its last move a cost.

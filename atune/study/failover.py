@@ -23,7 +23,7 @@ _SUSPECT = "atune:suspect"
 class Failover:
     """A trial fails once its worker has died `max_retries` + 1 times.
 
-    A worker on another host is taken for dead after `timeout` seconds without a heartbeat.
+    A worker on another host is considered dead after `timeout` seconds without a heartbeat.
     """
 
     max_retries: int = 3

@@ -15,7 +15,7 @@ from atune.model.distributions import CategoricalDistribution, Distribution, Spa
 from atune.model.errors import UsageError
 from atune.model.plain import RESERVED_PREFIX, plain, reals, scalar, user_key, whole
 from atune.model.states import COMPLETE, TrialState
-from atune.model.trial import FrozenTrial, Provenance, Replicate, Values, provenance_of
+from atune.model.trial import Background, FrozenTrial, Replicate, Values, background_of
 from atune.samplers.asking import enqueued_value
 
 
@@ -23,7 +23,7 @@ class Fitted(NamedTuple):
     """A finished trial as this study can hold it."""
 
     given: FrozenTrial
-    provenance: Provenance | None
+    background: Background | None
     state: TrialState
     params: dict[str, Any]
     space: Space
@@ -47,15 +47,15 @@ def fitted(trial: FrozenTrial, config: StudyConfig, known: dict[str, Distributio
 
 
 def _fitted(trial: FrozenTrial, config: StudyConfig, known: dict[str, Distribution]) -> Fitted:
-    state, provenance = TrialState(trial.state), provenance_of(trial)
-    count, places = _objectives(config, provenance)
+    state, background = TrialState(trial.state), background_of(trial)
+    count, places = _objectives(config, background)
 
     def objectives(given: Any) -> Values:
         if len(values := reals(given, "a value")) != count:
             raise UsageError(f"it has {len(values)} value(s), for {count} objective(s)")
         return tuple(values[place] for place in places)
 
-    if state is COMPLETE and trial.values is None and provenance is None:
+    if state is COMPLETE and trial.values is None and background is None:
         raise UsageError("it is complete, and has no values")
     values = None if trial.values is None else objectives(trial.values)
     reports = [(_step(step), objectives(each)) for step, each in trial.intermediates]
@@ -72,11 +72,11 @@ def _fitted(trial: FrozenTrial, config: StudyConfig, known: dict[str, Distributi
     if state is COMPLETE and width > 1:
         values = _aggregate(config, replicates)
     attrs = plain(trial.user_attrs, "a user attribute") if trial.user_attrs else {}
-    stand_ins = provenance.rangeless if provenance else ()
+    stand_ins = background.rangeless if background else ()
     ranges = {name: each for name, each in trial.distributions.items() if name not in stand_ins}
     return Fitted(
         trial,
-        provenance,
+        background,
         state,
         *_parameters(given, ranges, known),
         values,
@@ -89,13 +89,13 @@ def _fitted(trial: FrozenTrial, config: StudyConfig, known: dict[str, Distributi
     )
 
 
-def _objectives(config: StudyConfig, provenance: Provenance | None) -> tuple[int, list[int]]:
+def _objectives(config: StudyConfig, background: Background | None) -> tuple[int, list[int]]:
     """How many values the trial has, and the place of each of ours: by name, or else in order."""
     places = list(range(len(config.directions)))
-    if provenance is None:
+    if background is None:
         return len(places), places
-    theirs = provenance.directions
-    if config.metric_names and {*config.metric_names} <= {*(names := provenance.metric_names)}:
+    theirs = background.directions
+    if config.metric_names and {*config.metric_names} <= {*(names := background.metric_names)}:
         places = list(map(names.index, config.metric_names))
     elif len(theirs) != len(places):
         raise UsageError(

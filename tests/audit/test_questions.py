@@ -310,7 +310,7 @@ def test_another_tuners_file_is_cited_by_its_own_lines_and_never_verified(of_opt
     assert cli_json("verify", path)["chain_verified"] is False
     for command in ("verify", "audit"):
         printed = cli(command, path).stdout
-        assert "no hashes to verify" in printed and "rules hold" not in printed
+        assert "no hashes to verify" in printed and "are valid" not in printed
 
 
 def test_each_command_in_the_table_of_questions_runs(cluster, journal):

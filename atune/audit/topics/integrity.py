@@ -28,7 +28,9 @@ def integrity(source: Source, replayed: Replay, noted: Evidence) -> Iterator[Fin
         yield _found("broken", text, [damage.line], case=damage.case)
     else:
         seq, head = replayed.head
-        text = f"chain, schema and rules hold up to the head: seq {seq}, hash {head}"
+        text = (
+            f"the hashes, the format and the rules are valid up to the head: seq {seq}, hash {head}"
+        )
         yield _found("note", text, cite(replayed, [seq]))
     for seal in noted.records["seal"]:
         text = f"a crash or a failed write left {count_of(seal['lines'], 'incomplete line')}, "

@@ -94,7 +94,7 @@ def _deaths(case: Case) -> Iterator[Finding]:
         retry, numbers = retries[0], [attempt.number for attempt in lost]
         least, most = _lost_micros(lost)
         text = (
-            f"{case.who(worker)} was taken for dead at {show_time(retry['time'])} "
+            f"{case.who(worker)} was considered dead at {show_time(retry['time'])} "
             f"({retry['why']}). Lost with it: from {show_micros(least)} to {show_micros(most)} "
             f"of work on {show_trials(numbers)}"
         )

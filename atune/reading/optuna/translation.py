@@ -30,7 +30,7 @@ from atune.storage.memory import MemoryStorage
 from atune.storage.protocol import Readable
 
 # The user attributes to give a new study or trial.
-Provenance = Callable[[Call], Mapping[str, Any]]
+SourceFields = Callable[[Call], Mapping[str, Any]]
 
 _WHY = "optuna"
 _TAKEN_AS_UTC = "its times name no zone, and are taken as UTC, in which Optuna 5 writes them"
@@ -104,13 +104,13 @@ class Translation(NewJournal):
             if call.op is Op.STUDY_SYSTEM_ATTR and writes.METRIC_NAMES in call.content
         }
 
-    def run(self, provenance: Provenance = lambda call: {}) -> None:
+    def run(self, source_fields: SourceFields = lambda call: {}) -> None:
         reading = self._reading
         reading.calls.reverse()
         while reading.calls:
             call = reading.calls.pop()  # So that its memory is free once it is translated.
             try:
-                self._translate(call, provenance)
+                self._translate(call, source_fields)
             except _Refused as refusal:
                 reading.refused.append((call.line or 0, str(refusal)))
             except AtuneError as error:
@@ -118,7 +118,7 @@ class Translation(NewJournal):
                 raise StorageError(f"cannot read {place}{self._name}: {error}") from None
         reading.refused.sort()
 
-    def _translate(self, call: Call, provenance: Provenance) -> None:
+    def _translate(self, call: Call, source_fields: SourceFields) -> None:
         if call.op is not Op.STUDY and call.target not in (
             self._studies if call.op <= Op.TRIAL else self._trials
         ):
@@ -135,9 +135,9 @@ class Translation(NewJournal):
         else:
             draft.introduce({"name": call.worker} if call.worker else {})
         if call.op is Op.STUDY:
-            self._add_study(draft, call, provenance(call))
+            self._add_study(draft, call, source_fields(call))
         elif call.op is Op.TRIAL:
-            self._add_trial(draft, call, provenance(call))
+            self._add_trial(draft, call, source_fields(call))
         elif call.op is Op.DELETE:
             draft.add("delete_study", study=self._studies[call.target].id)
         elif call.op < Op.TRIAL:
