@@ -197,6 +197,7 @@ def test_imports_point_up_the_layout(imports):
     ] == []
 
 
+@pytest.mark.slow
 def test_no_two_files_import_each_other_even_through_others(imports):
     TopologicalSorter(imports).prepare()  # It raises a CycleError that names the files.
 

@@ -92,6 +92,7 @@ def test_carried_trials_count_but_not_their_ranges():
     assert advice.parameters[0].searched == atune.FloatDistribution(-1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("width", "sampler", "likely"), [(6, Cmaes(), True), (1, Tpe(), False), (1, None, False)]
 )

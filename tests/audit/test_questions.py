@@ -97,6 +97,7 @@ def test_why_trials_fail_and_where_failures_gather(cluster, journal):
     assert '      |     raise OSError("no GPU")' in cli("history", journal, 60).stdout
 
 
+@pytest.mark.slow
 def test_failures_that_fall_at_random_gather_nowhere(cluster, journal):
     cluster.worker().optimize(lambda trial: bowl(trial) / (trial.number % 5), 80)
     assert "than chance would explain" in findings(cluster.save(journal), "failures")[0]["text"]

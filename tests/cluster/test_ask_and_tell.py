@@ -38,6 +38,7 @@ if sys.version_info < (3, 12):
     BY_ACCIDENT["an exception in a child"] = IN_A_CHILD, 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ON_PURPOSE)
 def test_a_trial_whose_asker_exits_on_purpose_is_not_stolen_and_is_told_later(cluster, way):
     asker = cluster.run(ON_PURPOSE[way])

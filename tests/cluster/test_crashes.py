@@ -73,6 +73,7 @@ def test_the_crash_of_a_data_loader_is_not_held_against_a_trial_that_is_then_pre
     assert essence(cluster.trials) == calm(1) and cluster.trials[0].retries == 1
 
 
+@pytest.mark.slow
 def test_a_trial_that_runs_out_of_memory_fails_none_of_its_neighbours(cluster):
     code = """
         def train(trial):

@@ -140,6 +140,7 @@ def test_a_killed_process_on_a_live_host_needs_no_timeout(cluster):
     assert cluster.records("retry")[0]["why"] == "its process is gone"
 
 
+@pytest.mark.slow
 def test_containers_with_one_host_name_and_one_pid_are_told_apart(cluster):
     container = unshare("--pid", "--fork", "--kill-child", "--mount-proc")
     code = "open_study(failover=atune.Requeue(timeout=TIMEOUT)).optimize(blocking, 1)"
@@ -200,6 +201,7 @@ def test_a_frozen_worker_that_wakes_changes_nothing_that_it_lost(cluster):
     assert [late["values"] for late in cluster.records("late")] == [[-99.0]]
 
 
+@pytest.mark.slow
 def test_native_code_that_holds_the_gil_does_not_stop_the_heartbeat(cluster):
     code = """
         move_to("far")
@@ -222,6 +224,7 @@ def test_a_killed_heartbeat_helper_is_replaced(cluster):
     until(lambda: set(far.family()) - {far.pid, helper})
 
 
+@pytest.mark.slow
 def test_where_no_pulse_can_be_kept_heartbeat_lines_keep_the_trial(cluster):
     code = """
         heartbeats = atune.FileStorage.probes.heartbeats

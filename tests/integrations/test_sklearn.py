@@ -113,6 +113,7 @@ def test_a_pruned_trial_ranks_below_every_complete_one(low, tmp_path):
     assert results["split0_test_score"][1] == 0.8 and np.isnan(results["mean_test_score"][1])
 
 
+@pytest.mark.slow
 def test_a_failing_fit_fails_only_its_trial_however_many_fail():
     space = {"alpha": [*range(-11, 0), 1]}
     search = ridge(space=space, n_trials=12, sampler=Grid(), random_state=0).fit(X, y)

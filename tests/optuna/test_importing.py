@@ -83,7 +83,7 @@ def test_times_without_a_zone_are_taken_in_the_zone_that_is_recorded(log, tmp_pa
     log.write_bytes(log.read_bytes().replace(b"+00:00", b""))
     stamp = json.loads(log.read_text().splitlines()[1])["datetime_start"]
     told = run_atune("import", log, "-o", tmp_path / "local", env=os.environ | {"TZ": "JST-9"})
-    assert "taken as local (JST, UTC+9)" in told.stderr
+    assert "read as local (JST, UTC+9)" in told.stderr
     assert import_studies(log, tmp_path / "named", timezone="Asia/Tokyo").timezone == "Asia/Tokyo"
     for name, zone in ("local", "local (JST, UTC+9)"), ("named", "Asia/Tokyo"):
         assert records(tmp_path / name, "origin")[0]["details"]["timezone"] == zone

@@ -37,6 +37,7 @@ def test_an_example_prints_its_pinned_block(ran, name):
     assert differences(block, pins.pinned_block(EXAMPLES[name])) == [], BLESS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if EXAMPLES[name].reader])
 def test_the_node_reader_agrees_with_an_example(ran, name):
     need_program("node")

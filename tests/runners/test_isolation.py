@@ -366,6 +366,7 @@ def test_a_signal_that_reaches_the_child_first_does_not_fail_its_trial(cluster):
     assert cluster.states == ["waiting"]
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_does_not_wait_for_the_grace(cluster):
     job = cluster.start(
         WAITING.replace("isolate=True", "isolate=True, grace=600"), JOBS=1, SAVING=600

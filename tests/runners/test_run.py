@@ -322,6 +322,7 @@ def test_a_program_that_saves_as_it_stops_still_has_its_data_loader(launch, monk
     assert (trial.state, trial.intermediates) == ("waiting", ((1, (0.5,)),))
 
 
+@pytest.mark.slow
 def test_cancel_stops_a_program_that_prints_nothing():
     worker = start(f"{FAMILY} wait", "-n", "1")
     until(lambda: len(pids()) == 3)

@@ -125,6 +125,7 @@ def test_a_warm_sampler_and_a_fresh_one_agree_at_every_position(journal, name, o
         assert repr(warm) == repr(proposed(SAMPLERS[name](), then, 99)), seq
 
 
+@pytest.mark.slow
 @every_sampler
 def test_a_name_has_the_same_value_ahead_and_on_demand(name):
     study = study_of(name)
@@ -138,6 +139,7 @@ def test_a_name_has_the_same_value_ahead_and_on_demand(name):
         assert alone.params == {key: ahead[key]}
 
 
+@pytest.mark.slow
 @every_sampler
 def test_one_sampler_object_keeps_two_studies_apart(name):
     sampler = SAMPLERS[name]()

@@ -59,11 +59,13 @@ def test_a_containers_marker_is_kept_while_it_runs_and_cleared_once_it_is_gone(
     assert essence(cluster.trials) == calm(2) and cluster.litter == []
 
 
+@pytest.mark.slow
 def test_unlock_sees_that_a_holder_in_a_container_is_alive(cluster):
     cluster.start(START + HOLD, unshare(*CONTAINER), NAME="one").says("paused")
     assert "which is alive" in run_atune("unlock", cluster.journal).stderr
 
 
+@pytest.mark.slow
 def test_after_a_reboot_the_machine_clears_its_marker_and_its_namesake_does_not(cluster):
     holder = cluster.start(BOOT + START + HOLD, unshare(*CONTAINER), NAME="node", UUID="a")
     power_off(holder.says("paused"))

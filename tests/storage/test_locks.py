@@ -67,6 +67,7 @@ def test_a_dead_holders_marker_is_broken_where_there_are_no_kernel_locks_at_all(
     assert essence(cluster.trials) == calm(9)
 
 
+@pytest.mark.slow
 @in_both_lock_modes
 def test_a_stopped_holder_keeps_the_lock_but_not_readers_waiting(cluster, lock, monkeypatch):
     monkeypatch.setattr("atune.storage.locked_file.READ_PATIENCE_SECONDS", 0.1)
@@ -78,6 +79,7 @@ def test_a_stopped_holder_keeps_the_lock_but_not_readers_waiting(cluster, lock, 
     assert cluster.open_study().user_attrs == {"held": True} and not cluster.records("seal")
 
 
+@pytest.mark.slow
 def test_another_hosts_marker_stays_until_the_user_unlocks_it(cluster):
     holder = holding(cluster, "soft", host="far").kill()
     os.utime(marker.marker_path(cluster.journal), (0, 0))
@@ -90,6 +92,7 @@ def test_another_hosts_marker_stays_until_the_user_unlocks_it(cluster):
     assert essence(cluster.trials) == calm(2)
 
 
+@pytest.mark.slow
 def test_unlock_refuses_a_holder_that_it_can_see_is_alive(cluster):
     holder, command = holding(cluster, "soft"), unlock(cluster)
     assert "which is alive" in command.communicate()[0] and command.returncode != 0
@@ -153,6 +156,7 @@ def test_a_thread_that_takes_the_gil_in_mid_commit_does_not_keep_the_lock(cluste
     assert essence(cluster.trials) == calm(2) and len(cluster.records("heartbeat")) == 1
 
 
+@pytest.mark.slow
 def test_a_commit_that_lost_the_lock_to_the_gil_still_counts_if_nobody_else_wrote(cluster):
     threaded = cluster.start(GIL_TAKEN_IN_MID_COMMIT, LOCK="soft").says("holding the GIL")
     until(lambda: cluster.litter == [])

@@ -88,6 +88,7 @@ def test_numpy_and_infinite_results_are_kept(journal, result, value):
     assert atune.replay(journal).study().best_trial.values == (value,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("failures", "count"), [(range(99), 10), (range(3, 99), 53)])
 def test_a_broken_objective_raises_with_its_cause(failures, count):
     study = atune.create_study()

@@ -79,6 +79,7 @@ def test_odd_studies_are_drawn(browser, studies, name):
         assert len(browser.points("progress")) == len(values)
 
 
+@pytest.mark.slow
 def test_the_page_makes_up_no_digit(browser, studies):
     show(browser, studies, "digits", "?sort=.seed")
     assert "\n1234567\n" in browser.text(".tiles") and browser.column(2) == ["1234567"] * 3
@@ -94,6 +95,7 @@ def test_the_page_makes_up_no_digit(browser, studies):
     assert len(texts) == len(numbers) and all(map(has_only_true_digits, texts, numbers))
 
 
+@pytest.mark.slow
 def test_the_page_may_not_reach_even_a_server_on_this_machine(browser, studies):
     show(browser, studies, "empty")
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -103,6 +105,7 @@ def test_the_page_may_not_reach_even_a_server_on_this_machine(browser, studies):
     assert "Content Security Policy" in " ".join(browser.complaints())
 
 
+@pytest.mark.slow
 def test_each_study_has_its_front_or_lineage(browser, studies):
     show(browser, studies, "pair")
     assert {each["trial"] for each in browser.points("front") if each["name"] == "best"} == {0, 1}
@@ -118,12 +121,14 @@ def test_each_study_has_its_front_or_lineage(browser, studies):
     assert browser.point("lineage", fork.number)
 
 
+@pytest.mark.slow
 def test_a_schedulers_reason_comes_first(browser, studies):
     pruned = studies[0].study("asha").get_trials("pruned")[0]
     show(browser, studies, "asha", f"/trial-{pruned.number}")
     assert "The scheduler says prune: " in browser.text("#history")[:100]
 
 
+@pytest.mark.slow
 def test_a_crowd_is_thinned_but_no_lone_trial_is_lost_and_a_zoom_shows_the_rest(browser, studies):
     crowd = show(browser, studies, "crowd", "/trial-1999")
     assert repr(crowd.get_trial(1999).value) in browser.text("#history")
@@ -141,6 +146,7 @@ def test_the_title_names_the_study_without_a_script(journal):
     assert "<title>a&lt;/title&gt;$b · atune report</title>" in page_of(journal).read_text()
 
 
+@pytest.mark.slow
 def test_no_long_choice_loses_its_label_at_the_edge_of_a_chart(browser, journal):
     models = ["a", "b", "microsoft/deberta-v3-base", "microsoft/deberta-v3-large", "z"]
     study = atune.create_study("s", journal)

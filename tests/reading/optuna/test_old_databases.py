@@ -140,7 +140,7 @@ def test_an_upgrade_by_optuna_5_does_not_make_its_times_utc(old, tmp_path):
     upgrade(path)
     out = tmp_path / "new.jsonl"
     told = run_atune("import", path, "-o", out, env=os.environ | {"TZ": "JST-9"})
-    assert "taken as local (JST, UTC+9)" in told.stderr
+    assert "read as local (JST, UTC+9)" in told.stderr
     assert "any that Optuna 5 has written since are in UTC" in told.stderr
     finished = micros(expected["tuning"]["trials"][0]["finished"] + "+09:00")
     assert atune.replay(out).study("tuning").trials[0].finished_at_millis == finished // 1000
