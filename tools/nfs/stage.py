@@ -102,7 +102,10 @@ class Stage:
         self._reader.succeed()
         checks.check_reader(self.journal, self._reader.output, self.trials)
         lab.wait_until(
-            lambda: os.listdir(self.folder) == [self.journal.name],
+            # What isolated trials print is kept in their folders.
+            lambda: (
+                {*os.listdir(self.folder)} - {f"{self.journal.name}.trials"} == {self.journal.name}
+            ),
             "the files beside the journal to go",
         )
 
@@ -123,7 +126,8 @@ class Stage:
         if keep:
             kept.mkdir()
             for file in (*self.folder.iterdir(), *self._logs.iterdir()):
-                shutil.copyfile(file, kept / file.name)
+                if file.is_file():
+                    shutil.copyfile(file, kept / file.name)
         self.restore()
         for process in self._processes:
             process.kill()
