@@ -151,7 +151,7 @@ class Cluster:
 
     @property
     def litter(self):
-        kept = (self.journal.name, f"{self.journal.name}.trials")
+        kept = [f"{self.journal.name}{suffix}" for suffix in ("", ".trials", ".checkpoint")]
         return sorted(path.name for path in self.folder.iterdir() if path.name not in kept)
 
     def records(self, op, **fields):

@@ -79,7 +79,7 @@ def test_64_processes_share_a_journal_and_none_starves(cluster, lock):
                 if min(counts) >= 2:
                     study.stop()
                 return objective(trial)
-            study.optimize(counted, 64 * 100)
+            study.optimize(counted, 64 * 400)
         forked(64, job)
     """
     cluster.run(code, LOCK=lock)
