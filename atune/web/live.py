@@ -84,9 +84,8 @@ class LivePage:
     def update(self, place: int, has: Mapping[str, int]) -> Content:
         """News of the study at this place in the journal, less the parts that the page `has`."""
         with self._lock:
+            self._catch_up()
             tail = self._tail
-            if tail.catch_up():
-                self._version = next(_VERSIONS)
             notices = [f"{self._name} {_REPLACED}."] if tail.was_replaced else []
             if tail.trouble:
                 shown = " Shown is the last that could be read." if tail.seen else ""
@@ -126,7 +125,13 @@ class LivePage:
             for log in own[:_MOST_LOGS]
         ]
 
+    def _catch_up(self) -> None:
+        if self._tail.catch_up():
+            self._version = next(_VERSIONS)
+
     def _study_at(self, place: int) -> tuple[Replay, _Notes, StudyState]:
+        if not self._tail.seen:  # An open page may ask for a trial before it asks for news.
+            self._catch_up()
         if not (seen := self._tail.seen) or place >= len(seen[0].state.named):
             raise NotFound("there is no such study")
         return *seen, list(seen[0].state.named.values())[place]

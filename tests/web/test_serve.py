@@ -201,3 +201,9 @@ def test_a_link_in_a_trials_folder_shows_no_log_from_elsewhere(journal, tmp_path
     (folder.parent / "1").symlink_to(private)
     (live := LivePage(str(journal), "j")).update(0, {})
     assert (live.logs(0, 0), live.logs(0, 1)) == ([("output.log", "own")], [])
+
+
+def test_a_trial_can_be_asked_for_before_any_update(journal):
+    updated = LivePage(str(saved(journal)), "journal")
+    updated.update(0, {})
+    assert LivePage(str(journal), "journal").story(0, 2) == updated.story(0, 2)
