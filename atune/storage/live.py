@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from atune.host.forks import tell_of_forks
 from atune.journal.appender import Appender
+from atune.journal.commits import records_of
 from atune.journal.draft import Draft
 from atune.journal.fold import fold_commits
 from atune.journal.lines import MAX_COMMIT_BYTES, SUFFIX_BYTES, Head
@@ -80,7 +81,15 @@ class LiveJournal:
         self._busy = None
 
     def _known_hosts(self) -> list[str]:
-        return [worker.about.get("host", "") for worker in self._state.workers]
+        """For the notice of a long wait. The lock's holder may have joined since our last read."""
+        hosts = [worker.about.get("host", "") for worker in self._state.workers]
+        with suppress(AtuneError):
+            # On a connection of its own, as ours is waiting.
+            unread = self.storage.connect().read(self.head.offset, MAX_COMMIT_BYTES, careful=False)
+            for commit in Scanner(self.head).commits([unread.data], merge=True):
+                joined = (each for each in records_of(commit.lines) if each["op"] == "worker")
+                hosts += (str(record.get("host", "")) for record in joined)
+        return hosts
 
     @property
     def head(self) -> Head:

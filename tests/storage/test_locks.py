@@ -79,6 +79,26 @@ def test_a_stopped_holder_keeps_the_lock_but_not_readers_waiting(cluster, lock, 
     assert cluster.open_study().user_attrs == {"held": True} and not cluster.records("seal")
 
 
+def test_a_waiter_names_the_host_of_a_holder_that_joined_since_it_last_read(cluster):
+    waiter = cluster.start("""
+        from atune.storage import waiting
+        waiting.FIRST_NOTICE_SECONDS = 0.1
+        study = open_study()
+        pause()
+        study.set_user_attr("waited", True)
+    """).says("paused")
+    holder = cluster.start("""
+        move_to("far")
+        study = open_study()
+        study.set_user_attr("joined", True)
+        in_next_write(pause)
+        study.set_user_attr("held", True)
+    """).says("paused")
+    assert f"held by process {holder.pid} on far" in waiter.resume().says("held by").output
+    holder.resume().ends()
+    waiter.ends()
+
+
 @pytest.mark.slow
 def test_another_hosts_marker_stays_until_the_user_unlocks_it(cluster):
     holder = holding(cluster, "soft", host="far").kill()
