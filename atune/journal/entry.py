@@ -127,6 +127,8 @@ class TrialEntry:
     view: int | None = None
     draws: tuple[Draw, ...] = ()
     used: tuple[str, ...] = ()
+    # When the journal learnt of each of those, but for the ones that came with the trial's end.
+    used_seqs: tuple[int, ...] = ()
     # True while the objective may have used proposed values without the journal being told.
     unconfirmed: bool = False
     values: Values | None = None
@@ -154,6 +156,10 @@ class TrialEntry:
         values, space = self.drawn()
         names = dict.fromkeys((*self.used, *values) if self.unconfirmed else self.used)
         return {name: values[name] for name in names}, {name: space[name] for name in names}
+
+    def used_at(self, seq: int) -> tuple[str, ...]:
+        """The names that it was known to have used at `seq`, when it had not finished."""
+        return self.used[: bisect_right(self.used_seqs, seq)]
 
     def rangeless(self) -> Mapping[str, Any]:
         """The values that it was given which have no range."""

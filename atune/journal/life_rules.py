@@ -6,7 +6,7 @@ from typing import Any
 from atune.journal.carried import is_carried
 from atune.journal.curve_rules import add_report, rewind
 from atune.journal.entry import Report, TrialEntry
-from atune.journal.parameter_rules import add_draw, add_uses, decode_scalar
+from atune.journal.parameter_rules import add_draw, add_uses, date_uses, decode_scalar
 from atune.journal.provenance import note_provenance
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
@@ -21,7 +21,7 @@ from atune.journal.values import decode_members
 from atune.model.clock import MICROS_RANGE
 from atune.model.errors import Conflict
 from atune.model.frozen import FrozenDict
-from atune.model.states import MOVES, RUNNING, WAITING, TrialState, check_move
+from atune.model.states import MOVES, PAUSED, RUNNING, WAITING, TrialState, check_move
 from atune.model.trial import Checkpoint
 
 
@@ -70,6 +70,8 @@ def import_trial(state: JournalState, study: StudyState, record: Record) -> None
         study.carried, study.furthest_step = study.carried + 1, furthest_step
     if trial.state not in MOVES:
         _finish(study, trial, record["seq"])
+    else:
+        date_uses(trial, record["seq"])
 
 
 def transition(state: JournalState, study: StudyState, trial: TrialEntry, record: Record) -> None:
@@ -94,8 +96,13 @@ def transition(state: JournalState, study: StudyState, trial: TrialEntry, record
         if "used" in record:
             add_uses(trial, record["used"])
             trial.unconfirmed = False
+            if target in MOVES:
+                date_uses(trial, seq)
     if target is WAITING:
         rewind(trial, seq, fan=study.config.seed_protocol.width > 1)
+    elif target is PAUSED:
+        study.paused_seqs.append(seq)
+        study.paused.append(number)
     elif target not in MOVES:
         if "values" in record:
             trial.values = objectives_of(study, record["values"])

@@ -25,6 +25,7 @@ def params(state: JournalState, study: StudyState, trial: TrialEntry, record: Re
         add_draw(state, study, trial, record, strict=True)
     if "used" in record:
         add_uses(trial, record["used"])
+        date_uses(trial, record["seq"])
 
 
 def layout_of(
@@ -77,6 +78,10 @@ def add_uses(trial: TrialEntry, names: list[Any]) -> None:
             trial.used = tuple(dict.fromkeys((*trial.used, *names)))
         elif names[0] not in trial.used:
             trial.used += (names[0],)
+
+
+def date_uses(trial: TrialEntry, seq: int) -> None:
+    trial.used_seqs += (seq,) * (len(trial.used) - len(trial.used_seqs))
 
 
 def decode_scalar(value: Any) -> Any:

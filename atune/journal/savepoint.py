@@ -13,7 +13,7 @@ _APPENDED: dict[type, list[str]] = {
     JournalState: ["studies", "workers", "distributions", "distribution_ids", "layouts"],
     StudyState: [
         *["trials", "kinds", "set_aside", "enqueued"],
-        *["finished", "finished_seqs", "touched", "touched_seqs"],
+        *["finished", "finished_seqs", "paused", "paused_seqs", "touched", "touched_seqs"],
     ],
     WorkerEntry: [],
     TrialEntry: ["reports"],

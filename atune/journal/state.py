@@ -67,6 +67,8 @@ class StudyState:
     fidelity: int = 0
     # The digest of the objective's source in the latest run, if it had one.
     code: str | None = None
+    # The start of each run whose digest differed from the one before.
+    code_seqs: tuple[int, ...] = ()
     # How many trials were carried over from another study.
     carried: int = 0
     # The highest step that any attempt has reported.
@@ -78,6 +80,8 @@ class StudyState:
     # Logs of (seq, trial number), in journal order.
     finished_seqs: "array[int]" = field(default_factory=_integers)
     finished: "array[int]" = field(default_factory=_integers)
+    paused_seqs: "array[int]" = field(default_factory=_integers)
+    paused: "array[int]" = field(default_factory=_integers)
     touched_seqs: "array[int]" = field(default_factory=_integers)
     touched: "array[int]" = field(default_factory=_integers)
     set_aside: list[tuple[int, int]] = field(default_factory=list)

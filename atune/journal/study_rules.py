@@ -134,7 +134,8 @@ def study_attr(state: JournalState, study: StudyState, record: Record) -> None:
 
 def start(state: JournalState, study: StudyState, record: Record) -> None:
     decode_members(record["budget"])
-    study.code = record.get("code")
+    if (code := record.get("code")) != study.code:
+        study.code, study.code_seqs = code, (*study.code_seqs, record["seq"])
 
 
 def stop(state: JournalState, study: StudyState, record: Record) -> None:

@@ -30,7 +30,10 @@ from atune.model.trial import Checkpoint, Replicate
 # How much of each log is kept: more than the known space looks back.
 TAIL = 32
 _MOST_LEADERS = 1000
-_LOGS = ("finished", "finished_seqs", "touched", "touched_seqs", "enqueued")
+_LOGS = (
+    *("finished", "finished_seqs", "paused", "paused_seqs"),
+    *("touched", "touched_seqs", "enqueued"),
+)
 
 # For each field that JSON cannot hold as it stands: how to write it, and how to read it back.
 Codecs = Mapping[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]]
@@ -57,6 +60,7 @@ _TRIAL: Codecs = {
     "state": (str, TrialState),
     "moves": (list, lambda moves: tuple(m if type(m) is int else TrialState(m) for m in moves)),
     "used": (list, tuple),
+    "used_seqs": (list, tuple),
     "values": _FLOATS,
     "progress": (lambda steps: list(steps.items()), dict),
     "reports": (
@@ -72,6 +76,7 @@ _STUDY: Codecs = {
     "user_attrs": _MEMBERS,
     "system_attrs": _MEMBERS,
     "fidelity": (encode_value, decode_value),
+    "code_seqs": (list, tuple),
     "set_aside": (list, lambda rows: list(map(tuple, rows))),
     "open": (lambda by: list(by.items()), lambda by: {TrialState(s): n for s, n in by}),
     "counts": (lambda by: list(by.items()), lambda by: {TrialState(s): n for s, n in by}),

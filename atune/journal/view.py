@@ -1,6 +1,6 @@
 """The study view: what a sampler or a scheduler may know, at one position of the journal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -75,6 +75,20 @@ class StudyView:
         """The seq at which the `index`-th trial to finish did so."""
         return self._study.finished_seqs[index]
 
+    def finished_since(self, seq: int) -> Iterator[tuple[int, int]]:
+        """The seq and the number of each trial that finished after `seq`."""
+        return self._since(seq, self._study.finished_seqs, self._study.finished)
+
+    def paused_since(self, seq: int) -> Iterator[tuple[int, int]]:
+        """The seq and the trial of each pause after `seq`."""
+        return self._since(seq, self._study.paused_seqs, self._study.paused)
+
+    def _since(
+        self, seq: int, seqs: Sequence[int], numbers: Sequence[int]
+    ) -> Iterator[tuple[int, int]]:
+        start, end = count_up_to(seqs, seq), count_up_to(seqs, self.seq)
+        return zip(seqs[start:end], numbers[start:end], strict=True)
+
     @cached_property
     def set_aside(self) -> Mapping[int, int]:
         """The trials set aside as invalid: each number, and the seq from which that holds."""
@@ -125,12 +139,19 @@ class StudyView:
         study.caches.put(drawn)
         return found[::-1]
 
+    @property
+    def running(self) -> Sequence[int]:
+        """The numbers of the running trials."""
+        return [*self._numbers_in(RUNNING)]
+
     def waiting(self, most: int) -> Sequence[int]:
         """The numbers of the first waiting trials."""
+        return [*islice(self._numbers_in(WAITING), most)]
+
+    def _numbers_in(self, state: TrialState) -> Iterator[int]:
         study = self._study
         moved = study.touched[count_up_to(study.touched_seqs, self.seq) :]
-        numbers = sorted({*study.open[WAITING], *moved})
-        return [*islice((number for number in numbers if self.state(number) is WAITING), most)]
+        return (n for n in sorted({*study.open[state], *moved}) if self.state(n) is state)
 
     @property
     def known_space(self) -> Space:

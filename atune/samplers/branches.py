@@ -60,10 +60,6 @@ class Branches(NamedTuple):
     # The latest range of each name.
     space: Space
     rules: Mapping[str, Rule]
-    # Each name's first trial, by its place in the order of finishing.
-    since: Mapping[str, int]
-    # The names that have had several ranges, which may depend on other values.
-    varying: tuple[str, ...]
 
     def uses(self, name: str, used: Mapping[str, Any]) -> bool:
         """Whether a trial that has used these values goes on to ask for `name`."""
@@ -115,7 +111,6 @@ class _Name:
     first: _Example
     mistakes: deque[_Example] = field(default_factory=lambda: deque(maxlen=_KEPT_MISTAKES))
     mistake_count: int = 0
-    varies_from: float = math.inf
 
 
 class _Learner:
@@ -126,13 +121,11 @@ class _Learner:
         self._has_rules = False
 
     def at(self, count: int) -> Branches:
-        space, rules, since = {}, {}, {}
+        space, rules = {}, {}
         for name, known in self._names.items():
             if later := bisect_left(known.history, (count,)):
                 _, space[name], rules[name] = known.history[later - 1]
-                since[name] = known.first.position
-        varying = tuple(name for name, known in self._names.items() if known.varies_from < count)
-        return Branches(space, rules, since, varying)
+        return Branches(space, rules)
 
     def catch_up(self, view: StudyView) -> None:
         trials = study_of(view).trials
@@ -156,8 +149,6 @@ class _Learner:
                 rule = self._corrected(name, known, example)
             if ((asked := space.get(name, distribution)), rule) != latest[1:]:
                 known.history.append((position, asked, rule))
-                if _may_depend_on_values(distribution, asked):
-                    known.varies_from = min(known.varies_from, position)
         for name in params:
             if name not in self._names and len(self._names) < _MAX_NAMES:
                 known = self._names[name] = _Name([], example)
@@ -232,12 +223,6 @@ def _condition(parent: str, holders: list[_Example], others: list[_Example]) -> 
     below = max((value for value in seen if value < low), default=-math.inf)
     above = min((value for value in seen if value > high), default=math.inf)
     return Condition(parent, below=below, above=above)
-
-
-def _may_depend_on_values(old: Distribution, new: Distribution) -> bool:
-    """Whether a change of range matters: one that is continuous or open is never used up."""
-    is_open = getattr(new, "growth", None)
-    return old != new and not is_open and not (is_continuous(old) and is_continuous(new))
 
 
 def _before(name: str, example: _Example) -> tuple[str, ...]:

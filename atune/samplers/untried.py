@@ -6,28 +6,25 @@ journal as it is then, so workers that drew from one view differ and none of the
 """
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from atune.journal.columns import Floats, as_number
-from atune.journal.entry import Note
 from atune.journal.view import StudyView
-from atune.model.distributions import Distribution, Space, can_hold, in_own_type
-from atune.model.states import FAILED, PAUSED
-from atune.samplers.branches import branches_at
+from atune.model.distributions import Distribution, can_hold
+from atune.model.frozen import EMPTY
+from atune.samplers.branches import Branches, branches_at
 from atune.samplers.cube import Cube, cube_of, has_one_value, is_continuous, value_at
 from atune.samplers.folding import study_of
+from atune.samplers.paths import Params, Paths, fidelity_of
 from atune.samplers.protocol import Request
 from atune.samplers.random import joint_stream
+from atune.samplers.room import Holder, Room
 from atune.seeding.arrays import evenly_spread, uniforms
-
-Params = Mapping[str, Any]
-_Names = tuple[str, ...]
 
 # So many points around a tried one are looked at before the whole space is gone through.
 _NEIGHBOURS = 512
@@ -35,8 +32,6 @@ _NEIGHBOURS = 512
 _LEAST_MOVE = 0.005
 # A long queue must not slow each trial down. Those at its head are about to run.
 _MAX_WAITING, _MAX_KEPT_APART = 256, 256
-# A search that ends sooner is not worth remembering.
-_LEAST_REMEMBERED = 16
 
 
 class Tried:
@@ -48,271 +43,114 @@ class Tried:
     """
 
     def __init__(self, request: Request, fidelity: int | None = None, spacing: float = 0.0) -> None:
-        view = self._view = request.view
+        view, trials = request.view, study_of(request.view).trials
         self._request, self._fidelity, self._spacing = request, fidelity or 0, spacing
-        self._branches, self._index = branches_at(view), _indexed(view)
-        self._count, self._set_aside = view.finished_count, view.set_aside
-        self._space = dict(self._branches.space)
-        self._running: list[Params] = []
-        # The ranges of the values that are only proposed, and are drawn again if another is asked.
-        self._proposed: dict[str, Distribution] = dict(request.space) if request.first else {}
-        trials = study_of(view).trials
-        for number, _, params, space in view.latest_pending:
-            if not space.keys() <= self._space.keys():
-                self._space |= {k: each for k, each in space.items() if k not in self._space}
-            trial = trials[number]
-            if number == request.number:
-                settled = {*trial.extras.fixed, *request.space}
-                self._proposed |= {k: each for k, each in space.items() if k not in settled}
-            elif _fidelity_of(trial.note(view.seq)) >= self._fidelity:
-                fixed = trial.extras.fixed
-                self._running.append({**self._typed(fixed), **params} if fixed else params)
-        self._has_paused = any(trial.state is PAUSED for trial in view.latest_pending)
-        self._space |= request.space
+        unfinished = chain(view.running, view.waiting(_MAX_WAITING))
+        self._others = [Holder.of(trials[n], view.seq) for n in unfinished if self._counts(n)]
         held = {name: value for name, value in request.params.items() if name not in request.space}
-        self._held = self._typed(held)
-        self._unfinished = self._running + [
-            {**self._typed(trials[number].extras.fixed), **trials[number].drawn(view.seq)[0]}
-            for number in view.waiting(_MAX_WAITING)
-        ]
-        self._unfinished_by: dict[_Names, dict[str, list[Params]]] = {}
-        self._unfinished_keys: dict[tuple[_Names, str], set[str]] = {}
-        self._stops_within: dict[_Names, list[_Names]] = {}
-        self._shorter: dict[_Names, list[tuple[_Names, int]]] = {}
+        is_known = view.state(request.number) is not None
+        proposed = Holder.of(trials[request.number], view.seq).proposed if is_known else EMPTY
+        if request.first:
+            self._held = Holder(held, {**proposed, **request.space})
+        else:
+            self._held = Holder(held, {k: proposed[k] for k in proposed if k in held})
+        self._paths = Paths(view, self._fidelity)
+        self._room = self._room_in(self._paths)
 
     def __contains__(self, params: Params) -> bool:
-        point = {**self._held, **params}
-        return next(self._untried(point), None) is None
+        return self._score(self._room, params) < 1
 
     def first(self, candidates: Iterable[Params]) -> Params:
-        """The first candidate that is untried and has room, or else the very first."""
+        """The first candidate that is untried and not crowded, or else the very first."""
         rest = iter(candidates)
         head = next(rest)
-        return next((p for p in chain([head], rest) if self._is_new(p) and self._has_room(p)), head)
+        return next((p for p in chain([head], rest) if p not in self and self._is_apart(p)), head)
 
     def nearest(self, wanted: Params) -> Params:
         """`wanted` if it is untried or if all is tried, and otherwise an untried point near it."""
-        is_new = self._is_new(wanted)
-        if is_new and self._has_room(wanted):
+        if found := self._nearest_in(self._room, wanted):
+            return found
+        doubting = self._paths.doubting()
+        return (doubting and self._nearest_in(self._room_in(doubting), wanted)) or wanted
+
+    def _nearest_in(self, room: Room, wanted: Params) -> Params | None:
+        if self._score(room, wanted) == 1 and self._is_apart(wanted):
             return wanted
-        if self._is_used_up(self._held):
-            return wanted
-        crowded = wanted if is_new else None
-        for params in self.neighbours(wanted):
-            if self._is_new(params):
-                if self._has_room(params):
-                    return params
-                crowded = crowded or params
-        if crowded or wanted not in self:
-            return crowded or wanted
-        space = self._request.space
-        found = (
-            {k: v if k in point and space[k].contains(v := point[k]) else wanted[k] for k in space}
-            for point in self._untried(self._held)
-        )
-        return self.first(chain(islice(found, _NEIGHBOURS), [wanted]))
-
-    def _is_new(self, params: Params) -> bool:
-        """Whether it is untried, be its values used as they are or drawn again."""
-        if params in self:
-            return False
-        if not self._branches.varying:
-            return True
-        used = self._branches.used({**self._held, **params})
-        return not (self._has_finished(used) or self._is_unfinished(used))
-
-    def _untried(self, point: Params) -> Iterator[Params]:
-        """The untried configurations that `point` can become. O(tried ones) at worst."""
-        if self._is_used_up(point):
-            return
-        count, all_finished, dead_ends = 0, True, []
-        # Only a grid that is finer than floats are has more tried points than there are trials.
-        limit = 4 * max(self._count + len(self._unfinished), self._request.number) + 4096
-        for used, is_whole in islice(self._completions(point), limit):
-            count += 1
-            if is_whole and self._has_finished(used):
-                continue
-            if not is_whole or self._is_dead_end(used):
-                dead_ends.append(used)
-            else:
-                all_finished = False
-                if not self._is_unfinished(used):
-                    yield used
-        if all_finished and _LEAST_REMEMBERED <= count < limit:
-            self._index.used_up[self._situation, _key(point, point), *point] = (
-                self._count,
-                dead_ends,
-            )
-
-    def _is_used_up(self, point: Params) -> bool:
-        if not (used_up := self._index.used_up):
-            return False
-        count, dead_ends = used_up.get(
-            (self._situation, _key(point, point), *point), (math.inf, [])
-        )
-        return count <= self._count and all(map(self._is_dead_end, dead_ends))
-
-    @cached_property
-    def _situation(self) -> object:
-        """While this is the same, what has been used up stays so."""
-        rules, varying = self._branches.rules, self._branches.varying
-        changes = [bisect_left(self._ranges[name].changes, self._count) for name in varying]
-        spaces = tuple(self._space.items()), tuple(self._proposed.items()), *self._request.space
-        return spaces, tuple(rules.items()), varying, *changes, self._fidelity, len(self._set_aside)
-
-    def _completions(self, point: Params) -> Iterator[tuple[Params, bool]]:
-        """The used values of `point`, with each value in turn for the names yet to come.
-
-        Each comes with whether it is whole, or was cut short at a dead end.
-        """
-        branches, asked = self._branches, self._request.space
-        names = [
-            name
-            for name in self._space
-            if (name in branches.varying and name in self._proposed)
-            or (name not in point and (name in asked or branches.rules.get(name, ()) is not None))
-        ]
-        stack: list[Iterator[tuple[Params, int]]] = [iter([(point, 0)])]
-        while stack:
-            if (step := next(stack[-1], None)) is None:
-                stack.pop()
-                continue
-            params, start = step
-            used = branches.used(params)
-            for place, name in enumerate(names[start:], start + 1):
-                if not branches.uses(name, used):
-                    continue
-                each = self._range_after(used, name)
-                if name in params and each == self._proposed[name]:
-                    continue
-                if self._is_dead_end(before := {k: used[k] for k in used if k != name}):
-                    yield before, False
-                else:
-                    stack.append(self._with_each_value(params, name, each, place))
+        if not (reachable := self._score(room, EMPTY)):
+            return None
+        best, best_rank = wanted, (0.0, False)
+        for params in chain([wanted], self.neighbours(wanted)):
+            score = min(self._score(room, params), reachable)
+            if (rank := (score, score > 0 and self._is_apart(params))) > best_rank:
+                best, best_rank = params, rank
+            if rank == (reachable, True):
                 break
-            else:
-                yield used, True
+        if best_rank[0] < reachable:
+            anywhere = self._name_by_name(room, wanted)
+            return anywhere if self._score(room, anywhere) > best_rank[0] else best
+        return best
 
-    def _with_each_value(
-        self, params: Params, name: str, distribution: Distribution, place: int
-    ) -> Iterator[tuple[Params, int]]:
-        if is_continuous(distribution):  # One value stands for all: no other trial has this one.
-            share = (self._request.number + 1) * math.sqrt(2) % 1
-            yield {**params, name: value_at(share, distribution)}, place
-        else:
-            for index in range(distribution.size):
-                yield {**params, name: distribution.at(index)}, place
+    def _name_by_name(self, room: Room, wanted: Params) -> Params:
+        """Give each name in turn the first value that leaves as much room as any does."""
+        chosen: dict[str, Any] = {}
+        for name, distribution in self._request.space.items():
+            reachable, best = self._score(room, chosen), (-1.0, wanted[name])
+            for value in chain([wanted[name]], self._values(distribution)):
+                if (score := self._score(room, {**chosen, name: value})) > best[0]:
+                    best = score, value
+                if score >= reachable:
+                    break
+            chosen[name] = best[1]
+        return chosen
 
-    def _range_after(self, used: Params, name: str) -> Distribution:
-        expected = self._proposed.get(name) or self._space[name]
-        is_asked = name in self._request.space and not self._request.first
-        if is_asked or name not in self._branches.varying:
-            return expected
-        return self._ranges[name].after(used, self._count) or expected
+    def _values(self, distribution: Distribution) -> Iterable[Any]:
+        """Enough of them that one is no other trial's, if there is such a one."""
+        if is_continuous(distribution):
+            return [value_at((self._request.number + 1) * math.sqrt(2) % 1, distribution)]
+        enough = self._paths.count + len(self._others) + 1
+        return map(distribution.at, range(min(distribution.size, enough)))
 
-    @cached_property
-    def _ranges(self) -> dict[str, "_Ranges"]:
-        return {name: self._index.ranges(name, self._view) for name in self._branches.varying}
+    def _score(self, room: Room, params: Params) -> float:
+        values, proposed, used = self._held
+        return min(room.of(Holder({**values, **params}, proposed, used)), 1.0)
 
-    def _has_finished(self, used: Params) -> bool:
-        names = tuple(sorted(used))
-        if names not in self._shorter:
-            self._shorter[names] = self._shorter_than(names)
-        for held, since in ((names, 0), *self._shorter[names]):
-            for run in self._index.runs.get(held, {}).get(_key(used, held), ()):
-                counts = run.fidelity >= self._fidelity and run.number not in self._set_aside
-                if counts and since <= run.position < self._count:
-                    return True
-        return False
+    def _room_in(self, paths: Paths) -> Room:
+        request = self._request
+        return Room(paths, self._others, EMPTY if request.first else request.space)
 
-    def _shorter_than(self, names: _Names) -> list[tuple[_Names, int]]:
-        """The sets that lack only names which follow no rule, and from when those were known."""
-        found = []
-        if erratic := {name for name in names if self._branches.rules.get(name, ()) is None}:
-            for held, valued in self._index.valued.items():
-                if {*held} < {*names} and (lacked := {*names} - {*held}) <= erratic:
-                    since = max(self._branches.since[name] for name in lacked)
-                    if bisect_left(valued, since) < bisect_left(valued, self._count):
-                        found.append((held, since))
-        return found
+    def _counts(self, number: int) -> bool:
+        view = self._request.view
+        fidelity = fidelity_of(study_of(view).trials[number], view.seq)
+        return number != self._request.number and fidelity >= self._fidelity
 
-    def _is_dead_end(self, used: Params) -> bool:
-        """Whether trials end without a value after some of these values, and none has gone on.
-
-        One failure between two names may be an accident, so it takes two, or a pruning.
-        """
-        if not (stops := self._index.stops):
-            return False
-        if (names := tuple(used)) not in self._stops_within:
-            self._stops_within[names] = [held for held in stops if used.keys() >= {*held}]
-        trials = study_of(self._view).trials
-        for held in self._stops_within[names]:
-            runs = stops[held].get(key := _key(used, held), ())
-            counted = (
-                r for r in runs if r.position < self._count and r.number not in self._set_aside
-            )
-            states = [trials[run.number].state for run in islice(counted, 2)]
-            if states in ([], [FAILED]):
-                continue
-            if self._index.went_on(held, self._view).get(key, math.inf) >= self._count:
-                return True
-        return False
-
-    def _is_unfinished(self, used: Params) -> bool:
-        if not (self._unfinished or self._has_paused):
-            return False
-        shown = self._branches.space.keys()
-        if not self._request.first and shown.isdisjoint(self._request.space):
-            # A branch that no finished trial has shown may use none of what was proposed ahead.
-            used = {name: value for name, value in used.items() if name not in shown}
-        # Keys of hundreds of trials are slow to make, so one name narrows them first.
-        names = tuple(sorted(used))
-        if (head := names[:1]) not in self._unfinished_by:
-            groups = self._unfinished_by[head] = {}
-            for params in self._unfinished:
-                if not head or head[0] in params:
-                    groups.setdefault(_key(params, head), []).append(params)
-        if (group := (names, first := _key(used, head))) not in self._unfinished_keys:
-            alike = self._unfinished_by[head].get(first, ())
-            self._unfinished_keys[group] = {
-                _key(p, names) for p in alike if used.keys() <= p.keys()
-            }
-        return _key(used, names) in self._unfinished_keys[group] or self._is_paused(used, names)
-
-    def _is_paused(self, used: Params, names: _Names) -> bool:
-        """For those that `latest_pending` leaves out."""
-        view, trials = self._view, study_of(self._view).trials
-        if not self._has_paused:
-            return False
-        for number in self._index.paused(names, view).get(key := _key(used, names), ()):
-            if number != self._request.number and view.state(number) is PAUSED:
-                params, note = trials[number].drawn(view.seq)[0], trials[number].note(view.seq)
-                is_same = params.keys() >= used.keys() and _key(params, names) == key
-                if is_same and _fidelity_of(note) >= self._fidelity:
-                    return True
-        return False
-
-    def _has_room(self, params: Params) -> bool:
-        """Whether no running trial is too near, or has the same values as far as it has come."""
-        if not self._running:
+    def _is_apart(self, params: Params) -> bool:
+        if not (self._spacing and self._crowd):
             return True
-        cube, others = self._crowd
-        point = cube.encode(np.array(_numbers(cube, self._branches.used({**self._held, **params}))))
+        branches, cube, others = self._crowd
+        used = branches.used({**self._held.values, **params})
+        point = cube.encode(np.array(_numbers(cube, used)))
         near = np.abs(others - point) <= np.where(cube.categorical, 0.0, self._spacing)
         return not (near | np.isnan(others)).all(axis=1).any()
 
     @cached_property
-    def _crowd(self) -> tuple[Cube, Floats]:
-        cube, asked, rows = cube_of(self._space), self._request.space, []
-        for used in map(self._branches.used, self._running[-_MAX_KEPT_APART:]):
-            if not used.keys().isdisjoint(asked):
-                rows.append(_numbers(cube, used))
-        return cube, cube.encode(np.array(rows).reshape(len(rows), len(cube)))
+    def _crowd(self) -> tuple[Branches, Cube, Floats] | None:
+        """The places of the running and paused trials that use a name which is asked for."""
+        view, asked = self._request.view, self._request.space
+        pending = [trial for trial in view.latest_pending if self._counts(trial.number)]
+        if not (pending := pending[-_MAX_KEPT_APART:]):
+            return None
+        branches, space = branches_at(view), dict[str, Distribution]()
+        for trial in reversed(pending):
+            space |= trial.distributions
+        cube = cube_of({**space, **branches.space, **asked})
+        used = (branches.used(trial.params) for trial in pending)
+        rows = [_numbers(cube, each) for each in used if not each.keys().isdisjoint(asked)]
+        return branches, cube, cube.encode(np.array(rows).reshape(len(rows), len(cube)))
 
     def neighbours(self, wanted: Params) -> Iterator[Params]:
         """Points at all distances from `wanted`, the nearest first."""
-        space, used = self._request.space, self._branches.used({**self._held, **wanted})
-        cube = cube_of({k: space[k] for k in space if k in used and not has_one_value(space[k])})
+        space = self._request.space
+        cube = cube_of({name: each for name, each in space.items() if not has_one_value(each)})
         if not cube:
             return
         centre = cube.point(wanted, space)
@@ -335,140 +173,11 @@ class Tried:
                 changes = zip(cube.space.items(), point, moved[row].tolist(), strict=True)
                 yield {**wanted, **{k: value_at(at, d) for (k, d), at, moves in changes if moves}}
 
-    def _typed(self, given: Params) -> dict[str, Any]:
-        space = self._space
-        return {k: in_own_type(v, space[k]) if k in space else v for k, v in given.items()}
-
-
-class _Entry(NamedTuple):
-    # Its place in the order of finishing, by which a past view leaves it out.
-    position: int
-    number: int
-    fidelity: float
-
-
-class _Ranges:
-    """The ranges that one name was asked for with, by the values that were used before it."""
-
-    def __init__(self) -> None:
-        self.seen = 0
-        # The positions at which the same values led to another range.
-        self.changes: list[int] = []
-        self._found: dict[_Names, dict[str, list[tuple[int, Distribution]]]] = {}
-
-    def add(self, position: int, name: str, params: Params, space: Space) -> None:
-        names = tuple(params)[: tuple(params).index(name)]
-        history = self._found.setdefault(names, {}).setdefault(_key(params, names), [])
-        since = self.changes[-1] if self.changes else 0
-        if not history or history[-1][0] < since:
-            history.append((position, space[name]))
-        elif history[-1][1] != space[name]:
-            self.changes.append(position)
-            history.append((position, space[name]))
-
-    def after(self, used: Params, count: int) -> Distribution | None:
-        histories = [
-            found.get(_key(used, names), [])
-            for names, found in self._found.items()
-            if used.keys() >= {*names}
-        ]
-        known = [each[end - 1] for each in histories if (end := bisect_left(each, (count,)))]
-        # What came before the objective last changed says nothing of today's ranges.
-        since = self.changes[end - 1] if (end := bisect_left(self.changes, count)) else 0
-        return max(known)[1] if known and max(known)[0] >= since else None
-
-
-class _Index:
-    """The finished trials, by the names that they used and then by their values. It only grows."""
-
-    def __init__(self) -> None:
-        self.seen = 0
-        self.runs: dict[_Names, dict[str, list[_Entry]]] = {}
-        # The positions of the trials that have a value.
-        self.valued: dict[_Names, list[int]] = {}
-        # The runs of the others.
-        self.stops: dict[_Names, dict[str, list[_Entry]]] = {}
-        # The searches that found nothing left: how many trials had finished, and the dead ends.
-        self.used_up: dict[object, tuple[int, list[Params]]] = {}
-        self._went_on: dict[_Names, tuple[int, dict[str, int]]] = {}
-        self._ranges: dict[str, _Ranges] = {}
-        self._paused: dict[_Names, tuple[int, dict[str, set[int]]]] = {}
-
-    def catch_up(self, view: StudyView) -> None:
-        trials = study_of(view).trials
-        for position, number in enumerate(view.finished(self.seen), self.seen):
-            params = (trial := trials[number]).params()[0]
-            if trial.unconfirmed:  # Its worker died before it could say what it used.
-                params = branches_at(view.at(view.finished_seq(position))).used(params)
-            if names := tuple(sorted(params)):
-                fidelity = math.inf if trial.state is FAILED else _fidelity_of(trial.note())
-                run, key = _Entry(position, number, fidelity), _key(params, names)
-                self.runs.setdefault(names, {}).setdefault(key, []).append(run)
-                if trial.objective_value() is None:
-                    self.stops.setdefault(names, {}).setdefault(key, []).append(run)
-                else:
-                    self.valued.setdefault(names, []).append(position)
-        self.seen = view.finished_count
-
-    def went_on(self, names: _Names, view: StudyView) -> Mapping[str, int]:
-        """For values of `names`, the position of the first trial that had them and more names."""
-        (seen, first), trials = self._went_on.get(names, (0, {})), study_of(view).trials
-        for position, number in enumerate(view.finished(seen), seen):
-            params = trials[number].params()[0]
-            if params.keys() > {*names} and not trials[number].unconfirmed:
-                first.setdefault(_key(params, names), position)
-        self._went_on[names] = max(seen, view.finished_count), first
-        return first
-
-    def paused(self, names: _Names, view: StudyView) -> Mapping[str, set[int]]:
-        """By their values of `names`, the trials that were ever paused with those."""
-        (seen, found), trials = self._paused.get(names, (0, {})), study_of(view).trials
-        for number in {*view.touched_since(seen)}:
-            moves = trials[number].moves
-            for seq, state in zip(moves[::2], moves[1::2], strict=True):
-                if state is PAUSED and seen < seq <= view.seq:
-                    params = trials[number].drawn(seq)[0]
-                    if params.keys() >= {*names}:
-                        found.setdefault(_key(params, names), set()).add(number)
-        self._paused[names] = max(seen, view.seq), found
-        return found
-
-    def ranges(self, name: str, view: StudyView) -> _Ranges:
-        ranges, trials = self._ranges.pop(name, None) or _Ranges(), study_of(view).trials
-        for position, number in enumerate(view.finished(ranges.seen), ranges.seen):
-            params, space = trials[number].params()
-            if name in params and not trials[number].unconfirmed:
-                ranges.add(position, name, params, space)
-        ranges.seen = max(ranges.seen, view.finished_count)
-        self._ranges[name] = ranges
-        return ranges
-
 
 def catch_up(view: StudyView) -> None:
     """Read the trials that have finished since the last call, so that `Tried` need not."""
-    index = _indexed(view)
-    for name in branches_at(view).varying:
-        index.ranges(name, view)
-
-
-def _indexed(view: StudyView) -> _Index:
-    caches = study_of(view).caches
-    index = caches.get(_Index) or caches.put(_Index())
-    if index.seen < view.finished_count:
-        caches.put(_Index())  # One that Ctrl-C leaves half-done is lost.
-        index.catch_up(view)
-        caches.put(index)
-    return index
-
-
-def _key(params: Params, names: Iterable[str]) -> str:
-    """Equal for equal values. A float's last bits are left out: 0.1 + 0.2 is 0.3."""
-    values = map(params.__getitem__, names)
-    return "\0".join([f"{v + 0.0:.14e}" if type(v) is float else repr(v) for v in values])
-
-
-def _fidelity_of(note: Note | None) -> float:
-    return note.fidelity if note and note.fidelity else math.inf
+    paths = Paths(view)
+    paths.after(paths.root, ())
 
 
 def _numbers(cube: Cube, params: Params) -> list[float]:

@@ -1,6 +1,7 @@
 """No learning sampler runs a configuration twice while an untried one remains."""
 
 import itertools
+import random
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
@@ -198,6 +199,79 @@ def test_running_trials_differ_in_a_branch_that_no_finished_trial_has_shown(jour
         assert_rederived(journal)
 
 
+def random_tree(chance, names="abcd"):
+    """A name, and a tree for each of its values. Branches share names, in any order and range."""
+    if not names or (len(names) < 4 and chance.random() < 0.3):
+        return None
+    name = chance.choice(names[0] * 4 + names)
+    return name, [random_tree(chance, names.replace(name, "")) for _ in range(chance.randint(2, 3))]
+
+
+def leaves(tree):
+    return sum(map(leaves, tree[1])) if tree else 1
+
+
+def climb(tree, trial):
+    while tree:
+        name, branches = tree
+        tree = branches[trial.suggest_int(name, 0, len(branches) - 1)]
+    return sum(trial.params.values())
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("at_once", [1, 3])
+def test_no_shape_of_branches_leads_to_a_repeat(journal, seed, at_once):
+    chance = random.Random(seed)
+    tree, running = random_tree(chance), []
+    study = atune.create_study(storage=journal, sampler=Tpe(n_startup_trials=3), seed=seed)
+    # For the last few, only a running trial's end can show which branch has anything left.
+    count = leaves(tree) - 2 * (at_once - 1)
+    for _ in range(count):
+        running.append((trial := study.ask(), climb(tree, trial)))
+        if len(running) == at_once:
+            study.tell(*running.pop(chance.randrange(at_once)))
+    for trial, value in running:
+        study.tell(trial, value)
+    assert len(runs(study)) == count
+    if seed < 2:
+        assert_rederived(journal)
+
+
+@pytest.mark.parametrize("own_values", [0, 2])
+def test_running_trials_do_not_crowd_into_a_new_branch_that_has_too_few_values(own_values):
+    def objective(trial):
+        if trial.suggest_categorical("kind", ["small", "large"]) == "large":
+            return trial.suggest_float("x", 0, 1)
+        return trial.suggest_int("n", 1, own_values) if own_values else 0
+
+    study = stubborn()
+    study.enqueue_trial({"kind": "large"})
+    study.optimize(objective, n_trials=1)
+    for trial, value in [(trial := study.ask(), objective(trial)) for _ in range(6)]:
+        study.tell(trial, value)
+    kinds = [trial.params["kind"] for trial in study.trials]
+    assert (len(runs(study)), kinds.count("small")) == (7, own_values or 1)
+
+
+def test_the_order_in_which_names_are_asked_for_does_not_make_a_point_new():
+    def objective(trial):
+        return sum(trial.suggest_int(name, 0, 2) for name in ["xyz", "zxy"][trial.number % 2])
+
+    study = stubborn()
+    study.optimize(objective, n_trials=27)
+    assert len(runs(study)) == 27
+
+
+def test_a_long_path_that_trials_share_is_followed_to_its_end():
+    def objective(trial):
+        return sum(trial.suggest_int(f"fixed{n}", 1, 1) for n in range(1100)) + grid(trial)
+
+    space = {f"fixed{n}": atune.IntDistribution(1, 1) for n in range(1100)}
+    study = atune.create_study(sampler=Stubborn(), space=space)
+    study.optimize(objective, n_trials=3)
+    assert len(runs(study)) == 3
+
+
 def test_workers_with_one_view_differ_and_each_samples_once(journal):
     barrier, calls = threading.Barrier(8), []
 
@@ -269,6 +343,23 @@ def test_old_values_are_new_again_beside_a_new_name():
     study.optimize(grid, n_trials=10)
     study.optimize(lambda trial: grid(trial) + trial.suggest_int("z", 0, 1), n_trials=42)
     assert len(runs(study)) == 42
+    assert [trial.params for trial in study.trials[10:13]].count({"x": 0, "y": 0, "z": 0}) == 1
+
+
+def test_a_new_name_is_noticed_though_the_objectives_code_is_the_same():
+    def objective(trial):
+        return grid(trial) + (trial.suggest_int("z", 0, 1) if trial.number >= 10 else 0)
+
+    study = stubborn()
+    study.optimize(objective, n_trials=42)
+    assert len(runs(study)) == 42
+
+
+def test_an_edit_that_changes_no_name_or_range_makes_nothing_new():
+    study = stubborn()
+    study.optimize(branches, n_trials=14)
+    study.optimize(lambda trial: branches(trial) + 0, n_trials=17)
+    assert len(runs(study)) == 17
 
 
 def test_a_range_that_was_used_up_and_is_then_widened_has_new_points():

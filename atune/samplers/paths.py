@@ -1,0 +1,234 @@
+"""What earlier trials show of an objective: after which values it asks for what, and where it ends.
+
+A run is a trial as it finished or paused, and its path is the values that it used, in order. The
+paths form a tree, whose branches are only worked out when someone follows them.
+"""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Container, Iterable, Iterator, Mapping
+from enum import Enum
+from functools import cached_property
+from heapq import merge
+from math import inf
+from typing import Any, NamedTuple
+
+from atune.journal.carried import is_carried
+from atune.journal.entry import TrialEntry
+from atune.journal.state import StudyState
+from atune.journal.view import StudyView
+from atune.model.distributions import Distribution, Space
+from atune.model.states import COMPLETE, FAILED, PAUSED
+from atune.samplers.cube import is_continuous
+from atune.samplers.folding import study_of
+
+Params = Mapping[str, Any]
+# A run's names and ranges. All continuous ranges are alike here, as none is ever used up.
+_Layout = frozenset[tuple[str, Distribution | None]]
+
+
+class Question(NamedTuple):
+    name: str
+    distribution: Distribution
+
+
+class End(Enum):
+    TRIED = "a run that counts ended here"
+    UNTRIED = "none did, and none went on"
+
+
+class Node:
+    """The runs that began with the same values, in order."""
+
+    __slots__ = ("children", "names", "runs", "sorted", "used_up")
+
+    def __init__(self, runs: "array[int]") -> None:
+        self.runs, self.sorted = runs, 0
+        # What those runs asked for next: one name, unless the objective varies or has changed.
+        self.names: list[str] = []
+        # By `step_key`. A branch that nobody has followed is just its one run.
+        self.children: dict[str, Node | int] = {}
+        # The last `Paths.situation` in which no untried configuration lay behind it.
+        self.used_up: object = None
+
+    def next_name(self, params: Params, before: Container[str]) -> str | None:
+        """An earlier run's comes first, so that the same values in another order are one path."""
+        for name in self.names:
+            if name in params:
+                return name
+        return first_not_in(before, params)
+
+
+class _Tree:
+    """Every run so far. It only grows, and what Ctrl-C cuts short is done again."""
+
+    def __init__(self, study: StudyState) -> None:
+        self._study = study
+        self.root = Node(array("q"))
+        # Each run's seq and trial, and up to which seq they are known.
+        self.seqs, self._numbers, self._seen = array("q"), array("q"), 0
+        # The runs with a value, by their layouts: the study's own, and those carried over.
+        self.own: dict[_Layout, list[int]] = {}
+        self.carried: dict[_Layout, list[int]] = {}
+        self._laid_out = 0
+
+    def catch_up(self, view: StudyView) -> None:
+        if view.seq > self._seen:
+            known = bisect_right(self.seqs, self._seen)
+            events = [*merge(view.finished_since(self._seen), view.paused_since(self._seen))]
+            self.seqs[known:] = array("q", [seq for seq, _ in events])
+            self._numbers[known:] = array("q", [number for _, number in events])
+            self.root.runs[known:] = array("q", range(known, known + len(events)))
+            self._seen = view.seq
+
+    def run(self, index: int) -> tuple[TrialEntry, Params, Space]:
+        trial, seq = self._study.trials[self._numbers[index]], self.seqs[index]
+        if trial.state_at(seq) is not PAUSED:
+            return trial, *trial.params()
+        (values, space), names = trial.drawn(seq), trial.used_at(seq)
+        return trial, {name: values[name] for name in names}, {name: space[name] for name in names}
+
+    def sort(self, node: Node, before: Container[str]) -> None:
+        """Give each of the node's new runs to the child that it went on to."""
+        children = node.children
+        for run in node.runs[node.sorted :]:
+            params = self.run(run)[1]
+            if (name := node.next_name(params, before)) is not None:
+                if name not in node.names:
+                    node.names.append(name)
+                child = children.setdefault(key := step_key(name, params[name]), run)
+                if isinstance(child, Node):
+                    child.runs.extend([run] if child.runs[-1] < run else [])
+                elif child < run:
+                    children[key] = Node(array("q", [child, run]))
+            node.sorted += 1
+
+    def lay_out(self, count: int) -> None:
+        for index in range(self._laid_out, count):
+            trial, _, space = self.run(index)
+            if trial.state_at(self.seqs[index]) is PAUSED or trial.objective_value() is not None:
+                group = self.carried if is_carried(trial) else self.own
+                runs = group.setdefault(_layout_of(space), [])
+                runs.extend([] if runs and runs[-1] == index else [index])
+            self._laid_out = index + 1
+
+
+class Paths:
+    """The tree as a view sees it. A run counts unless it was set aside or is below `fidelity`.
+
+    An objective may gain names or change ranges. So a run from before the run `changed` is read as
+    a newer one with all its names was, until another like itself shows that it still holds.
+    """
+
+    def __init__(self, view: StudyView, fidelity: float = 0, changed: int | None = None) -> None:
+        self.view, self._fidelity, study = view, fidelity, study_of(view)
+        self._tree = tree = study.caches.get(_Tree) or study.caches.put(_Tree(study))
+        tree.catch_up(view)
+        self.root, self.count = tree.root, bisect_right(tree.seqs, view.seq)
+        if changed is None:
+            changes = study.code_seqs[: bisect_right(study.code_seqs, view.seq)]
+            changed = bisect_left(tree.seqs, changes[-1]) if changes else 0
+        self._changed = changed
+        self._successors: dict[tuple[_Layout, int], Space | None] = {}
+
+    def doubting(self) -> "Paths | None":
+        """As if the objective had changed when its newest layout appeared. Its code need not."""
+        newest = max((runs[0] for runs in self._own.values()), default=0)
+        return Paths(self.view, self._fidelity, newest) if newest > self._changed else None
+
+    def after(self, node: Node, before: Container[str]) -> Question | End:
+        """What the latest run that can tell was asked there. `before` names the way to it."""
+        self._tree.sort(node, before)
+        stopped = []
+        for run in self._latest_first(node):
+            trial, params, space = self._tree.run(run)
+            name = node.next_name(params, before)
+            if newer := self._successor(run, trial, space):
+                name, space = name or first_not_in(before, newer), newer
+            if name is not None:
+                return Question(name, space[name])
+            if params and self._counts(run, trial):
+                if trial.state_at(self._tree.seqs[run]) is COMPLETE:
+                    return End.TRIED
+                stopped.append((run, trial, params))
+        is_accident = len(stopped) == 1 and self._may_be_an_accident(*stopped[0])
+        return End.TRIED if stopped and not is_accident else End.UNTRIED
+
+    def child(self, node: Node, key: str) -> Node | None:
+        """To be asked once `after` has been."""
+        if isinstance(child := node.children.get(key), int):
+            child = node.children[key] = Node(array("q", [child]))
+        return child if child and child.runs[0] < self.count else None
+
+    def situation(self, node: Node) -> object:
+        """While this is the same, so is all that `after` says of the node and those behind it."""
+        return bisect_left(node.runs, self.count), self._circumstances
+
+    @cached_property
+    def _circumstances(self) -> object:
+        layouts = len(self._own), len(self._carried), sum(map(self._holds_now, self._own))
+        return self._fidelity, self._changed, len(self.view.set_aside), layouts
+
+    def _latest_first(self, node: Node) -> Iterator[int]:
+        return map(node.runs.__getitem__, reversed(range(bisect_left(node.runs, self.count))))
+
+    def _counts(self, run: int, trial: TrialEntry) -> bool:
+        if trial.number in self.view.set_aside:
+            return False
+        seq = self._tree.seqs[run]
+        return trial.state_at(seq) is FAILED or fidelity_of(trial, seq) >= self._fidelity
+
+    def _may_be_an_accident(self, run: int, trial: TrialEntry, params: Params) -> bool:
+        """Whether it failed after names at which other trials have only ever gone on."""
+        if trial.state_at(self._tree.seqs[run]) is not FAILED or trial.reports:
+            return False
+        name_sets = [{name for name, _ in layout} for layout in self._own]
+        return params.keys() not in name_sets and any(params.keys() < each for each in name_sets)
+
+    def _successor(self, run: int, trial: TrialEntry, space: Space) -> Space | None:
+        """The space that an outdated run would have today."""
+        if not (is_carried(trial) or run < self._changed < self.count):
+            return None
+        changed = 0 if is_carried(trial) else self._changed
+        if (key := (layout := _layout_of(space), changed)) not in self._successors:
+            new = (
+                self._tree.run(runs[0])[2]
+                for other, runs in self._own.items()
+                if runs[0] >= changed and other not in self._carried
+            )
+            wider = (each for each in new if each.keys() >= space.keys())
+            self._successors[key] = None if self._holds_now(layout, changed) else next(wider, None)
+        return self._successors[key]
+
+    def _holds_now(self, layout: _Layout, changed: int | None = None) -> bool:
+        runs = self._own.get(layout, ())
+        since = self._changed if changed is None else changed
+        return bisect_left(runs, since) < bisect_left(runs, self.count)
+
+    @cached_property
+    def _own(self) -> Mapping[_Layout, list[int]]:
+        self._tree.lay_out(self.count)
+        return {layout: runs for layout, runs in self._tree.own.items() if runs[0] < self.count}
+
+    @cached_property
+    def _carried(self) -> set[_Layout]:
+        self._tree.lay_out(self.count)
+        return {layout for layout, runs in self._tree.carried.items() if runs[0] < self.count}
+
+
+def step_key(name: str, value: Any) -> str:
+    """Equal for equal values. A float's last bits are left out: 0.1 + 0.2 is 0.3."""
+    return f"{value + 0.0:.14e}\0{name}" if type(value) is float else f"{value!r}\0{name}"
+
+
+def first_not_in(before: Container[str], names: Iterable[str]) -> str | None:
+    return next((name for name in names if name not in before), None)
+
+
+def fidelity_of(trial: TrialEntry, seq: int) -> float:
+    note = trial.note(seq)
+    return note.fidelity if note and note.fidelity else inf
+
+
+def _layout_of(space: Space) -> _Layout:
+    return frozenset((name, None if is_continuous(each) else each) for name, each in space.items())
