@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from atune.journal.caches import Keep, Saved
 from atune.journal.comparable import Floats as Floats
 from atune.journal.comparable import comparable_losses, comparable_violations, measured
 from atune.journal.state import StudyState
+from atune.journal.summary import read_distribution, write_distribution
 from atune.model.distributions import CategoricalDistribution, Distribution, Space
 
 _ROWS_AT_ONCE = 256
@@ -26,9 +28,16 @@ class _Growing:
         """Write the rows from `start` on. It can be done again if Ctrl-C cut its caller short."""
         end = start + len(rows)
         if end > len(self._data):
-            self._adopt(np.resize(self._data, (2 * end, *self._data.shape[1:])))
+            grown = np.empty((2 * end, *self._data.shape[1:]), self._data.dtype)
+            grown[: self.size] = self._data[: self.size]
+            self._adopt(grown)
         self._data[start:end] = rows
         self.size = end
+
+    def load(self, packed: bytes) -> None:
+        """It is copied only when it grows."""
+        self._adopt(np.frombuffer(packed, self._data.dtype).reshape(-1, *self._data.shape[1:]))
+        self.size = len(self._data)
 
     def _adopt(self, data: NDArray[Any]) -> None:
         frozen = data.view()
@@ -50,8 +59,33 @@ class _Table:
         self.name_sets: dict[frozenset[str], int] = {}
         self.name_set_ids = _Growing(np.int64)
         self.first_rows: dict[int, int] = {}
-        # A name's column, and the kind or the choices that it was made for.
-        self._params: dict[str, tuple[object, _Growing]] = {}
+        # A name's column, and a distribution of the kind or the choices that it was made for.
+        self._params: dict[str, tuple[Distribution, _Growing]] = {}
+        if saved := study.caches.resume("columns", self._save):
+            self._load(saved)
+
+    def _save(self, view: object, keep: Keep) -> Any:
+        count = self._rows_before(self.seen)
+        own = [keep(column.frozen[:count]) for column in self._own_columns()]
+        sets = [[[*names], self.first_rows[at]] for names, at in self.name_sets.items()]
+        params = [
+            [name, write_distribution(each), keep(column.frozen[: min(column.size, count)])]
+            for name, (each, column) in list(self._params.items())
+        ]
+        return self.seen, own, sets, params
+
+    def _load(self, saved: Saved) -> None:
+        self.seen, own, sets, params = saved.content
+        for column, index in zip(self._own_columns(), own, strict=True):
+            column.load(saved.arrays[index])
+        for at, (names, first_row) in enumerate(sets):
+            self.name_sets[frozenset(names)], self.first_rows[at] = at, first_row
+        for name, distribution, index in params:
+            self._column(name, read_distribution(distribution)).load(saved.arrays[index])
+
+    def _own_columns(self) -> list[_Growing]:
+        measures = [self.losses, self.steps, self.violations]
+        return [self.positions, self.numbers, self.name_set_ids, *measures]
 
     def rows_among(self, finished: int) -> int:
         """How many of the first `finished` trials to finish have a row."""
@@ -72,11 +106,11 @@ class _Table:
         return [column.frozen[:count] for column in columns.values()]
 
     def _column(self, name: str, distribution: Distribution) -> _Growing:
-        key = distribution if distribution.kind == "categorical" else distribution.kind
-        made_for, column = self._params.get(name, (None, None))
-        if column is None or made_for != key:
+        made_for, column = self._params.get(name, (distribution, None))
+        is_alike = made_for.kind == distribution.kind != "categorical" or made_for == distribution
+        if column is None or not is_alike:
             column = _Growing(np.float64)
-            self._params[name] = key, column
+            self._params[name] = distribution, column
         return column
 
     def _rows_before(self, finished: int) -> int:

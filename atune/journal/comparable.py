@@ -21,6 +21,8 @@ Floats = NDArray[np.float64]
 
 # Ranks are read off at most so many complete trials, evenly spaced from the best to the worst.
 _MAX_REFERENCES = 32
+# So many rows are compared with all the references at once, which bounds the memory.
+_ROWS_AT_ONCE = 2**15
 _LARGEST = np.finfo(np.float64).max
 
 
@@ -140,7 +142,8 @@ def _by_rank(losses: Floats, groups: NDArray[np.intp], reported: Floats, finals:
     early, late = (np.sort(np.where(known, each, np.nan), axis=1) for each in (reported, finals))
     last = np.maximum(known.sum(axis=1) - 1, 0)[groups]
     # A tie counts against it, or a step at which all report the same would make it the best.
-    ahead = (early[groups] <= losses[:, None]).sum(axis=1)
+    parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(losses), _ROWS_AT_ONCE))
+    ahead = np.concatenate([(early[groups[p]] <= losses[p, None]).sum(axis=1) for p in parts])
     # The line runs through its two neighbours or, if it is behind all, the first and the last.
     low, high = np.where(ahead > last, 0, np.maximum(ahead - 1, 0)), np.minimum(ahead, last)
     early_end, late_end = early[groups, high], late[groups, high]

@@ -8,22 +8,34 @@ from typing import Any
 class Partial:
     """Stands in for a list in a state that was restored from a summary.
 
-    Reaching for a missing item calls `recall`, which must `fill` this list from the journal.
+    Reaching for a missing item calls `recall`, which brings more by `fill` or `extend_back`.
     """
 
     def __init__(
         self, start: int, tail: list[Any], others: dict[int, Any], recall: Callable[[], None]
     ) -> None:
-        self.start, self.tail, self.others, self._recall = start, tail, others, recall
+        self.start, self.tail, self.others, self.recall = start, tail, others, recall
+        # Gives any missing item, once there is a history to take it from.
+        self.unpack: Callable[[int], Any] | None = None
 
     def fill(self, whole: Sequence[Any]) -> Any:
         """Take the missing items from `whole`, and return the plain list that can replace this."""
         items: Any = whole[: self.start]
-        for index, item in self.others.items():
+        for index, item in list(self.others.items()):
             items[index] = item
         items.extend(self.tail)
         self.start, self.tail, self.others = 0, items, {}
         return items
+
+    def extend_back(self, older: "Partial") -> None:
+        """Take those of the missing items that `older` has."""
+        if older.start < self.start:
+            joined = [*older.tail[: self.start - older.start], *self.tail]
+            for index in [index for index in self.others if index >= older.start]:
+                joined[index - older.start] = self.others.pop(index)
+            self.start, self.tail = older.start, joined
+        self.others = {k: v for k, v in older.others.items() if k < self.start} | self.others
+        self.unpack = self.unpack or older.unpack
 
     def __len__(self) -> int:
         return self.start + len(self.tail)
@@ -33,16 +45,16 @@ class Partial:
             return [self[each] for each in range(len(self))[index]]
         if index < 0:
             index += len(self)
-        if index < self.start:
+        while index < self.start:
             if index in self.others:
                 return self.others[index]
-            self._recall()
+            if self.unpack:
+                return self.others.setdefault(index, self.unpack(index))
+            self.recall()
         return self.tail[index - self.start]
 
     def __iter__(self) -> Iterator[Any]:
-        if self.start:
-            self._recall()
-        return iter(self.tail)
+        return map(self.__getitem__, range(len(self))) if self.start else iter(self.tail)
 
     def append(self, item: Any) -> None:
         self.tail.append(item)
@@ -53,6 +65,8 @@ class Partial:
 
 def count_up_to(seqs: Sequence[int], seq: int) -> int:
     """How many of the sorted `seqs` are at most `seq`. It looks no further back than it must."""
-    if isinstance(seqs, Partial) and seqs.tail and seqs.tail[0] <= seq:
-        return seqs.start + bisect_right(seqs.tail, seq)
-    return bisect_right(seqs, seq)
+    if not isinstance(seqs, Partial):
+        return bisect_right(seqs, seq)
+    while seqs.start and not (seqs.tail and seqs.tail[0] <= seq):
+        seqs.recall()
+    return seqs.start + bisect_right(seqs.tail, seq)

@@ -8,8 +8,9 @@ from array import array
 from bisect import bisect_left, insort
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
+from atune.journal.caches import Caches
 from atune.journal.entry import Layout, TrialEntry
 from atune.journal.records import VERSION, Record
 from atune.model.config import StudyConfig
@@ -18,25 +19,9 @@ from atune.model.errors import NotFound
 from atune.model.frozen import EMPTY
 from atune.model.states import MOVES, TrialState
 
-T = TypeVar("T")
-
 
 def _integers() -> "array[int]":
     return array("q")
-
-
-class Caches:
-    """What others have derived from a study and can derive again: one value of each type."""
-
-    def __init__(self) -> None:
-        self._values: dict[type, object] = {}
-
-    def get(self, kind: type[T]) -> T | None:
-        return value if isinstance(value := self._values.get(kind), kind) else None
-
-    def put(self, value: T) -> T:
-        self._values[type(value)] = value
-        return value
 
 
 @dataclass(slots=True, eq=False)

@@ -5,6 +5,7 @@ It is enough to carry a study on. Whatever else is asked for is recalled from th
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from atune.journal.entry import NO_EXTRAS, Draw, Extras, Note, Report, TrialEntry
@@ -90,8 +91,8 @@ _WORKER: Codecs = {
 }
 _CONFIG: Codecs = {
     "space": (
-        lambda space: [[name, _write_distribution(each)] for name, each in space.items()],
-        lambda space: {name: _read_distribution(each) for name, each in space},
+        lambda space: [[name, write_distribution(each)] for name, each in space.items()],
+        lambda space: {name: read_distribution(each) for name, each in space},
     ),
     "seed_protocol": (lambda protocol: _write(protocol, {}), lambda given: SeedProtocol(**given)),
 }
@@ -102,28 +103,30 @@ def summarize(state: JournalState) -> dict[str, Any]:
     return {
         "numbers": [state.seq, state.writer_version, state.next_trial_id],
         "workers": [_write(worker, _WORKER) for worker in state.workers],
-        "distributions": list(map(_write_distribution, state.distributions)),
+        "distributions": list(map(write_distribution, state.distributions)),
         "studies": list(map(_write_study, state.studies)),
     }
 
 
-def restore(state: JournalState, summary: Mapping[str, Any], recall: Callable[[], None]) -> None:
-    """Bring a new `state` to where `summary` was made. `recall` must call `complete` on it."""
+def restore(state: JournalState, summary: Mapping[str, Any], recall: Callable[[int], None]) -> None:
+    """Bring a new `state` to where `summary` was made. `recall` must `complete` a study, by id."""
     state.seq, state.writer_version, state.next_trial_id = summary["numbers"]
     state.workers = [WorkerEntry(**_read(worker, _WORKER)) for worker in summary["workers"]]
-    state.distributions = list(map(_read_distribution, summary["distributions"]))
+    state.distributions = list(map(read_distribution, summary["distributions"]))
     for index, distribution in enumerate(state.distributions):
         state.distribution_ids.setdefault(distribution, index)
     state.studies = [_read_study(state, study, recall) for study in summary["studies"]]
     state.named = {study.config.name: study for study in state.studies if not study.deleted}
 
 
-def complete(state: JournalState, replayed: JournalState) -> None:
-    """Give a restored `state` what it lacks, from a replay up to its summary."""
-    for study, whole in zip(state.studies, replayed.studies, strict=False):
-        for name in ("trials", *_LOGS):
-            if isinstance(part := getattr(study, name), Partial):
-                setattr(study, name, part.fill(getattr(whole, name)))
+def complete(study: StudyState, older: StudyState) -> None:
+    """Give a restored study what `older` has, which was folded at least up to its summary."""
+    for name in ("trials", *_LOGS):
+        if isinstance(part := getattr(study, name), Partial):
+            if isinstance(more := getattr(older, name), Partial):
+                part.extend_back(more)
+            else:
+                setattr(study, name, part.fill(more))
 
 
 def _write_study(study: StudyState) -> dict[str, Any]:
@@ -137,7 +140,7 @@ def _write_study(study: StudyState) -> dict[str, Any]:
     numbers.update(range(len(study.trials))[-TAIL:], study.finished[-TAIL:], *study.open.values())
     parents = [study.trials[number].extras.parent for number in numbers]
     numbers.update(parent for parent in parents if parent is not None)
-    written["trials"] = len(study.trials), [_write_trial(study.trials[n]) for n in sorted(numbers)]
+    written["trials"] = len(study.trials), [write_trial(study.trials[n]) for n in sorted(numbers)]
     return written
 
 
@@ -151,18 +154,17 @@ def _write_leaders(leaders: Leaders, objectives: int) -> dict[str, Any]:
     return {"leaders": rows, "lead": [leaders.since_gain, has_all_ties]}
 
 
-def _read_study(state: JournalState, written: Any, recall: Callable[[], None]) -> StudyState:
+def _read_study(state: JournalState, written: Any, recall: Callable[[int], None]) -> StudyState:
     config = StudyConfig(**_read(written.pop("config"), _CONFIG))
     logs, (count, trials) = written.pop("logs"), written.pop("trials")
     standings = written.pop("leaders", None)
     lead = () if standings is None else written.pop("lead")
     study = StudyState(config=config, **_read(written, _STUDY))
-    entries = {trial["number"]: _read_trial(state, study, trial) for trial in trials}
+    entries = {trial["number"]: read_trial(state, study, trial) for trial in trials}
     tail = [entries.pop(number) for number in range(count)[-TAIL:]]
-    parts: dict[str, Any] = {
-        name: Partial(logs[name][0], logs[name][1], {}, recall) for name in _LOGS
-    }
-    parts["trials"] = Partial(count - len(tail), tail, entries, recall)
+    more = partial(recall, study.id)
+    parts = {name: Partial(logs[name][0], logs[name][1], {}, more) for name in _LOGS}
+    parts["trials"] = Partial(count - len(tail), tail, entries, more)
     for name, part in parts.items():
         setattr(study, name, part)
     if standings is not None:
@@ -180,7 +182,7 @@ def _read_report(row: list[Any]) -> Report:
     return Report._make([*row[:2], decode_floats(row[2]), *row[3:]])
 
 
-def _write_trial(trial: TrialEntry) -> dict[str, Any]:
+def write_trial(trial: TrialEntry) -> dict[str, Any]:
     draws = [
         [
             seq,
@@ -193,7 +195,7 @@ def _write_trial(trial: TrialEntry) -> dict[str, Any]:
     return _write(trial, _TRIAL, skip=("draws",)) | {"draws": draws}
 
 
-def _read_trial(state: JournalState, study: StudyState, written: Any) -> TrialEntry:
+def read_trial(state: JournalState, study: StudyState, written: Any) -> TrialEntry:
     draws = tuple(
         Draw(
             seq,
@@ -203,14 +205,17 @@ def _read_trial(state: JournalState, study: StudyState, written: Any) -> TrialEn
         )
         for seq, references, values, note in written.pop("draws")
     )
-    return TrialEntry(draws=draws, **_read(written, _TRIAL))
+    trial = TrialEntry(draws=draws, **_read(written, _TRIAL))
+    if draws and trial.used == draws[0].layout.names:
+        trial.used = draws[0].layout.names  # As the fold does, which makes `params` quick.
+    return trial
 
 
-def _write_distribution(distribution: Any) -> Any:
+def write_distribution(distribution: Any) -> Any:
     return encode_members(distribution_to_plain(distribution))
 
 
-def _read_distribution(written: Any) -> Any:
+def read_distribution(written: Any) -> Any:
     return interned(distribution_from_plain(decode_members(written)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from atune.journal.carried import is_carried
 from atune.journal.entry import Note, Report, TrialEntry
@@ -242,3 +242,8 @@ class StudyView:
         if not self._is_settled(number):
             raise UsageError(f"trial {number} had not finished at seq {self.seq}: see `pending`")
         return self._study.trial(number)
+
+
+def study_of(view: StudyView) -> StudyState:
+    """For the built-in algorithms, which keep their caches there."""
+    return cast("StudyState", view.key)

@@ -6,18 +6,19 @@ A name's rule is fitted anew only when a trial proves it wrong, so a trial costs
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from atune.journal.caches import Keep
 from atune.journal.columns import Floats
-from atune.journal.view import StudyView
+from atune.journal.state import StudyState
+from atune.journal.view import StudyView, study_of
 from atune.model.distributions import CategoricalDistribution, Distribution, Space, exact_key
 from atune.samplers.cube import Cube, cube_of, is_continuous
-from atune.samplers.folding import study_of
 
 # Names past this many count as always used, so a study that invents names for ever stays quick.
 _MAX_NAMES = 512
@@ -87,13 +88,25 @@ class Branches(NamedTuple):
 
 
 def branches_at(view: StudyView) -> Branches:
-    caches = study_of(view).caches
-    learner = caches.get(_Learner) or _Learner()
+    caches = (study := study_of(view)).caches
+    learner = caches.get(_Learner) or caches.put(_resumed(study))
     if learner.seen < view.finished_count:
         caches.put(_Learner())  # One that Ctrl-C leaves half-done is lost.
-        learner.catch_up(view)
+        learner.catch_up(study, range(learner.seen, view.finished_count), view.finished_count)
         caches.put(learner)
     return learner.at(view.finished_count)
+
+
+def _resumed(study: StudyState) -> "_Learner":
+    """All that a learner knows follows from a few trials, so only which those are is saved."""
+
+    def save(view: StudyView, keep: Keep) -> Any:
+        return (study.caches.get(_Learner) or _Learner()).lessons()
+
+    learner = _Learner()
+    if saved := study.caches.resume("branches", save):
+        learner.catch_up(study, *saved.content)
+    return learner
 
 
 class _Example(NamedTuple):
@@ -119,6 +132,25 @@ class _Learner:
         self._names: dict[str, _Name] = {}
         self._recent: deque[_Example] = deque(maxlen=_RECENT_TRIALS)
         self._has_rules = False
+        # The trials that changed something, and those that a rule was fitted to.
+        self._decisive: set[int] = set()
+        # `seen` and `_recent` as of the last whole call, for a thread that saves during the next.
+        self._settled: tuple[int, tuple[_Example, ...]] = 0, ()
+
+    def catch_up(self, study: StudyState, positions: Iterable[int], seen: int) -> None:
+        """`positions` are the places, in the order of finishing, that bring it up to `seen`."""
+        for position in positions:
+            # One whose worker died holds all that was proposed, used or not.
+            if (trial := study.trials[study.finished[position]]).used and not trial.unconfirmed:
+                has_value = trial.objective_value() is not None
+                self._learn(_Example(position, *trial.params(), has_value))
+        self.seen, self._settled = seen, (seen, tuple(self._recent))
+
+    def lessons(self) -> tuple[list[int], int]:
+        """The arguments with which a new learner catches up to the same."""
+        seen, recent = self._settled
+        positions = self._decisive | {each.position for each in recent}
+        return sorted(position for position in positions if position < seen), seen
 
     def at(self, count: int) -> Branches:
         space, rules = {}, {}
@@ -126,15 +158,6 @@ class _Learner:
             if later := bisect_left(known.history, (count,)):
                 _, space[name], rules[name] = known.history[later - 1]
         return Branches(space, rules)
-
-    def catch_up(self, view: StudyView) -> None:
-        trials = study_of(view).trials
-        for position, number in enumerate(view.finished(self.seen), self.seen):
-            # One whose worker died holds all that was proposed, used or not.
-            if (trial := trials[number]).used and not trial.unconfirmed:
-                has_value = trial.objective_value() is not None
-                self._learn(_Example(position, *trial.params(), has_value))
-        self.seen = view.finished_count
 
     def _learn(self, example: _Example) -> None:
         position, params, space, _ = example
@@ -149,6 +172,7 @@ class _Learner:
                 rule = self._corrected(name, known, example)
             if ((asked := space.get(name, distribution)), rule) != latest[1:]:
                 known.history.append((position, asked, rule))
+                self._decisive.add(position)
         for name in params:
             if name not in self._names and len(self._names) < _MAX_NAMES:
                 known = self._names[name] = _Name([], example)
@@ -158,6 +182,7 @@ class _Learner:
     def _corrected(self, name: str, known: _Name, example: _Example) -> Rule:
         known.mistakes.append(example)
         known.mistake_count += 1
+        self._decisive.add(example.position)
         # A name that follows no rule is wrong for ever, so it is fitted ever less often.
         if known.mistake_count <= _KEPT_MISTAKES or known.mistake_count.bit_count() == 1:
             return self._fitted(name, known)
@@ -166,6 +191,7 @@ class _Learner:
 
     def _fitted(self, name: str, known: _Name) -> Rule:
         examples = {each.position: each for each in (known.first, *known.mistakes, *self._recent)}
+        self._decisive.update(examples)
         if all(name in each.params for each in examples.values()):
             return ()
         # A parent that came first in the name's first trial has its own rule applied earlier.

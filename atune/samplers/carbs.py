@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from atune.journal.cache import Cache
 from atune.journal.columns import Floats
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.config import StudyConfig
 from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.errors import UsageError
@@ -22,7 +22,6 @@ from atune.model.plain import real
 from atune.model.spelling import knows_optunas_settings
 from atune.samplers.cost_front import Front, front_of, log_gains, normal_scores
 from atune.samplers.cube import Cube, inside, value_at
-from atune.samplers.folding import study_of
 from atune.samplers.gaussian_process import (
     Kernel,
     Mask,

@@ -11,14 +11,14 @@ import numpy as np
 
 from atune.journal.cache import Cache
 from atune.journal.comparable import losses_at
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.config import StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import UsageError
 from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE
 from atune.samplers.cube import cube_of, is_continuous, value_at
-from atune.samplers.folding import Valued, results_of, study_of, valued_since
+from atune.samplers.folding import Valued, results_of, valued_since
 from atune.samplers.protocol import Leeway, Proposal, Request
 from atune.samplers.random import completed_at_random, joint_stream
 from atune.samplers.settings import check_count, check_one_objective, check_share

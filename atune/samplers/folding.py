@@ -1,13 +1,12 @@
 """For samplers whose state is a fold over finished trials."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from atune.journal.comparable import Measured, comparable_losses, comparable_violations, measured
-from atune.journal.state import StudyState
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.distributions import Space
 from atune.samplers.ranking import Results
 
@@ -58,7 +57,3 @@ def results_of(view: StudyView, trials: list[Valued]) -> Results:
         comparable_violations(violations, view.has_constraints),
         numbers,
     )
-
-
-def study_of(view: StudyView) -> StudyState:
-    return cast("StudyState", view.key)

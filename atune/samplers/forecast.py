@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from atune.journal.columns import Floats
 from atune.journal.comparable import Curve, finished_curve
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.states import COMPLETE
-from atune.samplers.folding import study_of
 from atune.samplers.ranking import Rows
 
 # In units of the median gap.

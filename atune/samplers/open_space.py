@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.distributions import CategoricalDistribution, Distribution
 from atune.model.grid import exact
 from atune.model.growth import Range, at_bounds, sides_of
-from atune.samplers.folding import Valued, results_of, study_of, valued_since
+from atune.samplers.folding import Valued, results_of, valued_since
 from atune.samplers.ranking import Results
 
 # Once LEAST_TRIALS hold a parameter, a side grows if CROWD of the BEST lie in its outer fifth.

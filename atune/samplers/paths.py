@@ -6,25 +6,30 @@ paths form a tree, whose branches are only worked out when someone follows them.
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
+from hashlib import blake2b
 from heapq import merge
 from math import inf
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from atune.journal.caches import Keep, Saved
 from atune.journal.carried import is_carried
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.distributions import Distribution, Space
 from atune.model.states import COMPLETE, FAILED, PAUSED
 from atune.samplers.cube import is_continuous
-from atune.samplers.folding import study_of
 
 Params = Mapping[str, Any]
 # A run's names and ranges. All continuous ranges are alike here, as none is ever used up.
 _Layout = frozenset[tuple[str, Distribution | None]]
+# A node with fewer runs is sorted again in no time.
+_WORTH_SAVING = 256
 
 
 class Question(NamedTuple):
@@ -40,16 +45,40 @@ class End(Enum):
 class Node:
     """The runs that began with the same values, in order."""
 
-    __slots__ = ("children", "names", "runs", "sorted", "used_up")
+    __slots__ = ("children", "keys", "names", "runs", "scanned", "used_up")
 
-    def __init__(self, runs: "array[int]") -> None:
-        self.runs, self.sorted = runs, 0
+    def __init__(self) -> None:
+        # For each run as far as they are sorted, a digest of its next `step_key`, or 0 if it ended.
+        self.runs, self.keys = array("q"), array("q")
         # What those runs asked for next: one name, unless the objective varies or has changed.
         self.names: list[str] = []
-        # By `step_key`. A branch that nobody has followed is just its one run.
-        self.children: dict[str, Node | int] = {}
+        # The branches that someone has followed, and how many of its parent's keys this has seen.
+        self.children: dict[str, Node] = {}
+        self.scanned = 0
         # The last `Paths.situation` in which no untried configuration lay behind it.
         self.used_up: object = None
+
+    def child(self, key: str) -> "Node | None":
+        """With the runs that have been sorted."""
+        child = self.children.get(key) or Node()
+        if (start := child.scanned) < (end := len(self.keys)):
+            places = np.flatnonzero(np.frombuffer(self.keys, np.int64)[start:] == _digest(key))
+            runs = np.frombuffer(self.runs, np.int64)[start + places]
+            child.runs.frombytes(runs[runs > (child.runs[-1] if child.runs else -1)].tobytes())
+            child.scanned = end
+        return self.children.setdefault(key, child) if child.runs else None
+
+    def save(self, keep: Keep) -> Any:
+        """Children first: should a sampler be sorting, none must be ahead of its parent."""
+        large = (each for each in list(self.children.items()) if len(each[1].keys) >= _WORTH_SAVING)
+        children = [[key, child.save(keep)] for key, child in large]
+        return children, keep(self.keys), [*self.names]
+
+    def load(self, content: Any, arrays: Sequence[bytes]) -> "Node":
+        children, keys, self.names = content
+        self.keys.frombytes(arrays[keys])
+        self.children = {key: Node().load(child, arrays) for key, child in children}
+        return self
 
     def next_name(self, params: Params, before: Container[str]) -> str | None:
         """An earlier run's comes first, so that the same values in another order are one path."""
@@ -64,13 +93,33 @@ class _Tree:
 
     def __init__(self, study: StudyState) -> None:
         self._study = study
-        self.root = Node(array("q"))
+        self.root = Node()
         # Each run's seq and trial, and up to which seq they are known.
         self.seqs, self._numbers, self._seen = array("q"), array("q"), 0
         # The runs with a value, by their layouts: the study's own, and those carried over.
-        self.own: dict[_Layout, list[int]] = {}
-        self.carried: dict[_Layout, list[int]] = {}
+        self.own: dict[_Layout, array[int]] = {}
+        self.carried: dict[_Layout, array[int]] = {}
         self._laid_out = 0
+        if saved := study.caches.resume("paths", self._save):
+            self._load(saved)
+
+    def _save(self, view: StudyView, keep: Keep) -> Any:
+        root, laid_out = self.root.save(keep), self._laid_out
+        layouts = [
+            [keep(runs) for runs in list(group.values()) if runs and runs[0] < laid_out]
+            for group in (self.own, self.carried)
+        ]
+        count = bisect_right(self.seqs, seen := self._seen)
+        return root, laid_out, layouts, seen, keep(self.seqs[:count]), keep(self._numbers[:count])
+
+    def _load(self, saved: Saved) -> None:
+        root, self._laid_out, layouts, self._seen, seqs, numbers = saved.content
+        self.seqs.frombytes(saved.arrays[seqs])
+        self._numbers.frombytes(saved.arrays[numbers])
+        self.root.load(root, saved.arrays).runs.frombytes(np.arange(len(self.seqs)).tobytes())
+        for group, indexes in zip((self.own, self.carried), layouts, strict=True):
+            for runs in (array("q", saved.arrays[index]) for index in indexes):
+                group[_layout_of(self.run(runs[0])[2])] = runs
 
     def catch_up(self, view: StudyView) -> None:
         if view.seq > self._seen:
@@ -80,6 +129,7 @@ class _Tree:
             self._numbers[known:] = array("q", [number for _, number in events])
             self.root.runs[known:] = array("q", range(known, known + len(events)))
             self._seen = view.seq
+        self.lay_out(len(self.seqs))
 
     def run(self, index: int) -> tuple[TrialEntry, Params, Space]:
         trial, seq = self._study.trials[self._numbers[index]], self.seqs[index]
@@ -89,27 +139,20 @@ class _Tree:
         return trial, {name: values[name] for name in names}, {name: space[name] for name in names}
 
     def sort(self, node: Node, before: Container[str]) -> None:
-        """Give each of the node's new runs to the child that it went on to."""
-        children = node.children
-        for run in node.runs[node.sorted :]:
+        """Note where each of the node's new runs went on to."""
+        for run in node.runs[len(node.keys) :]:
             params = self.run(run)[1]
-            if (name := node.next_name(params, before)) is not None:
-                if name not in node.names:
-                    node.names.append(name)
-                child = children.setdefault(key := step_key(name, params[name]), run)
-                if isinstance(child, Node):
-                    child.runs.extend([run] if child.runs[-1] < run else [])
-                elif child < run:
-                    children[key] = Node(array("q", [child, run]))
-            node.sorted += 1
+            if (name := node.next_name(params, before)) is not None and name not in node.names:
+                node.names.append(name)
+            node.keys.append(0 if name is None else _digest(step_key(name, params[name])))
 
     def lay_out(self, count: int) -> None:
         for index in range(self._laid_out, count):
             trial, _, space = self.run(index)
             if trial.state_at(self.seqs[index]) is PAUSED or trial.objective_value() is not None:
                 group = self.carried if is_carried(trial) else self.own
-                runs = group.setdefault(_layout_of(space), [])
-                runs.extend([] if runs and runs[-1] == index else [index])
+                runs = group.setdefault(_layout_of(space), array("q", [index]))
+                runs.extend([index] if runs[-1] < index else [])
             self._laid_out = index + 1
 
 
@@ -156,9 +199,7 @@ class Paths:
 
     def child(self, node: Node, key: str) -> Node | None:
         """To be asked once `after` has been."""
-        if isinstance(child := node.children.get(key), int):
-            child = node.children[key] = Node(array("q", [child]))
-        return child if child and child.runs[0] < self.count else None
+        return child if (child := node.child(key)) and child.runs[0] < self.count else None
 
     def situation(self, node: Node) -> object:
         """While this is the same, so is all that `after` says of the node and those behind it."""
@@ -206,7 +247,7 @@ class Paths:
         return bisect_left(runs, since) < bisect_left(runs, self.count)
 
     @cached_property
-    def _own(self) -> Mapping[_Layout, list[int]]:
+    def _own(self) -> Mapping[_Layout, Sequence[int]]:
         self._tree.lay_out(self.count)
         return {layout: runs for layout, runs in self._tree.own.items() if runs[0] < self.count}
 
@@ -228,6 +269,11 @@ def first_not_in(before: Container[str], names: Iterable[str]) -> str | None:
 def fidelity_of(trial: TrialEntry, seq: int) -> float:
     note = trial.note(seq)
     return note.fidelity if note and note.fidelity else inf
+
+
+def _digest(key: str) -> int:
+    digest = blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
 
 
 def _layout_of(space: Space) -> _Layout:

@@ -119,7 +119,7 @@ class Room:
         (node, others, _), (name, distribution) = fork.place, fork.question
         if is_continuous(distribution):
             return inf
-        taken = (len(node.children) if node else 0) + len(fork.going) + fork.undecided
+        taken = (len(node.runs) if node else 0) + len(fork.going) + fork.undecided
         if distribution.size - taken >= enough:
             return enough
         # The runs alone are looked at first, as what they have used up can be remembered.

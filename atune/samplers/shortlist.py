@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atune.journal.columns import Columns, Floats
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.samplers.cube import Cube
-from atune.samplers.folding import study_of
 from atune.samplers.ranking import Results, Rows, best_rows, thinned
 
 _LATEST, _SAMPLED = 512, 512
 # The earlier results are gone through once in so many trials.
 _BLOCK = 256
 _CHOICES_KEPT = 64
+_ROWS_AT_ONCE = 2**15
 
 Usable = Callable[[Floats], NDArray[np.bool_]]
 
@@ -45,7 +45,9 @@ def shortlist(view: StudyView, cube: Cube, usable: Usable, best: int) -> tuple[F
 
 
 def _choose(columns: Columns, cube: Cube, usable: Usable, best: int) -> Rows:
-    rows = np.flatnonzero(usable(cube.valued(columns)))
+    # In parts, as a million points at once would take more memory than the whole study.
+    parts = np.array_split(np.arange(len(columns)), 1 + len(columns) // _ROWS_AT_ONCE)
+    rows = np.concatenate([part[usable(cube.valued(columns.take(part)))] for part in parts])
     if len(rows) <= best + _SAMPLED:
         return rows
     leaders = rows[best_rows(Results.of(columns).take(rows), best)]

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from atune.journal.view import study_of
 from atune.model.distributions import Distribution
 from atune.samplers.cube import Cube, cube_of, has_one_value
-from atune.samplers.folding import study_of
 from atune.samplers.protocol import Request
 
 

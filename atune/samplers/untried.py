@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from atune.journal.columns import Floats, as_number
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.distributions import Distribution, can_hold
 from atune.model.frozen import EMPTY
 from atune.samplers.branches import Branches, branches_at
 from atune.samplers.cube import Cube, cube_of, has_one_value, is_continuous, value_at
-from atune.samplers.folding import study_of
 from atune.samplers.paths import Params, Paths, fidelity_of
 from atune.samplers.protocol import Request
 from atune.samplers.random import joint_stream

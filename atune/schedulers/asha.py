@@ -1,5 +1,6 @@
 """Asynchronous successive halving (Li et al. 2020)."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -7,13 +8,12 @@ from atune.journal.view import StudyView
 from atune.model.errors import UsageError
 from atune.model.spelling import knows_optunas_settings
 from atune.schedulers.protocol import Assignment, Decision, Vacancy
-from atune.schedulers.rungs import Rungs, check_rungs
-from atune.schedulers.tracking import Tracking
+from atune.schedulers.rungs import Halving, Rungs, check_rungs
 
 
 @knows_optunas_settings
 @dataclass(frozen=True)
-class Asha(Tracking[Rungs]):
+class Asha(Halving):
     """Lets the best 1 in `reduction_factor` past each rung, and prunes the rest.
 
     Rungs lie at `min_resource` times each power of `reduction_factor`, below `max_resource`.
@@ -38,7 +38,7 @@ class Asha(Tracking[Rungs]):
         return self.promote
 
     def judge(self, view: StudyView, number: int) -> Decision | None:
-        with self._tracked(view, self._rungs) as rungs:
+        with self._climbed(view) as rungs:
             if not self.promote:
                 return rungs.stop_or_go(number)
             climb = rungs.climbs.get(number)
@@ -53,7 +53,7 @@ class Asha(Tracking[Rungs]):
         return Decision("pause", str(standing), standing.evidence())
 
     def assign(self, view: StudyView, vacancy: Vacancy) -> Assignment | None:
-        with self._tracked(view, self._rungs) as rungs:
+        with self._climbed(view) as rungs:
             # Another scheduler, or other settings, may have paused a trial short of any rung.
             number = min(filter(vacancy.admits, rungs.paused_below), default=None)
             if number is not None:
@@ -70,12 +70,13 @@ class Asha(Tracking[Rungs]):
         )
 
     def boundary(self, view: StudyView, number: int) -> int | None:
-        with self._tracked(view, self._rungs) as rungs:
+        with self._climbed(view) as rungs:
             climb = rungs.climbs.get(number)
             step = (climb and climb.step_after_saved) or self.min_resource
             if step == rungs.last_step:
                 step *= self.reduction_factor
             return step if rungs.is_below_top(step) else None
 
-    def _rungs(self) -> Rungs:
-        return Rungs(lambda number: self.min_resource, self.reduction_factor, self.max_resource)
+    def _climbed(self, view: StudyView) -> AbstractContextManager[Rungs]:
+        factor, top = self.reduction_factor, self.max_resource
+        return self._rungs(view, lambda number: self.min_resource, factor, top)

@@ -11,8 +11,7 @@ from atune.journal.view import StudyView
 from atune.model.spelling import knows_optunas_settings
 from atune.model.states import COMPLETE
 from atune.schedulers.protocol import Decision
-from atune.schedulers.rungs import Rungs, check_rungs
-from atune.schedulers.tracking import Tracking
+from atune.schedulers.rungs import Halving, check_rungs
 from atune.seeding.streams import SCHEDULER, first_words, trial_seed
 from atune.seeding.values import below
 
@@ -36,7 +35,7 @@ class _Horizon:
 
 @knows_optunas_settings
 @dataclass(frozen=True)
-class Hyperband(Tracking[Rungs]):
+class Hyperband(Halving):
     """Hedges against early reports that mislead: some trials are first judged late, or never.
 
     Without `max_resource`, nothing is pruned until the first complete trial has shown it.
@@ -61,7 +60,7 @@ class Hyperband(Tracking[Rungs]):
         if top is None:
             return None
         first_step = partial(self._first_step, view.config.seed, top)
-        with self._tracked(view, lambda: Rungs(first_step, self.reduction_factor, top)) as rungs:
+        with self._rungs(view, first_step, self.reduction_factor, top) as rungs:
             if (climb := rungs.climbs.get(number)) is None:
                 return None
             bracket = self._first_steps(top).index(climb.next_rung.first_step)

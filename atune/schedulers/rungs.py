@@ -1,18 +1,24 @@
 """The rungs of successive halving, which `Asha` and `Hyperband` share."""
 
-from bisect import bisect_left, insort
+from array import array
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
-from atune.journal.view import StudyView
+from atune.journal.caches import Keep, Saved
+from atune.journal.view import StudyView, study_of
 from atune.model.errors import UsageError
 from atune.model.frozen import EMPTY
 from atune.model.states import PAUSED, TrialState
 from atune.samplers.settings import check_count
 from atune.schedulers.protocol import Decision
-from atune.schedulers.tracking import Score, Tracker, discard, score_between
+from atune.schedulers.tracking import Score, Tracker, Tracking, discard, score_between
+
+_NAN = 2**62
 
 
 class Rung(NamedTuple):
@@ -69,6 +75,46 @@ class Standing(NamedTuple):
         )
 
 
+class _Scores:
+    """One rung's scores in order. They are kept as arrays, as each trial of a study has one."""
+
+    def __init__(self) -> None:
+        # The second sorts equal losses: by trial number, and a NaN after an infinity.
+        self.columns: list[array[Any]] = [array("d"), array("q"), array("d")]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def at(self, place: int, step: int) -> Score:
+        loss, tie, value = (column[place] for column in self.columns)
+        return Score(loss, tie >= _NAN, tie % _NAN, step, value)
+
+    def place_of(self, score: Score) -> int:
+        losses, ties, _ = self.columns
+        start, end = bisect_left(losses, score.loss), bisect_right(losses, score.loss)
+        return bisect_left(ties, _tie(score), start, end)
+
+    def add(self, score: Score) -> None:
+        place = self.place_of(score)
+        for column, item in zip(self.columns, (score.loss, _tie(score), score.value), strict=True):
+            column.insert(place, item)
+
+    def remove(self, place: int) -> None:
+        for column in self.columns:
+            del column[place]
+
+    def without(self, numbers: Container[int]) -> "_Scores":
+        """O(n)."""
+        kept, rest = [tie % _NAN not in numbers for tie in self.columns[1]], _Scores()
+        for column, whole in zip(rest.columns, self.columns, strict=True):
+            column.extend(compress(whole, kept))
+        return rest
+
+
+def _tie(score: Score) -> int:
+    return _NAN * score.is_nan + score.number
+
+
 class Rungs(Tracker):
     """Each rung's scores in order. All scores on a rung are values at that very step.
 
@@ -79,7 +125,8 @@ class Rungs(Tracker):
     def __init__(self, first_step: Callable[[int], int], factor: int, top: int | None) -> None:
         super().__init__()
         self._first_step, self._factor, self._top = first_step, factor, top
-        self._scores: defaultdict[Rung, list[Score]] = defaultdict(list)
+        self._scores: defaultdict[Rung, _Scores] = defaultdict(_Scores)
+        # Of the unfinished trials.
         self.climbs: dict[int, Climb] = {}
         # The paused trials: sorted on the highest rung that each has reached, or else on none.
         self.paused: defaultdict[Rung, list[Score]] = defaultdict(list)
@@ -100,7 +147,7 @@ class Rungs(Tracker):
         if reached:
             there = self._score_at(reached.step, climb.furthest, score)
             rung = reached._replace(step=there.step)
-            insort(self._scores[rung], there)
+            self._scores[rung].add(there)
             climb.scores += ((rung, there),)
         if climb.furthest is None or score.step >= climb.furthest.step:
             climb.furthest = score
@@ -117,9 +164,31 @@ class Rungs(Tracker):
     def forget(self, number: int) -> None:
         if climb := self.climbs.pop(number, None):
             for rung, score in climb.scores:
-                discard(self._scores[rung], score)
+                self._scores[rung].remove(self._scores[rung].place_of(score))
+        else:  # A finished trial has been set aside.
+            for scores in self._scores.values():
+                for tie in (number, _NAN + number):
+                    with suppress(ValueError):
+                        scores.remove(scores.columns[1].index(tie))
+
+    def save(self, keep: Keep) -> Any:
+        """The finished trials' scores. Whoever loads them reads the other trials again."""
+        finished = ((rung, scores.without(self._read)) for rung, scores in self._scores.items())
+        rungs = [[*rung, *map(keep, scores.columns)] for rung, scores in finished]
+        return self._seq, self.last_step, rungs, [*self._read]
+
+    def load(self, saved: Saved, view: StudyView, objective: int) -> None:
+        self._seq, self.last_step, rungs, unfinished = saved.content
+        for first_step, step, *indexes in rungs:
+            columns = self._scores[Rung(first_step, step)].columns
+            for column, index in zip(columns, indexes, strict=True):
+                column.frombytes(saved.arrays[index])
+        self._read_trials(view, objective, [*unfinished, *view.touched_since(self._seq)])
+        self._seq = view.seq
 
     def settle(self, view: StudyView, number: int, state: TrialState) -> None:
+        if state.is_finished():
+            self.climbs.pop(number, None)
         self.paused_below.discard(number)
         if place := self._paused_on.pop(number, None):
             discard(self.paused[place[0]], place[1])
@@ -134,8 +203,8 @@ class Rungs(Tracker):
         scores = self._scores[rung]
         # Keep at least one, so that the leader always reaches the top and the study has a result.
         kept = max(1, len(scores) // self._factor)
-        rank = 1 + bisect_left(scores, score[:2] if share_ties else score)
-        return Standing(rung, score, rank, len(scores), kept, scores[kept - 1])
+        rank = 1 + scores.place_of(score._replace(number=0) if share_ties else score)
+        return Standing(rung, score, rank, len(scores), kept, scores.at(kept - 1, rung.step))
 
     def stop_or_go(self, number: int, more: Mapping[str, Any] = EMPTY) -> Decision | None:
         """The verdict on the rung that a trial's latest report has put it on, if any."""
@@ -148,6 +217,26 @@ class Rungs(Tracker):
             return Decision("prune", f"it reported NaN at step {climb.latest.step}", evidence)
         stops = standing.rank > standing.kept
         return Decision("prune" if stops else "continue", str(standing), evidence)
+
+
+@dataclass(frozen=True)
+class Halving(Tracking[Rungs]):
+    """A scheduler with rungs, which one worker saves for the next."""
+
+    def _rungs(
+        self, view: StudyView, first_step: Callable[[int], int], factor: int, top: int | None
+    ) -> AbstractContextManager[Rungs]:
+        def save(view: StudyView, keep: Keep) -> Any:
+            with self._rungs(view, first_step, factor, top) as rungs:
+                return rungs.save(keep)
+
+        def make() -> Rungs:
+            rungs = Rungs(first_step, factor, top)
+            if saved := study_of(view).caches.resume(repr(self), save):
+                rungs.load(saved, view, self._objective(view.config))
+            return rungs
+
+        return self._tracked(view, make)
 
 
 def check_rungs(scheduler: Any) -> None:

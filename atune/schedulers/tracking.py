@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -57,21 +57,26 @@ class Tracker(ABC):
 
     def __init__(self) -> None:
         self._seq = 0
+        # For each unfinished trial, its reports and how many of them have been added.
         self._read: dict[int, tuple[Sequence[Report], int]] = {}
         # The furthest step at which a trial has completed: as far as we know, the objective's last.
         self.last_step = -1
 
     def catch_up(self, view: StudyView, objective: int) -> None:
+        self._read_trials(view, objective, view.touched_since(self._seq))
+        self._seq = view.seq
+
+    def _read_trials(self, view: StudyView, objective: int, numbers: Iterable[int]) -> None:
         sign = view.config.signs[objective]
-        for number in dict.fromkeys(view.touched_since(self._seq)):
+        for number in dict.fromkeys(numbers):
             state, reports = view.state(number), view.reports(number)
             assert state is not None
             if state is COMPLETE and reports and not view.is_carried(number):
                 self.last_step = max(self.last_step, reports[-1].step)
             if state is FAILED or number in view.set_aside:
                 state, reports = FAILED, ()
-            seen, count = self._read.get(number, (reports, 0))
-            if reports is not seen and count:
+            seen, count = self._read.pop(number, (reports, 0))
+            if (reports is not seen and count) or number in view.set_aside:
                 self.forget(number)
                 count = 0
             for report in reports[count:]:
@@ -81,9 +86,9 @@ class Tracker(ABC):
                     loss = math.inf if is_nan else sign * value
                     score = Score(loss, is_nan, number, report.step, value)
                     self.add(view, score, report.checkpoint is not None)
-            self._read[number] = reports, len(reports)
+            if not state.is_finished():
+                self._read[number] = reports, len(reports)
             self.settle(view, number, state)
-        self._seq = view.seq
 
     @abstractmethod
     def add(self, view: StudyView, score: Score, saved: bool) -> None:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -126,6 +126,15 @@ def publish(path: str, content: bytes, *, like: str | None = None, synced: bool 
     if not like:
         sync_folder(os.path.dirname(path))
     return True
+
+
+def replace(path: str, parts: Iterable[bytes], like: str) -> None:
+    """Make `path` anew, whole or not at all, beside the journal `like`. It is not synced."""
+    with draft_beside(like) as draft:
+        with open(draft, "xb") as file:
+            share(file.fileno(), draft, like)
+            file.writelines(parts)
+        os.replace(draft, path)
 
 
 def share(fd: int, path: str, like: str | None) -> None:

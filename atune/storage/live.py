@@ -24,7 +24,7 @@ from atune.model.clock import Clock
 from atune.model.errors import AtuneError, JournalChanged, StorageError
 from atune.storage.cursor import Cursor, anchor
 from atune.storage.protocol import LockLost, Storage
-from atune.storage.summary_file import SummaryFile
+from atune.storage.summary_file import SummaryFiles
 
 T = TypeVar("T")
 
@@ -51,6 +51,9 @@ class _Behind(Exception):
 class _NeedsHistory(Exception):
     """A commit has reached for a trial that the summary left out."""
 
+    def __init__(self, read_more: Callable[[], None]) -> None:
+        self.read_more = read_more
+
 
 class LiveJournal:
     """The fold's state and its mutex, which others reach only by a read or a `commit`."""
@@ -67,7 +70,7 @@ class LiveJournal:
         self._synced_offset = 0
         self._vanished: set[int] = set()
         self._holding_lock = False
-        self._summary = SummaryFile(storage.path)
+        self._summary = SummaryFiles(storage.path)
         self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
         self._patiently(partial(self._read_afresh, from_summary=True), "read")
         self.id: str = self._state.header["id"]
@@ -165,11 +168,11 @@ class LiveJournal:
         self._summary.joined(start, cursor.head)
         self._cursor, self._state, self._broken = cursor, state, False
 
-    def _recall(self, read_history: Callable[[], None]) -> None:
+    def _recall(self, read_more: Callable[[], None]) -> None:
         with self._mutex:
             if self._holding_lock:
-                raise _NeedsHistory
-            self._patiently(read_history, "read")
+                raise _NeedsHistory(read_more)
+            self._patiently(read_more, "read")
 
     def _catch_up(self) -> None:
         cursor = self._cursor
@@ -209,8 +212,9 @@ class LiveJournal:
                 return self._append(build, limit)
             except _Behind:
                 limit *= 2  # A torn tail may be long, and busy writers may outrun a slow reader.
-            except _NeedsHistory:
-                catch_up = partial(self._read_afresh, from_summary=False)
+            except _NeedsHistory as need:
+                afresh = partial(self._read_afresh, from_summary=False)
+                catch_up = afresh if self._broken else need.read_more
             finally:
                 if self._holding_lock:  # A write that succeeds lets go of it.
                     self._holding_lock = False
@@ -265,7 +269,9 @@ class LiveJournal:
         if draft.sync:
             self._synced_offset = end
         self._broken = self.in_doubt = self._holding_lock = False
-        self._summary.committed(state, scanner.end, cursor.head)
+        study_id = draft.records[-1].get("study")
+        study = None if study_id is None else state.studies[study_id]
+        self._summary.committed(cursor, state, study, scanner.end)
         return result
 
     def _lock_and_read(self, limit: int) -> Scanner:

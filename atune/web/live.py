@@ -18,8 +18,9 @@ from atune.audit.evidence import Evidence
 from atune.audit.findings import Case
 from atune.audit.topics.running import sign_of_life
 from atune.audit.topics.work import unstopped
+from atune.journal.caches import Caches
 from atune.journal.commits import Line
-from atune.journal.state import Caches, JournalState, StudyState
+from atune.journal.state import JournalState, StudyState
 from atune.model.clock import SystemClock
 from atune.model.errors import AtuneError, NotFound
 from atune.model.printable import readable

@@ -151,7 +151,10 @@ class Cluster:
 
     @property
     def litter(self):
-        kept = [f"{self.journal.name}{suffix}" for suffix in ("", ".trials", ".checkpoint")]
+        kept = [
+            f"{self.journal.name}{suffix}"
+            for suffix in ("", ".trials", ".checkpoint", ".0.history")
+        ]
         return sorted(path.name for path in self.folder.iterdir() if path.name not in kept)
 
     def records(self, op, **fields):

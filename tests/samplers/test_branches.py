@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import atune
-from atune.samplers.branches import branches_at
+from atune.samplers.branches import _Learner, branches_at
 from atune.samplers.cube import cube_of
 from tests.samplers.cases import view_of
 
@@ -71,3 +71,12 @@ def test_a_past_view_has_the_rules_of_its_time():
     for count in (40, 9, 1):
         past = view.at(view.finished_seq(count - 1))
         assert branches_at(past) == branches_at(view_of(studied(nested, count)))
+
+
+def test_a_few_trials_teach_another_worker_all_that_was_learnt():
+    view = view_of(studied(nested, 500))
+    expected = [branches_at(view.at(view.finished_seq(place))) for place in range(500)]
+    positions, seen = view.key.caches.get(_Learner).lessons()
+    view.key.caches.put(_Learner()).catch_up(view.key, positions, seen)
+    assert [branches_at(view.at(view.finished_seq(place))) for place in range(500)] == expected
+    assert len(positions) < 400

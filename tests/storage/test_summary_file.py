@@ -15,7 +15,7 @@ from atune.journal.state import JournalState
 from atune.storage import summary_file
 from atune.storage.locked_file import LockedFile
 from tests.journal.reading import golden, records_in
-from tests.support import bowl, lock_in_this_process, outcomes, run_atune
+from tests.support import bowl, outcomes, run_atune
 from tools.goldens.studies import STORIES
 
 TRIALS = 300
@@ -24,7 +24,7 @@ TRIALS = 300
 @pytest.fixture(autouse=True)
 def frequent(monkeypatch):
     monkeypatch.setattr(summary_file, "EVERY_BYTES", 20_000)
-    monkeypatch.setattr(summary_file.SummaryFile, "_space_out", lambda self, size: None)
+    monkeypatch.setattr(summary_file.SummaryFiles, "_space_out", lambda self, path, size: None)
 
 
 @pytest.fixture(scope="module")
@@ -42,22 +42,6 @@ def beside(journal, long_study):
     assert os.listdir(journal.parent) == [journal.name]
     study.optimize(bowl, n_trials=TRIALS)
     return journal.with_name(journal.name + ".checkpoint")
-
-
-@pytest.fixture
-def bytes_read(monkeypatch):
-    """The size of each read, and whether the writer's lock was held during it."""
-    reads, read = [], LockedFile.read
-
-    def spy(self, *arguments):
-        held = self._fd is not None
-        chunk = read(self, *arguments)
-        reads.append((len(chunk.data), held))
-        return chunk
-
-    monkeypatch.setattr(LockedFile, "read", spy)
-    lock_in_this_process(monkeypatch)
-    return reads
 
 
 def spelled_out(part):
@@ -85,7 +69,11 @@ def test_a_summary_from_mid_story_carries_on_to_the_same_state(story, monkeypatc
     for cut in range(len(records), 0, -max(1, len(records) // 12)):
         state, before = JournalState(records[0]), records[:cut]
         written = orjson.loads(orjson.dumps(summary.summarize(folded(before))))
-        summary.restore(state, written, lambda s=state, b=before: summary.complete(s, folded(b)))
+
+        def recall(study, state=state, before=before):
+            summary.complete(state.studies[study], folded(before).studies[study])
+
+        summary.restore(state, written, recall)
         for record in records[cut:]:
             fold_all(state, [record])
         assert spelled_out(state) == spelled_out(folded(records)), cut

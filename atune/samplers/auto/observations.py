@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from atune.journal.columns import Floats
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.samplers.auto.search import Box
 from atune.samplers.branches import Branches, branches_at
 from atune.samplers.cube import Cube, inside
-from atune.samplers.folding import recent_failures, study_of
+from atune.samplers.folding import recent_failures
 from atune.samplers.forecast import forecast_at
 from atune.samplers.gaussian_process import Mask
 from atune.samplers.protocol import Request

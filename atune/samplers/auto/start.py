@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from atune.journal.caches import Caches
 from atune.journal.columns import Floats
+from atune.journal.view import study_of
 from atune.model.distributions import Space, can_hold
 from atune.model.states import RUNNING
 from atune.model.trial import FrozenTrial
 from atune.samplers.cube import Cube, cube_of, value_at
-from atune.samplers.folding import study_of
 from atune.samplers.protocol import Request
 from atune.seeding.streams import SAMPLER, Stream, trial_seed
 
@@ -66,11 +67,20 @@ class _Tries(dict[str, int]):
     seen = 0
 
 
+def _tries(caches: Caches) -> _Tries:
+    if (known := caches.get(_Tries)) is not None:
+        return known
+    tries = _Tries()
+    if saved := caches.resume("priors", lambda view, keep: (tries.seen, {**tries})):
+        tries.seen, places = saved.content
+        tries.update(places)
+    return caches.put(tries)
+
+
 def is_prior_due(request: Request, sampler: str, prior: Params) -> bool:
     """Whether no trial has tried the prior, and no earlier one is about to."""
     view, key = request.view, _key(prior)
-    tries = study_of(view).caches.get(_Tries)
-    tries = study_of(view).caches.put(_Tries()) if tries is None else tries
+    tries = _tries(study_of(view).caches)
     for place, number in enumerate(view.finished(tries.seen), tries.seen):
         if (note := view.note(number, sampler)) and "prior" in note.content:
             tries.setdefault(_key(note.content["prior"]), place)
