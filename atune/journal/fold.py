@@ -32,7 +32,11 @@ def fold_all(state: JournalState, records: Iterable[Record]) -> None:
             rule, scope = _ROUTES.get(layout) or _route(record, layout)
             if scope is _TRIAL or scope is _STUDY:
                 index = record["study"]
-                if not 0 <= index < len(studies) or (study := studies[index]).deleted:
+                if (
+                    not 0 <= index < len(studies)
+                    or (study := studies[index]).deleted
+                    or study.is_shared
+                ):
                     study = live_study(state, index)
                 if scope is _TRIAL:
                     rule(state, study, study.trial(record["trial"]), record)

@@ -5,25 +5,16 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from atune.journal.entry import TrialEntry
+from atune.journal.copies import own_study
 from atune.journal.records import Record
-from atune.journal.state import JournalState, StudyState, WorkerEntry
+from atune.journal.state import APPENDED, JournalState, StudyState
 
-_APPENDED: dict[type, list[str]] = {
-    JournalState: ["studies", "workers", "distributions", "distribution_ids", "layouts"],
-    StudyState: [
-        *["trials", "kinds", "set_aside", "enqueued"],
-        *["finished", "finished_seqs", "paused", "paused_seqs", "touched", "touched_seqs"],
-    ],
-    WorkerEntry: [],
-    TrialEntry: ["reports"],
-}
 # The appended containers come first, so that their lengths are one slice away.
 _NAMES = {
     cls: [*appended, *(spec.name for spec in fields(cls) if spec.name not in appended)]
-    for cls, appended in _APPENDED.items()
+    for cls, appended in APPENDED.items()
 }
-_READERS = {cls: (attrgetter(*names), len(_APPENDED[cls])) for cls, names in _NAMES.items()}
+_READERS = {cls: (attrgetter(*names), len(APPENDED[cls])) for cls, names in _NAMES.items()}
 
 
 class Savepoint:
@@ -37,9 +28,9 @@ class Savepoint:
             if (worker := record.get("worker", -1)) in workers:
                 parts[state.workers[worker]] = None
             if "binds" in record and record["binds"] in state.named:
-                parts[state.named[record["binds"]]] = None
+                parts[own_study(state, state.named[record["binds"]].id)] = None
             if (study_id := record.get("study", -1)) in studies:
-                study = state.studies[study_id]
+                study = own_study(state, study_id)
                 parts[study] = None
                 if 0 <= (number := record.get("trial", -1)) < len(study.trials):
                     parts[study.trials[number]] = study
@@ -52,7 +43,7 @@ class Savepoint:
     def restore(self) -> None:
         for part, study, values, lengths in self._saved:
             saved = dict(zip(_NAMES[type(part)], values, strict=True))
-            sizes = dict(zip(_APPENDED[type(part)], lengths, strict=True))
+            sizes = dict(zip(APPENDED[type(part)], lengths, strict=True))
             if study is not None:
                 study.reindex(part.number, part.state, saved["state"])
             for created in part.trials[sizes["trials"] :] if "trials" in sizes else ():

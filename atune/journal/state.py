@@ -42,6 +42,8 @@ class StudyState:
     # The worker whose sampler and scheduler a reopened study takes.
     binder: int
     deleted: bool = False
+    # Other copies of the state may hold this very object, so it must not change: see `own_study`.
+    is_shared: bool = False
     user_attrs: Mapping[str, Any] = EMPTY
     system_attrs: Mapping[str, Any] = EMPTY
     trials: list[TrialEntry] = field(default_factory=list)
@@ -130,3 +132,15 @@ class JournalState:
             raise NotFound("the journal holds no study")
         wanted = "name a study" if name is None else f"there is no study {name!r}"
         raise NotFound(f"{wanted}: the journal holds {names}")
+
+
+# The containers that are appended to.
+APPENDED: dict[type, list[str]] = {
+    JournalState: ["studies", "workers", "distributions", "distribution_ids", "layouts"],
+    StudyState: [
+        *["trials", "kinds", "set_aside", "enqueued"],
+        *["finished", "finished_seqs", "paused", "paused_seqs", "touched", "touched_seqs"],
+    ],
+    WorkerEntry: [],
+    TrialEntry: ["reports"],
+}

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from atune.journal.attributes import with_attribute
+from atune.journal.copies import own_study
 from atune.journal.provenance import note_provenance
 from atune.journal.records import Record, check_version
 from atune.journal.state import JournalState, StudyState, WorkerEntry
@@ -33,7 +34,7 @@ def interned(distribution: Distribution) -> Distribution:
 def live_study(state: JournalState, study_id: int) -> StudyState:
     if not 0 <= study_id < len(state.studies):
         raise NotFound(f"there is no study with id {study_id}")
-    found = state.studies[study_id]
+    found = own_study(state, study_id)
     if found.deleted:
         raise NotFound(f"study {found.config.name!r} was deleted")
     return found
@@ -91,7 +92,7 @@ def worker(state: JournalState, record: Record) -> None:
             raise ValueError(f"its {role} needs a name, and settings that are an object")
     state.workers.append(WorkerEntry(record["worker"], about, record["seq"], record["time"]))
     if record.get("binds") in state.named:
-        state.named[record["binds"]].binder = record["worker"]
+        own_study(state, state.named[record["binds"]].id).binder = record["worker"]
 
 
 def distribution(state: JournalState, record: Record) -> None:

@@ -8,6 +8,7 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
+from atune.journal.copies import own_study
 from atune.journal.entry import NO_EXTRAS, Draw, Extras, Note, Report, TrialEntry
 from atune.journal.parameter_rules import layout_of
 from atune.journal.partial import Partial
@@ -104,7 +105,7 @@ def summarize(state: JournalState) -> dict[str, Any]:
         "numbers": [state.seq, state.writer_version, state.next_trial_id],
         "workers": [_write(worker, _WORKER) for worker in state.workers],
         "distributions": list(map(write_distribution, state.distributions)),
-        "studies": list(map(_write_study, state.studies)),
+        "studies": [_write_study(own_study(state, study.id)) for study in state.studies],
     }
 
 

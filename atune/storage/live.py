@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from atune.host.forks import tell_of_forks
 from atune.journal.appender import Appender
 from atune.journal.commits import records_of
+from atune.journal.copies import copy_of
 from atune.journal.draft import Draft
 from atune.journal.fold import fold_commits
 from atune.journal.lines import MAX_COMMIT_BYTES, SUFFIX_BYTES, Head
@@ -22,7 +23,7 @@ from atune.journal.study_rules import live_study
 from atune.journal.view import StudyView
 from atune.model.clock import Clock
 from atune.model.errors import AtuneError, JournalChanged, StorageError
-from atune.storage.cursor import Cursor, anchor
+from atune.storage.cursor import Cursor, anchor, collector_paused
 from atune.storage.protocol import LockLost, Storage
 from atune.storage.summary_file import SummaryFiles
 
@@ -58,7 +59,8 @@ class _NeedsHistory(Exception):
 class LiveJournal:
     """The fold's state and its mutex, which others reach only by a read or a `commit`."""
 
-    def __init__(self, storage: Storage, clock: Clock) -> None:
+    def __init__(self, storage: Storage, clock: Clock, like: "LiveJournal | None" = None) -> None:
+        """`like` has folded all of the same file, whose lines up to its head are still sound."""
         self.storage, self.clock = storage, clock
         self._mutex = threading.RLock()
         # The thread that is changing the state. If one is cut short, the state is folded again.
@@ -70,9 +72,10 @@ class LiveJournal:
         self._synced_offset = 0
         self._vanished: set[int] = set()
         self._holding_lock = False
-        self._summary = SummaryFiles(storage.path)
+        self._summary, self.is_from_summary = SummaryFiles(storage.path), False
         self._connection = self._patiently(lambda: storage.connect(self._known_hosts), "read")
-        self._patiently(partial(self._read_afresh, from_summary=True), "read")
+        if not (like and self._start_from(like)):
+            self._patiently(partial(self._read_afresh, from_summary=True), "read")
         self.id: str = self._state.header["id"]
         tell_of_forks(self)
 
@@ -167,6 +170,26 @@ class LiveJournal:
         cursor.fold_into(state)
         self._summary.joined(start, cursor.head)
         self._cursor, self._state, self._broken = cursor, state, False
+        self.is_from_summary = bool(restored)
+
+    def _start_from(self, other: "LiveJournal") -> bool:
+        """Whether it could: the other's state must not be in use just now."""
+        if not other._mutex.acquire(blocking=False):
+            return False
+        try:
+            if other._busy or other._broken:
+                return False
+            with collector_paused():
+                state, head, trusted = copy_of(other._state), other.head, other._cursor.trusted
+        finally:
+            other._mutex.release()
+        with suppress(AtuneError, OSError):
+            cursor = Cursor(self._connection, self.storage.name, self.storage.probes)
+            cursor.head, cursor.trusted = head, trusted
+            cursor.fold_into(state)
+            self._cursor, self._state, self._broken = cursor, state, False
+            return True
+        return False
 
     def _recall(self, read_more: Callable[[], None]) -> None:
         with self._mutex:

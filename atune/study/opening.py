@@ -20,6 +20,7 @@ from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
 from atune.storage.kinds import StorageLike, as_storage, is_named_as_database
 from atune.storage.live import LiveJournal
+from atune.storage.reopening import open_journal
 from atune.study import components
 from atune.study.failover import Failover, Requeue
 from atune.study.handle import Study
@@ -76,7 +77,7 @@ def create_study(
     if not (place.path and os.path.exists(place.path)):
         _check_new(given, options)  # So that a wrong call leaves no file behind.
     place.create()
-    journal = LiveJournal(place, options.clock)
+    journal = open_journal(place, options.clock)
     with journal.read() as state:
         is_new = _find(state, name) is None
     if is_new:
@@ -104,7 +105,7 @@ def load_study(
     options = _options(sampler, scheduler, budget, n_jobs, failover, clock)
     if dry_run.is_on():  # The reader may have only a copy of the journal, under another name.
         return create_study(name, storage)
-    return _open(LiveJournal(as_storage(storage), options.clock), name, options, {})
+    return _open(open_journal(as_storage(storage), options.clock), name, options, {})
 
 
 def _looks_like_storage(name: str) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import atune
 from atune import samplers, schedulers
 from atune.samplers import paths
-from atune.storage import summary_file
+from atune.storage import reopening, summary_file
 from tests.storage.test_summary_file import SPOILERS
 from tests.support import outcomes
 
@@ -26,6 +26,7 @@ WORKERS = {
 @pytest.fixture(autouse=True)
 def frequent(monkeypatch):
     monkeypatch.setattr(summary_file, "EVERY_BYTES", 20_000)
+    monkeypatch.setattr(reopening, "_MOST_BYTES", 0)  # Each handle opens as a new process would.
     monkeypatch.setattr(summary_file.SummaryFiles, "_space_out", lambda self, path, size: None)
     monkeypatch.setattr(paths, "_WORTH_SAVING", 4)
 

@@ -12,7 +12,7 @@ import atune
 from atune.journal import summary
 from atune.journal.fold import fold_all
 from atune.journal.state import JournalState
-from atune.storage import summary_file
+from atune.storage import reopening, summary_file
 from atune.storage.locked_file import LockedFile
 from tests.journal.reading import golden, records_in
 from tests.support import bowl, outcomes, run_atune
@@ -24,6 +24,7 @@ TRIALS = 300
 @pytest.fixture(autouse=True)
 def frequent(monkeypatch):
     monkeypatch.setattr(summary_file, "EVERY_BYTES", 20_000)
+    monkeypatch.setattr(reopening, "_MOST_BYTES", 0)  # Each handle opens as a new process would.
     monkeypatch.setattr(summary_file.SummaryFiles, "_space_out", lambda self, path, size: None)
 
 
