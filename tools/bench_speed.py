@@ -19,6 +19,7 @@ from tools.speed.measures import fresh
 
 # Enough trials to keep each contender busy for a few seconds.
 TRIALS = {"atune": 5120, "Optuna": 384, "Rustuna": 640}
+JOINERS = [("Random", "Never"), ("Tpe", "Never"), ("Auto", "Never"), ("Tpe", "Asha")]
 ATUNE = [sys.executable, "-m", "atune"]
 
 _serial = itertools.count()
@@ -115,11 +116,12 @@ def million(scratch, keep):
     for trials in (100_000, 1_000_000):
         path = journal_of("atune", trials, keep)
         results = {
-            "join with Random": fresh(measures.join, path, "Random"),
-            "join with Tpe": fresh(measures.join, path, "Tpe"),
             "atune verify": measures.command(*ATUNE, "verify", path),
             "atune replay --top 10": measures.command(*ATUNE, "replay", path, "--top", "10"),
         }
+        for worker in JOINERS:
+            fresh(measures.join, path, *worker)  # The first of its kind saves what it has learnt.
+            results[f"join with {' and '.join(worker)}"] = fresh(measures.join, path, *worker)
         for work, (seconds, peak) in results.items():
             print(f"{work}, {trials:,} trials: {seconds:.2f} s, {peak / 1e6:,.0f} MB", flush=True)
 

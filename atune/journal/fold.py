@@ -35,7 +35,7 @@ def fold_all(state: JournalState, records: Iterable[Record]) -> None:
                 if (
                     not 0 <= index < len(studies)
                     or (study := studies[index]).deleted
-                    or study.is_shared
+                    or study.idle_in
                 ):
                     study = live_study(state, index)
                 if scope is _TRIAL:

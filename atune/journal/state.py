@@ -42,8 +42,8 @@ class StudyState:
     # The worker whose sampler and scheduler a reopened study takes.
     binder: int
     deleted: bool = False
-    # Other copies of the state may hold this very object, so it must not change: see `own_study`.
-    is_shared: bool = False
+    # How many copies of a state were given this very object. Each uses it only by `own_study`.
+    idle_in: int = 0
     user_attrs: Mapping[str, Any] = EMPTY
     system_attrs: Mapping[str, Any] = EMPTY
     trials: list[TrialEntry] = field(default_factory=list)

@@ -144,6 +144,7 @@ def test_all_slots_go_on_after_a_late_new_best():
 
 
 def test_a_worker_that_joins_from_the_summary_reads_no_history(journal, monkeypatch):
+    monkeypatch.setattr("atune.storage.reopening._MOST_BYTES", 0)
     monkeypatch.setattr(summary_file, "EVERY_BYTES", 2**12)
     monkeypatch.setattr("atune.journal.summary._MOST_LEADERS", 10)
     first = atune.create_study(storage=journal)

@@ -103,14 +103,21 @@ def read_seconds(name, path):
     return time.perf_counter() - start
 
 
-def join(path, sampler):
+def _with_a_report(trial):
+    trial.report(value := objective(trial), 1)
+    trial.should_prune()
+    return value
+
+
+def join(path, sampler, scheduler):
     """Seconds and peak bytes to import atune, open a study, read its best and run a trial."""
     start = time.perf_counter()
     import atune
 
-    study = atune.load_study(storage=path, sampler=getattr(atune.samplers, sampler)())
+    sampler, scheduler = getattr(atune.samplers, sampler)(), getattr(atune.schedulers, scheduler)()
+    study = atune.load_study(storage=path, sampler=sampler, scheduler=scheduler)
     study.best_trial  # noqa: B018
-    study.optimize(objective, n_trials=sum(study.counts.values()) + 1)
+    study.optimize(_with_a_report, n_trials=sum(study.counts.values()) + 1)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
