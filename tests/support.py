@@ -31,6 +31,10 @@ def records(path, op=None):
     return [line for line in lines if op in (None, line["op"])]
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def run_atune(*arguments, **options):
     """The real command, in a process of its own. No call may ever end in a traceback."""
     command = [sys.executable, "-m", "atune", *map(str, arguments)]

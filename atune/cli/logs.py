@@ -65,7 +65,8 @@ def command(journal: str, number: int | str, is_following: bool, name: str | Non
     # A handle reads only what is new, and writes nothing until it is asked to.
     study = load_study(name, journal) if is_following else replay(journal).study(name)
     trial = study.get_trial(number) if isinstance(number, int) else study.best_trial
-    printer = _Printer(trial.folder if trial.replicate is None else trial.folder.parent)
+    folder = trial.saved_folder
+    printer = _Printer(folder if trial.replicate is None else folder.parent)
     while is_following and (trial := study.get_trial(trial.number)).state in (WAITING, RUNNING):
         printer.print_news(is_last=False)
         time.sleep(_POLL_SECONDS)

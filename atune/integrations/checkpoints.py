@@ -7,6 +7,7 @@ from typing import Any
 
 from atune.integrations.torch_state import from_all_ranks
 from atune.model.errors import TrialPruned
+from atune.model.trial import FrozenTrial, rerun_of
 from atune.runners.protocol import CannotStart
 from atune.runners.trial import Trial
 from atune.storage import files
@@ -14,6 +15,13 @@ from atune.storage.folders import locate
 
 # Beside a checkpoint after which the training had nothing left to do.
 _LAST = ".last"
+
+
+def is_live(trial: object) -> bool:
+    """Whether a training that starts now is a study's. Any other needs no checkpoint."""
+    if isinstance(trial, FrozenTrial):
+        rerun_of(trial).end()
+    return isinstance(trial, Trial)
 
 
 class Training:

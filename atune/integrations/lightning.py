@@ -12,10 +12,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations import torch_state
-from atune.integrations.checkpoints import Training
+from atune.integrations.checkpoints import Training, is_live
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
-from atune.runners.trial import Trial
 
 # It is published under two names, and each takes only callbacks of its own class.
 _NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
@@ -55,7 +54,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         is_script = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
         finders = [each for each in trainer.callbacks if isinstance(each, _FINDERS)]
         # A `Tuner` calls `fit` only to run its finder.
-        if not isinstance(self._trial, Trial) or any(each._early_exit for each in finders):
+        if not is_live(self._trial) or any(each._early_exit for each in finders):
             return None
         if finders:
             raise CannotStart(_OWN_FINDER)

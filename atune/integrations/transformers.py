@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from atune.integrations import torch_state
-from atune.integrations.checkpoints import Training
+from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.torch_state import torch
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
-from atune.runners.trial import Trial
 
 transformers = import_extra("transformers")
 
@@ -49,7 +48,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     @contextmanager
     def training(self, trainer: Any) -> Iterator[str | None]:
         """Around `train`. It yields the checkpoint to start from."""
-        if not isinstance(self._trial, Trial):
+        if not is_live(self._trial):
             yield None
             return
         if (theirs := trainer.args).eval_strategy == "no":

@@ -6,10 +6,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from atune.model.checkpoint import Checkpoint as Checkpoint
 from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.fixed import GivenParams
 from atune.model.frozen import EMPTY
+from atune.model.rerun import Rerun
 from atune.model.spelling import no_such_member
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
 
@@ -27,13 +29,6 @@ class Replicate(NamedTuple):
     values: Values
 
 
-class Checkpoint(NamedTuple):
-    """Where a trial can carry on from. The reference is the objective's own text."""
-
-    step: int
-    reference: str
-
-
 class Place(Protocol):
     """Where a study and its trials' files are."""
 
@@ -43,6 +38,7 @@ class Place(Protocol):
 
     def path(self, number: int, replicate: int | None = None) -> Path: ...
     def current(self, checkpoint: Checkpoint | None) -> Checkpoint | None: ...
+    def is_elsewhere(self, reference: str) -> bool: ...
 
 
 class Background(NamedTuple):
@@ -71,9 +67,9 @@ class Background(NamedTuple):
 
 
 class _Traceable(GivenParams):
-    """A place that is no field, so that equality and `dataclasses.replace` pass it by."""
+    """Places that are no fields, so that equality and `dataclasses.replace` pass them by."""
 
-    __slots__ = ("_background",)
+    __slots__ = ("_background", "_rerun")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -106,6 +102,10 @@ class FrozenTrial(_Traceable):
         values = [getattr(self, spec.name) for spec in fields(self)]
         return _unpickled, (values, background_of(self))
 
+    def __deepcopy__(self, memo: object) -> "FrozenTrial":
+        """As for a live trial: a library's clone shares the folder."""
+        return self
+
     def __repr__(self) -> str:
         values, last = self.objective_value, self.last_intermediate
         shown: dict[str, Any] = {"number": self.number, "state": self.state}
@@ -126,14 +126,24 @@ class FrozenTrial(_Traceable):
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """The latest that it reported, or else the one that it was forked from."""
-        if (known := background_of(self)) is None:
-            return None
-        return known.place.current(known.checkpoint) if known.place else known.checkpoint
+        """The latest that it reported, or else the one that it was forked from.
+
+        Once an objective runs with this snapshot, it is the latest that this run has reported.
+        """
+        known = background_of(self)
+        saved = known.checkpoint if known else None
+        if known and known.place:
+            saved = known.place.current(saved)
+        return rerun_of(self).checkpoint(saved)
 
     @property
     def folder(self) -> Path:
-        """The path of `trial.folder`, which exists only if the objective used it."""
+        """For an objective: a temporary folder, which ends with this object. See `saved_folder`."""
+        return Path(rerun_of(self).scratch.name)
+
+    @property
+    def saved_folder(self) -> Path:
+        """The `trial.folder` that it had in the study. It exists only if the objective used it."""
         if (known := background_of(self)) is None or known.place is None:
             raise UsageError(f"this copy of trial {self.number} is not linked to a journal")
         return known.place.path(self.number, known.replicate)
@@ -148,7 +158,7 @@ class FrozenTrial(_Traceable):
 
     @property
     def replicate(self) -> int | None:
-        """0 in a fan, whose first run `seed`, `checkpoint` and `folder` are about."""
+        """0 in a fan, whose first run `seed`, `checkpoint` and `saved_folder` are about."""
         return known.replicate if (known := background_of(self)) else None
 
     @property
@@ -180,6 +190,16 @@ class FrozenTrial(_Traceable):
             raise UsageError(f"trial {self.number} has {len(values)} objectives: use `values`")
         return values[0] if values else None
 
+    def report(self, value: Any, step: int, *, checkpoint: str | None = None) -> None:
+        rerun_of(self).report(step, checkpoint)
+
+    def _given(self, name: str) -> Any:
+        known, exposed = background_of(self), None
+        if known and known.place and (saved := known.checkpoint):
+            exposed = saved.reference if known.place.is_elsewhere(saved.reference) else None
+        rerun_of(self).suggest(self.state is COMPLETE, exposed)
+        return GivenParams._given(self, name)
+
 
 _DEFAULTS = {spec.name: spec.default for spec in fields(FrozenTrial)}
 
@@ -192,6 +212,13 @@ def with_background(trial: FrozenTrial, background: Background | None) -> Frozen
 def background_of(trial: FrozenTrial) -> Background | None:
     """None for a trial that was made or altered by hand."""
     return getattr(trial, "_background", None)
+
+
+def rerun_of(trial: FrozenTrial) -> Rerun:
+    """Made on first use, since few snapshots are ever run."""
+    if (rerun := getattr(trial, "_rerun", None)) is None:
+        object.__setattr__(trial, "_rerun", rerun := Rerun(trial.number))
+    return rerun
 
 
 def _unpickled(values: list[Any], background: Background | None) -> FrozenTrial:

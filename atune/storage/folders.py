@@ -62,6 +62,10 @@ class Folders(NamedTuple):
             return checkpoint._replace(reference=str(path))
         return checkpoint
 
+    def is_elsewhere(self, reference: str) -> bool:
+        """Whether it names a file or an address outside these folders."""
+        return not self.locate(reference) and ("://" in reference or os.path.exists(reference))
+
     def exists(self, reference: str) -> bool:
         return os.path.exists(reference) or os.path.exists(self.locate(reference) or "")
 

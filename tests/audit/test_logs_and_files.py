@@ -32,8 +32,8 @@ def test_an_isolated_trials_output_is_shown_and_kept_up_to_its_crash(journal, ca
         lines = run_atune("logs", journal, number).stdout.splitlines()
         first = rf"trial {number} uses [hidden] \x1b]0;title\x07"
         assert sorted(lines) == ["100%", "from a child", first]
-    assert b"swordfish" not in (study.trials[0].folder / "output.log").read_bytes()
-    assert not study.trials[2].folder.exists()
+    assert b"swordfish" not in (study.trials[0].saved_folder / "output.log").read_bytes()
+    assert not study.trials[2].saved_folder.exists()
     assert "has no log" in run_atune("logs", journal, 2).stderr
 
 
@@ -116,7 +116,9 @@ def test_verify_tells_whether_a_file_is_the_one_that_a_trial_wrote(tmp_path, iso
     (tmp_path / "old").mkdir()
     atune.create_study("s", tmp_path / "old/j.jsonl").optimize(objective, 3, isolate=isolate)
     journal = shutil.move(tmp_path / "old", tmp_path / "new") / "j.jsonl"
-    weights = [trial.folder / "model/weights" for trial in atune.replay(journal).study().trials]
+    weights = [
+        trial.saved_folder / "model/weights" for trial in atune.replay(journal).study().trials
+    ]
     assert atune.audit.clean(journal) == []
     assert run_atune("verify", journal, "--files").returncode == 0
 

@@ -192,7 +192,7 @@ def objective(trial, shift):
 if __name__ == "__main__":
     first = atune.load_study("first", "journal.jsonl")
     threading.Thread(target=first.set_user_attr, args=("used", True)).start()
-    shift = SHIFT + float((first.best_trial.folder / "shift").read_text())
+    shift = SHIFT + float((first.best_trial.saved_folder / "shift").read_text())
     study = atune.create_study("s", "journal.jsonl")
     study.enqueue_trial({"x": 0.5})
     study.optimize(functools.partial(objective, shift=shift), 1, isolate=True)

@@ -14,7 +14,7 @@ from tests.integrations.trainings import (
     lightning_objective,
     transformers_objective,
 )
-from tests.support import need_module, records
+from tests.support import contents, need_module, records
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -102,7 +102,20 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert [*calm.best_trial.intermediate_values] == [*range(1, steps + 1)]
     assert sum(move["to"] == "paused" for move in records(journal, "transition")) == steps
     assert objective(calm.best_trial) == calm.best_value
-    assert len([*paused.best_trial.folder.glob("*/checkpoint-*")]) <= 4  # Two, the best, a mark.
+    kept = [*paused.best_trial.saved_folder.glob("*/checkpoint-*")]
+    assert 0 < len(kept) <= 4  # Two, the best, and a mark.
+
+
+def test_training_the_best_trial_again_leaves_its_files_alone(framework, make, journal):
+    def save(trial, optimizer):
+        (trial.folder / "model").write_bytes(os.urandom(8))
+
+    objective = make(framework, also=[hook(framework, save)])
+    (study := atune.create_study("s", journal)).optimize(objective, 1)
+    best = study.best_trial
+    before = contents(best.saved_folder)
+    assert objective(best) == best.value
+    assert contents(best.saved_folder) == before and best.checkpoint == study.best_trial.checkpoint
 
 
 @pytest.mark.parametrize("name", ["lightning stopping early", "transformers by steps"])

@@ -247,6 +247,6 @@ def test_a_snapshot_has_the_seed_and_checkpoint_that_its_objective_had(width, jo
     study = atune.create_study("s", journal, seed=5, seed_protocol=atune.SeedProtocol(width))
     study.optimize(objective, 2, callbacks=[lambda study, trial: told.append(trial)])
     for trials in (told, atune.replay(journal).study().trials, pickle.loads(pickle.dumps(told))):
-        assert {t.number: (t.seed, t.checkpoint, t.folder) for t in trials} == seen
+        assert {t.number: (t.seed, t.checkpoint, t.saved_folder) for t in trials} == seen
     (other := atune.create_study(seed_protocol=atune.SeedProtocol(width))).add_trials(told)
     assert other.trials[0].seed is None and dataclasses.replace(told[0]).duration is None

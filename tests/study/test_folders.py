@@ -87,7 +87,7 @@ def test_a_trial_can_read_and_stop_its_study(journal, where):
         options = {"inline": {}, "isolated": {"isolate": True}, "executor": {"executor": pool}}
         study.optimize(objective, 30, **options[where])
     assert study.counts["complete"] == len(study.trials) == 3
-    assert (study.trials[2].folder / "mark").exists() and study.ask().study is study
+    assert (study.trials[2].saved_folder / "mark").exists() and study.ask().study is study
 
 
 @pytest.mark.slow
@@ -99,7 +99,7 @@ def test_clean_lists_first_and_removes_only_the_checkpoints_that_nothing_needs(j
     held.touch()
     before, written = files_under(journal.parent), journal.read_bytes()
     losers = [t for t in study.trials[:6] if t != study.best_trial]
-    unneeded = {path for trial in losers for path in trial.folder.glob("*.pt")}
+    unneeded = {path for trial in losers for path in trial.saved_folder.glob("*.pt")}
 
     listed = run_atune("clean", journal, stdin=subprocess.DEVNULL)
     assert {Path(line.split()[0]) for line in listed.stdout.splitlines()[:-1]} == unneeded

@@ -188,7 +188,7 @@ def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
             log.flush(is_last=True)
             browser.wait_for("#history", text[-4:])
         assert browser.text(".log") == "[... earlier lines: see atune logs ...]\nlast"
-        assert next(atune.audit.follow(journal)).study().trials[0].folder == trial.folder
+        assert next(atune.audit.follow(journal)).study().trials[0].saved_folder == trial.folder
         browser.get("about:blank")
 
 
