@@ -6,7 +6,7 @@ from typing import Any
 from atune.journal.carried import carried_key, is_carried
 from atune.journal.entry import TrialEntry
 from atune.journal.state import JournalState, StudyState
-from atune.model.frozen import EMPTY, FrozenDict
+from atune.model.frozen import EMPTY, FrozenDict, Numbers, SortedParams
 from atune.model.states import RUNNING
 from atune.model.trial import Background, FrozenTrial, Intermediate, Place, with_background
 from atune.seeding.streams import objective_seed
@@ -18,14 +18,16 @@ def freeze(
     params, space = trial.shown_params()
     extras, worker = trial.extras, state.workers[trial.worker]
     heard = worker.heard_micros if trial.state is RUNNING else trial.heard_micros
+    names = sorted(params)
+    kind = FrozenDict if names == [*params] else SortedParams
     frozen = FrozenTrial(
         id=trial.id,
         number=trial.number,
         study=study.id,
         state=trial.state,
-        params=by_key(params),
+        params=kind({name: params[name] for name in names}),
         distributions=by_key(space),
-        values=trial.values,
+        values=trial.values and Numbers(trial.values),
         intermediates=tuple(map(Intermediate._make, trial.curve().items())),
         created_at_millis=trial.created_micros // 1000,
         finished_at_millis=_millis(trial.finished_micros),

@@ -1,8 +1,10 @@
-"""A dict and a list that cannot change, so snapshots can share them.
+"""Dicts and lists that cannot change, so snapshots can share them.
 
 They subclass the built-ins so that `json.dumps`, `**params` and `==` work as users expect.
 """
 
+import logging
+from functools import cache
 from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -33,6 +35,37 @@ class FrozenList(list[T]):
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(self))
+
+
+class SortedParams(FrozenDict[Any]):
+    """Parameters that were asked for in another order, which is the one that Optuna would keep."""
+
+    __slots__ = ()
+
+    def values(self) -> Any:
+        _warn_of_order()
+        return super().values()
+
+
+@cache
+def _warn_of_order() -> None:
+    logging.getLogger("atune").warning(
+        "a finished trial's params.values() are sorted by name, and not in the order of the "
+        "suggest calls as in Optuna. To pass them on, write f(**trial.params)"
+    )
+
+
+class Numbers(tuple[float, ...]):
+    """A tuple that also equals a list, which is what Optuna gives."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return tuple.__ne__(self, tuple(other) if isinstance(other, list) else other)
 
 
 EMPTY: FrozenDict[Any] = FrozenDict()

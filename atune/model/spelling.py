@@ -42,6 +42,10 @@ _MEMBERS_INSTEAD = {
     "set_metric_names": "create_study(metric_names=[...])",
     "pruner": "scheduler",
 }
+_OPTUNAS_NUMBERS = {
+    **{"RUNNING": 0, "COMPLETE": 1, "PRUNED": 2, "FAILED": 3, "WAITING": 4},
+    **{"MINIMIZE": 1, "MAXIMIZE": 2},
+}
 # With these values, a keyword asks for what atune does anyway.
 _HARMLESS: dict[str, Callable[[Any], bool]] = {
     "load_if_exists": bool,
@@ -91,13 +95,15 @@ def no_such_member(owner: object, name: str) -> NoReturn:
 
 
 class SharedWord(StrEnum):
-    """Equal to its text, and to the member of Optuna's enum that has its name, and to that name."""
+    """Equal to its text, and to Optuna's member of its name, and to that one's name and number."""
 
     __hash__, __repr__ = str.__hash__, str.__repr__
 
     def __eq__(self, other: object) -> bool:
         if type(other) is type(self):
             return self is other
+        if type(other) is int:
+            return _OPTUNAS_NUMBERS.get(self._name_) == other
         return str.__eq__(self, other) is True or self._spelt_as(other) is self
 
     def __ne__(self, other: object) -> bool:

@@ -1,7 +1,22 @@
 """The six states of a trial and the moves between them."""
 
+import enum
+
 from atune.model.errors import Conflict, UsageError
 from atune.model.spelling import SharedWord
+
+
+class _FailedOrFail(str):
+    """Our name for that state, which stands in for Optuna's in a comparison, a set or a dict."""
+
+    def __hash__(self) -> int:
+        return hash("FAIL")
+
+    def __eq__(self, other: object) -> bool:
+        return other in ("FAILED", "FAIL")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class TrialState(SharedWord):
@@ -12,6 +27,10 @@ class TrialState(SharedWord):
     PRUNED = "pruned"
     FAILED = "failed"
     FAIL = FAILED  # As Optuna spells it.
+
+    @enum.property
+    def name(self) -> str:
+        return _FailedOrFail(self._name_) if self is FAILED else self._name_
 
     def is_finished(self) -> bool:
         return self not in MOVES

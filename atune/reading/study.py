@@ -128,9 +128,10 @@ class StudyReader:
 
     @property
     def best_params(self) -> dict[str, Any]:
+        """In the order in which the trial asked for them."""
         best = self.best_trial
         with self.folded() as (_, study):
-            return dict(sorted(study.trials[best.number].values_by_name().items()))
+            return dict(study.trials[best.number].values_by_name())
 
     @property
     def best_value(self) -> float:

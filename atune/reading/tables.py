@@ -121,6 +121,8 @@ def column_types(table: Table) -> dict[str, ColumnType]:
 
 def trial_frame(pandas: ModuleType, state: JournalState, study: StudyState) -> Any:
     """The trials as a data frame. Left to infer types, pandas would make floats of integers."""
+    from atune.reading.state_column import StateColumn  # It needs pandas.
+
     table = trial_table(state, [study])
     rows = list(table.rows())
     columns = {
@@ -128,8 +130,7 @@ def trial_frame(pandas: ModuleType, state: JournalState, study: StudyState) -> A
         for name, (kind, nullable) in column_types(Table(table.columns, rows.__iter__)).items()
         if name != "study"
     }
-    # The states themselves, so that Optuna's `frame.state == "COMPLETE"` holds too.
-    columns["state"] = pandas.Series([trial.state for trial in study.trials], dtype=object)
+    columns["state"] = pandas.Series(StateColumn.of([trial.state for trial in study.trials]))
     return pandas.DataFrame(columns)
 
 

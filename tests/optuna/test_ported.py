@@ -16,6 +16,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import atune
+from atune.model import frozen
 from tests.support import need_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -193,12 +194,12 @@ def test_ask_and_tell():
 def test_a_state_or_a_direction_equals_its_own_spellings_and_no_other():
     theirs = {state.name: state for state in TrialState}
     for state in atune.TrialState:
-        name = "FAIL" if state == "failed" else state.name
+        name = state.name
         for other in TrialState:
             assert (state == other) == (other == state) == (other is theirs.get(name))
             assert (state != other) == (other != state) == (other is not theirs.get(name))
         assert state == state.value and state == name and {state.value: 1}[state]
-        assert all(state != other for other in (0, 1, 2, None, [], StudyDirection.MINIMIZE))
+        assert all(state != other for other in (5, True, None, [], StudyDirection.MINIMIZE))
         assert pickle.loads(pickle.dumps(state)) is state
     assert atune.create_study().direction != StudyDirection.MAXIMIZE
 
@@ -250,3 +251,62 @@ def test_a_snapshot_has_the_seed_and_checkpoint_that_its_objective_had(width, jo
         assert {t.number: (t.seed, t.checkpoint, t.saved_folder) for t in trials} == seen
     (other := atune.create_study(seed_protocol=atune.SeedProtocol(width))).add_trials(told)
     assert other.trials[0].seed is None and dataclasses.replace(told[0]).duration is None
+
+
+def ended_each_way(library):
+    study = library.create_study()
+    for state in (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL, TrialState.COMPLETE):
+        trial = study.ask()
+        trial.suggest_int("width", 7, 7), trial.suggest_int("depth", 2, 2)
+        study.tell(trial, trial.number + 0.5 if state == TrialState.COMPLETE else None, state)
+    study.ask()
+    return study
+
+
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        "[t.state.name for t in study.trials]",
+        "[t.state.name in {'FAIL', 'PRUNED'} for t in study.trials]",
+        "[[t.state == number for number in range(5)] for t in study.trials]",
+        "study.direction == 1, study.direction == 2, study.direction.name",
+        "[(t.values == [0.5], [0.5] == t.values, t.values != [0.5]) for t in study.trials]",
+        "[t.values for t in study.best_trials]",
+        "[*study.best_params.values()]",
+        "[*frame.state.isin(['COMPLETE', 'FAIL'])]",
+        "[*frame.sort_values('number', ascending=False)[1:].state.isin({'FAIL'})]",
+        "[*frame.query('state == \"COMPLETE\"').number]",
+        '[*frame.query(\'state not in ["FAIL", "RUNNING"]\').number]',
+        "[*frame.state.map({'COMPLETE': 1, 'FAIL': 2}).fillna(0)]",
+        "[*frame.state.str.lower().str[:4].isin(['fail'])]",
+    ],
+)
+def test_an_idiom_gives_what_it_gives_in_optuna(idiom):
+    ours, theirs = (
+        eval(idiom, {"study": study, "frame": study.trials_dataframe()})
+        for study in map(ended_each_way, (atune, optuna))
+    )
+    assert ours == theirs
+
+
+def test_atunes_own_spellings_hold_beside_optunas():
+    study = ended_each_way(atune)
+    best, frame = study.best_trial, study.trials_dataframe()
+    assert study.trials[2].state.name == "FAILED"
+    assert all(state == state.name.lower() for state in atune.TrialState)
+    assert best.values == (0.5,) and {(0.5,): 1}[best.values] and best.values != (0.5, 1)
+    assert pickle.loads(pickle.dumps(best)).values == [0.5]
+    assert {t.state for t in study.trials} == {"complete", "pruned", "failed", "running"}
+    for failed in ("failed", atune.TrialState.FAILED, TrialState.FAIL):
+        assert [*frame[frame.state == failed].number] == [2]
+        assert [*frame[frame.state.isin([failed])].number] == [2]
+        assert (frame.state != failed).sum() == 4
+
+
+def test_values_in_another_order_than_optunas_are_warned_of(caplog):
+    frozen._warn_of_order.cache_clear()
+    (in_order := atune.create_study()).optimize(parabola, 1)
+    assert len(in_order.best_trial.params.values()) == 2 and not caplog.text
+    best = ended_each_way(atune).best_trial
+    assert {**best.params} == {"depth": 2, "width": 7} and "sorted by name" not in caplog.text
+    assert [*best.params.values()] == [2, 7] and "sorted by name" in caplog.text

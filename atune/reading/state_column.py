@@ -1,0 +1,37 @@
+"""The `state` column of a data frame. Importing this needs pandas."""
+
+import copy
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pandas
+
+from atune.model.states import TrialState
+
+
+class StateColumn(pandas.arrays.StringArray):  # type: ignore[misc]
+    """Optuna's column holds "COMPLETE". Ours equals that too, but pandas looks cells up by hash."""
+
+    @classmethod
+    def of(cls, states: Sequence[TrialState]) -> "StateColumn":
+        return cls(np.array(states, dtype=object), dtype=pandas.StringDtype("python"))
+
+    def __eq__(self, other: object) -> Any:
+        return super().__eq__(other.name if isinstance(other, IntEnum) else other)
+
+    def __ne__(self, other: object) -> Any:
+        return super().__ne__(other.name if isinstance(other, IntEnum) else other)
+
+    def isin(self, values: Any) -> Any:
+        """`query` calls it too."""
+        words = [*values, *filter(None, map(TrialState._spelt_as, values))]
+        return super().isin(np.array(words, dtype=object))
+
+    def map(self, mapper: Any, na_action: Any = None) -> Any:
+        if isinstance(given := mapper, dict):
+            mapper = copy.copy(given)
+            for word, result in given.items():
+                mapper.setdefault(TrialState._spelt_as(word) or word, result)
+        return super().map(mapper, na_action=na_action)
