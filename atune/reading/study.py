@@ -15,6 +15,7 @@ from atune.model.config import Direction, StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import NoResult, UsageError
 from atune.model.extras import import_extra
+from atune.model.optuna_hashes import share_hashes
 from atune.model.plain import whole
 from atune.model.printable import printable
 from atune.model.spelling import knows_optunas, no_such_member
@@ -70,6 +71,7 @@ class StudyReader:
 
     @property
     def directions(self) -> list[Direction]:
+        share_hashes()
         return list(map(Direction, self.config.directions))
 
     @property
@@ -89,6 +91,7 @@ class StudyReader:
     @property
     def counts(self) -> dict[TrialState, int]:
         """How many trials are in each state."""
+        share_hashes()
         with self.folded() as (_, study):
             return dict(study.counts)
 
