@@ -26,6 +26,7 @@ from atune.model.states import COMPLETE, FAILED, PRUNED, RUNNING, WAITING
 from atune.model.trial import Checkpoint, Values
 from atune.runners.choosing import runner_for
 from atune.runners.messages import Exposed
+from atune.runners.originals import originals
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import GRACE_SECONDS, Objective, Runner, Slot, source_file
 from atune.runners.recorded_files import Content, recorded_files
@@ -138,30 +139,32 @@ def reproduce(
         raise UsageError(
             f"trial {trial.number} was stopped before it reported, so there is nothing to compare"
         )
+    numbers = [each.number for each in recording.lineage]
+    studies = [(recording.study, folders), *originals(recording.state, folders, trial)]
     with (
         tempfile.TemporaryDirectory(prefix="atune-") as scratch,
         dry_run.in_this_thread(folders.journal_id),
-        sparing(folders.journal, bool(recording.study.open[RUNNING])) as spared,
+        sparing(folders.journal, any(study.open[RUNNING] for study, _ in studies)) as spared,
         runner.serving(slot),
     ):
-        spared.keep(_files_at_risk(recording))
+        for study, place in studies:
+            spared.keep(_files_at_risk([study.trials[n] for n in numbers], place))
         comparison = _Comparison(recording, Path(scratch), reader, spared)
         for curve in curves:
             ended = comparison.run(curve, runner, slot)
             results.append(ended.values if ended else None)
             watcher.add_packages((ended and ended.packages) or {})
     changes = changes_between(then, watcher.look(_GIT_SECONDS))
-    numbers = [each.number for each in recording.lineage]
     was_stopped = not any(each.goes_on for each in own)
     return Reproduction(
         trial.number, numbers, comparison.matched, comparison.first, results, changes, was_stopped
     )
 
 
-def _files_at_risk(recording: Recording) -> list[str]:
+def _files_at_risk(lineage: list[TrialEntry], folders: Folders) -> list[str]:
     """What the objective named for itself, outside its folder, it will write again."""
-    folders, references = recording.folders, list[str]()
-    for trial in recording.lineage:
+    references: list[str] = []
+    for trial in lineage:
         references += [report.checkpoint for report in trial.reports if report.checkpoint]
         references += [str(path) for path, _ in recorded_files(trial, folders.journal)]
     return [each for each in references if not folders.locate(each)]

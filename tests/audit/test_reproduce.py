@@ -13,7 +13,7 @@ import pytest
 
 import atune
 from atune.schedulers import Asha, Median, Pbt
-from tests.support import need_module, run_atune
+from tests.support import contents, need_module, run_atune
 
 
 def training(trial, last=6, off_at=None, folder=None):
@@ -30,10 +30,6 @@ def training(trial, last=6, off_at=None, folder=None):
             raise atune.TrialPruned
     trial.record_constraints([x - 2])
     return total / last
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 STUDIES = {
@@ -258,6 +254,21 @@ def objective(trial):
     done = run_atune("reproduce", journal, 0, "--objective", "train.py:objective", **options)
     assert done.returncode and model.read_text() == "first"
     assert [each.read_text() for each in tmp_path.glob("atune-*/**/model")] == ["other"]
+
+
+@pytest.mark.parametrize("name", ["original.jsonl", "original.db"])
+def test_a_redacted_copy_spares_the_files_that_its_original_names(tmp_path, name):
+    def objective(trial):
+        (path := tmp_path / "model").write_bytes(os.urandom(8))
+        trial.report(0.0, 1, checkpoint=path)
+        return 0.0
+
+    atune.create_study("s", tmp_path / name).optimize(objective, 1)
+    atune.audit.redact(tmp_path / name, copy := tmp_path / "public.jsonl")
+    (tmp_path / "data.jsonl").write_text('{"text": "no journal"}\n')
+    before = (tmp_path / "model").read_bytes()
+    assert atune.replay(copy).study().reproduce(objective, 0).same
+    assert (tmp_path / "model").read_bytes() == before
 
 
 @pytest.mark.parametrize("reference", [".", "/", "journal"])
