@@ -54,6 +54,9 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
                 return self._seen[value]
             self._seen[value] = len(self._seen)
             return [value.__qualname__, _class(value) if isinstance(value, type) else _code(value)]
+        if isinstance(value, type) and hasattr(value, "fit"):  # An upgrade may change its scores.
+            library = sys.modules.get(value.__module__.partition(".")[0])
+            return [value.__module__, value.__qualname__, str(getattr(library, "__version__", ""))]
         return value
 
 

@@ -5,6 +5,7 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 """
 
 import inspect
+import math
 import signal
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -79,6 +80,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
             torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
+            if not self._training.resumes_itself:
+                self._rescale_schedules(trainer)
             self._restore_data_order(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -131,11 +134,22 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         now = torch_state.random_state(_generators(trainer))
         states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
+        self._saved["per_epoch"] = _steps_per_epoch(trainer)
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
         training.report(values, path, is_last, trainer.is_global_zero)
+
+    def _rescale_schedules(self, trainer: Any) -> None:
+        """A fork with another batch size takes more or fewer steps to the same epoch."""
+        then, now = self._saved.get("per_epoch"), _steps_per_epoch(trainer)
+        if then and now and then != now:
+            configs = trainer.lr_scheduler_configs
+            schedules = [each.scheduler for each in configs if each.interval == "step"]
+            for schedule in schedules:
+                schedule.last_epoch = round(schedule.last_epoch * now / then)
+                schedules += getattr(schedule, "_schedulers", ())
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
@@ -166,6 +180,14 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
 
 def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
     return trainer.optimizers, [config.scheduler for config in trainer.lr_scheduler_configs]
+
+
+def _steps_per_epoch(trainer: Any) -> int | None:
+    """None if steps and not epochs end the training, or the data has no length."""
+    if trainer.max_steps > 0 or math.isinf(trainer.num_training_batches):
+        return None
+    steps: int = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+    return steps
 
 
 def _generators(trainer: Any) -> list[Any]:

@@ -24,7 +24,7 @@ import atune
 from atune.integrations.sklearn import SearchCV
 from atune.samplers import Grid, Random
 from atune.schedulers import Asha, Median, Never
-from tests.support import ROOT
+from tests.support import ROOT, need_module
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 y = X @ [1.0, 2.0, 0.0] + np.random.default_rng(1).normal(size=60)
@@ -255,6 +255,17 @@ def test_an_edit_of_the_users_own_module_makes_another_search(tmp_path, monkeypa
         exec(f"POWER = {power}\ndef score(gaps): return -(gaps**POWER).{how}()", vars(metrics))
         names.append(search.fit(X, y).study_.name)
     assert names[0] == names[1] and len(set(names)) == 3
+
+
+def test_an_upgrade_of_the_estimators_library_makes_another_search(tmp_path, monkeypatch):
+    need_module("lightgbm")
+    import lightgbm
+
+    model = lightgbm.LGBMRegressor(n_estimators=1, verbosity=-1)
+    search = ridge(estimator=model, space={"num_leaves": [2]}, n_trials=1, storage=tmp_path / "j")
+    names = [search.fit(X, y).study_.name, search.fit(X, y).study_.name]
+    monkeypatch.setattr(lightgbm, "__version__", "99")
+    assert names[0] == names[1] != search.fit(X, y).study_.name
 
 
 def test_nested_cross_validation_gives_each_outer_fold_a_study(tmp_path):

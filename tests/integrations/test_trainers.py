@@ -295,6 +295,28 @@ def test_a_fork_with_another_batch_size_trains_for_the_epochs_that_are_left(size
     assert epochs == [3, 4, 4] and rates == pytest.approx([0.25, 0, 0])
 
 
+@pytest.mark.parametrize("size", [3, 12])
+def test_under_lightning_such_a_fork_keeps_its_place_in_a_schedule_of_steps(size, make):
+    need_module("lightning")
+    from lightning import Callback
+    from torch.utils.data import DataLoader
+
+    rates = []
+
+    class Watch(Callback):
+        def on_train_epoch_end(self, trainer, module):
+            rates.append(trainer.optimizers[0].param_groups[0]["lr"] / module.hparams.rate)
+
+    def fit(trainer, model, train, valid):
+        trainer.fit(model, DataLoader(train.dataset, size), valid)
+
+    parent = make("lightning", schedule="linear")
+    fork = make("lightning", schedule="linear", fit=fit, also=[lambda trial: Watch()])
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
+    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    assert rates[:2] == pytest.approx([0.25, 0])
+
+
 def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):
     need_module("lightning")
     from lightning import Callback

@@ -37,6 +37,10 @@ def lightning_objective(
             else:
                 scheduler = schedulers.StepLR(optimizer, 1, 0.5)
             config = {"scheduler": scheduler, "monitor": "val_loss"}
+            if schedule == "linear":
+                total = self.trainer.estimated_stepping_batches
+                scheduler = schedulers.LambdaLR(optimizer, lambda step: 1 - step / total)
+                config = {"scheduler": scheduler, "interval": "step"}
             return {"optimizer": optimizer, "lr_scheduler": config}
 
     def objective(trial):
