@@ -56,6 +56,11 @@ _BY_PLACE = (
     ("bearer ", re.compile(r"(\bBearer )([\w.~+/=-]{16,})")),
     ("basic ", re.compile(r"(\bAuthorization\W{1,6}Basic )([\w.~+/=-]{16,})")),
 )
+# A variable's name is in capitals, and a number after one is a metric, as in TOKEN_ACC=0.91234.
+_ASSIGNED = re.compile(
+    rf"""(?<![\w-])(?=[A-Z][A-Z0-9_]{{2,80}}+[="'])(?=\w*?{_NAME})(\w++(?:=["']?|["']: ["']))"""
+    r"""(?![-+.\de]++(?:[\s"',]|\Z))([^\s"']{6,})"""
+)
 # How text gets into a message: in a repr, JSON, a shell's command, a URL or a page.
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: repr(text)[1:-1],
@@ -77,6 +82,11 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 def without_secrets(text: str, also: Iterable[str] = (), is_cut: bool = False) -> str:
     """Call it before shortening a text. One that `is_cut` may begin inside a secret."""
     return _hidden(text, _spellings((*_known_secrets(), *also)), is_cut)
+
+
+def without_assigned_secrets(text: str) -> str:
+    """Also where a program lists variables, as `env`, `set -x` and `print(os.environ)` do."""
+    return _ASSIGNED.sub(lambda it: it[0] if os.path.exists(it[2]) else it[1] + HIDDEN, text)
 
 
 def value_without_secrets(value: Any) -> Any:
@@ -130,6 +140,10 @@ def _known_secrets() -> list[str]:
 
 @lru_cache(maxsize=2)
 def _secrets_in(variables: tuple[tuple[str, str], ...], arguments: tuple[str, ...]) -> list[str]:
+    return secrets_among(variables, arguments)
+
+
+def secrets_among(variables: Sequence[tuple[str, str]], arguments: Sequence[str] = ()) -> list[str]:
     values = [value for name, value in variables if re.search(_NAME, name)]
     values += named_secrets(arguments)
     # The path of a key file or of an agent's socket is not the secret.

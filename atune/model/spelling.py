@@ -43,8 +43,13 @@ _MEMBERS_INSTEAD = {
     "pruner": "scheduler",
 }
 _OPTUNAS_NUMBERS = {
-    **{"RUNNING": 0, "COMPLETE": 1, "PRUNED": 2, "FAILED": 3, "WAITING": 4},
-    **{"MINIMIZE": 1, "MAXIMIZE": 2},
+    "RUNNING": 0,
+    "COMPLETE": 1,
+    "PRUNED": 2,
+    "FAILED": 3,
+    "WAITING": 4,
+    "MINIMIZE": 1,
+    "MAXIMIZE": 2,
 }
 # With these values, a keyword asks for what atune does anyway.
 _HARMLESS: dict[str, Callable[[Any], bool]] = {

@@ -11,8 +11,8 @@ from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.fixed import GivenParams
 from atune.model.frozen import EMPTY
-from atune.model.optuna_hashes import share_hashes
 from atune.model.rerun import Rerun
+from atune.model.shared_hashes import share_hashes
 from atune.model.spelling import no_such_member
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
 

@@ -15,9 +15,9 @@ from atune.model.config import Direction, StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import NoResult, UsageError
 from atune.model.extras import import_extra
-from atune.model.optuna_hashes import share_hashes
 from atune.model.plain import whole
 from atune.model.printable import printable
+from atune.model.shared_hashes import share_hashes
 from atune.model.spelling import knows_optunas, no_such_member
 from atune.model.states import COMPLETE, FAILED, TrialState
 from atune.model.trial import FrozenTrial, Replicate, Values

@@ -26,8 +26,9 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 from atune.host import sockets  # noqa: F401  Every child needs it.
 from atune.host.provenance import imported_packages, library_folders, module_file
-from atune.model.optuna_hashes import share_hashes
+from atune.model.shared_hashes import share_hashes
 from atune.runners import exits, outcome
+from atune.runners.child_secrets import note_secrets_in
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
 from atune.runners.outcome import Outcome
@@ -63,6 +64,7 @@ class Setup(NamedTuple):
     argv: list[str]
     main_file: str | None
     main_module: str | None
+    secrets_fd: int
 
 
 class Order(NamedTuple):
@@ -129,6 +131,7 @@ class _Server:
         self._control, self._keeper = control, Keeper(control.fileno(), 0.0, 0.0)
         self._setup: Setup = receive(control)
         self._objective: Objective | None = None
+        note_secrets_in(self._setup.secrets_fd)
         share_hashes()  # A child could not see the sets that `gc.freeze` has put away.
         sys.argv[:], main = self._setup.argv, sys.modules["__main__"]
         # A process that the objective spawns imports the script again, as it would inline.

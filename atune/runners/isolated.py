@@ -19,16 +19,33 @@ from typing import Any
 import cloudpickle
 
 from atune.runners import messages, outcome
+from atune.runners.child_secrets import NotedSecrets
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
-from atune.runners.output import log_of, pass_on
+from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.protocol import CannotStart, Objective, Runner, Slot, fingerprint
 from atune.runners.trial import Trial
 from atune.storage.logs import LogWriter
 
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_server as s; s.serve()"
+
+
+class _Server(Kept):
+    def __init__(self, slot: Slot) -> None:
+        self.secrets = NotedSecrets()
+        super().__init__(
+            ["-P", "-c", _SERVE, *map(str, sys.path)],
+            env=slot.environment(),
+            stdout=PIPE,
+            stderr=PIPE,
+            pass_fds=[self.secrets.file.fileno()],
+        )
+
+    def close(self, wait: bool) -> None:
+        with self.secrets.file:
+            super().close(wait)
 
 
 class Isolated(Runner):
@@ -45,7 +62,7 @@ class Isolated(Runner):
             ) from None
         # Only Linux shows what else a process holds, and so whether it can be forked.
         self._preload = Preload.OBJECTIVE if sys.platform == "linux" else Preload.NOTHING
-        self._servers: dict[Slot, Kept] = {}
+        self._servers: dict[Slot, _Server] = {}
 
     def describe(self) -> dict[str, str]:
         return fingerprint(self.objective)
@@ -64,7 +81,8 @@ class Isolated(Runner):
             return outcome.released("stopped")
         server, reply = self._servers.pop(slot), None
         copy = Trial(trial._remote(may_stand_in=False), trial._facts)
-        log = log_of(trial)
+        server.secrets.begin_trial()
+        log = log_of(trial, lambda text: hidden_output(text, sys.argv, server.secrets.now()))
         try:
             server.is_stopping = False
             send(server.control, Order(copy, slot.time_limit or math.inf, slot.grace))
@@ -76,6 +94,7 @@ class Isolated(Runner):
             pass  # The server was killed.
         finally:
             log.flush(is_last=True)
+            server.secrets.now()  # Or a silent trial's would count as the server's.
             if reply is None:
                 server.close(wait=True)
             else:
@@ -111,15 +130,13 @@ class Isolated(Runner):
                 logging.getLogger("atune").warning(text, what, trouble)
         return False
 
-    def _start(self, slot: Slot) -> Kept:
-        arguments = ["-P", "-c", _SERVE, *map(str, sys.path)]
-        server = self._servers[slot] = Kept(
-            arguments, env=slot.environment(), stdout=PIPE, stderr=PIPE
-        )
+    def _start(self, slot: Slot) -> _Server:
+        server = self._servers[slot] = _Server(slot)
         main = vars(sys.modules["__main__"])
         script = {name: main.get(name) for name in ("__file__", "__spec__")}
         script["__spec__"] = script["__spec__"] and script["__spec__"].name
-        send(server.control, Setup(self._pickled, self._preload, sys.argv, *script.values()))
+        file, module, fd = *script.values(), server.secrets.file.fileno()
+        send(server.control, Setup(self._pickled, self._preload, sys.argv, file, module, fd))
         return server
 
 

@@ -7,8 +7,10 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+from atune.host.env_files import secrets_in_env_files
 from atune.host.secrets import without_secrets
 from atune.journal.values import encode_floats
 from atune.model.errors import UsageError
@@ -83,12 +85,14 @@ def raised(error: BaseException, why: str = "raised", own_frames: int = 1) -> Ou
 
 
 def failed(why: str, error: str, kind: str | None = None, trace: Sequence[str] = ()) -> Outcome:
-    lines = (storable(without_secrets(line), MAX_ERROR_CHARACTERS) for line in trace)
+    # A library for settings may have read these without putting them in the environment.
+    hide = partial(without_secrets, also=secrets_in_env_files(sys.argv))
+    lines = (storable(hide(line), MAX_ERROR_CHARACTERS) for line in trace)
     return Outcome(
         FAILED,
         why,
         error_type=kind and storable(kind, 200),
-        error=storable(without_secrets(error), MAX_ERROR_CHARACTERS),
+        error=storable(hide(error), MAX_ERROR_CHARACTERS),
         traceback=storable("".join(lines), MAX_TRACEBACK_CHARACTERS) or None,
     )
 

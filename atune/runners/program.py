@@ -11,13 +11,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from atune.host.secrets import without_secrets
 from atune.model.errors import TrialPruned, UsageError
 from atune.runners import keeper, outcome
 from atune.runners import program_arguments as arguments
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.outcome import Outcome
-from atune.runners.output import log_of, pass_on
+from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.program_lines import MAX_LINE_BYTES, Line, Splitter
 from atune.runners.program_metrics import BadMetric, Metric, Scanner
 from atune.runners.program_output import BadMessage, Listener
@@ -77,8 +76,9 @@ class Program(Runner):
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:
         command = arguments.command_line(self.command, trial, self.style, self.switches)
-        hide = partial(without_secrets, also=arguments.possible_secrets(self.command))
-        listener = Listener(trial, hide)
+        hide_known = partial(hidden_output, command=self.command)
+        hide = partial(hide_known, also=arguments.possible_secrets(self.command))
+        listener = Listener(trial, hide, hide_known)
         scanner = Scanner(self.metrics, hide, trial.checkpoint.step if trial.checkpoint else 0)
         read_file = self.result_file and self.result_file.expect(trial, hide)
         try:

@@ -38,8 +38,11 @@ class ReusedCheckpoint(NeedsCheckpoint):
 class Listener:
     """Passes each message on to the trial. `TrialPruned` is raised where the program is to stop."""
 
-    def __init__(self, trial: Trial, hide: Callable[[str], str]) -> None:
-        self._trial, self._hide = trial, hide
+    def __init__(
+        self, trial: Trial, hide: Callable[[str], str], hide_known: Callable[[str], str]
+    ) -> None:
+        """`hide` also takes out what only may be a secret, which an attribute has to keep."""
+        self._trial, self._hide, self._hide_known = trial, hide, hide_known
         self._value: list[float] | None = None
         self._reported: list[float] | None = None
         self._last_line, self._addressed = "", False
@@ -85,7 +88,7 @@ class Listener:
             case "cost":
                 self._trial.record_cost(float(rest))
             case "attr":
-                key, text = rest.split(maxsplit=1)
+                key, text = map(self._hide_known, rest.split(maxsplit=1))
                 self._trial.set_user_attr(*(storable(part, len(part)) for part in (key, text)))
             case "prune":
                 raise TrialPruned

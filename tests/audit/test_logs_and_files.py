@@ -1,15 +1,20 @@
 """A trial's log, and the files that it vouches for."""
 
+import ctypes
+import importlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
 import atune
+from atune.runners.output import hidden_output
 from atune.storage import logs
 from tests.support import run_atune
 
@@ -35,6 +40,86 @@ def test_an_isolated_trials_output_is_shown_and_kept_up_to_its_crash(journal, ca
     assert b"swordfish" not in (study.trials[0].saved_folder / "output.log").read_bytes()
     assert not study.trials[2].saved_folder.exists()
     assert "has no log" in run_atune("logs", journal, 2).stderr
+
+
+def printed_in(trial):
+    return sorted((trial.saved_folder / "output.log").read_text().splitlines())
+
+
+@pytest.mark.parametrize("signum", [0, signal.SIGKILL, signal.SIGSEGV])
+def test_a_secret_that_an_isolated_trial_sets_itself_is_hidden_however_it_ends(journal, signum):
+    def objective(trial):
+        os.environ["MY_TOKEN"] = secret = os.urandom(8).hex()
+        os.environ["MY_MODEL"] = "resnet50"
+        print("python", secret, os.environ["MY_MODEL"])
+        ctypes.CDLL(None).dprintf(2, b"native %s\n", secret.encode())
+        os.system("echo shell $MY_TOKEN")
+        del os.environ["MY_TOKEN"]
+        subprocess.run(["sh", "-c", "echo given $API_KEY"], env={"API_KEY": os.urandom(8).hex()})
+        os.kill(os.getpid(), signum)
+        return 0.0
+
+    study = atune.create_study(storage=journal)
+    with suppress(atune.TooManyFailures):
+        study.optimize(objective, 1, isolate=True)
+    assert study.trials[0].state == ("failed" if signum else "complete")
+    assert printed_in(study.trials[0]) == [
+        *("given [hidden]", "native [hidden]", "python [hidden] resnet50", "shell [hidden]")
+    ]
+
+
+def test_a_secret_that_the_objectives_module_sets_is_hidden_in_every_trial(
+    journal, tmp_path, monkeypatch
+):
+    (tmp_path / "loads_a_token.py").write_text(
+        "import os\n"
+        "if os.getpid() != int(os.environ['WORKER']):\n"
+        "    os.environ['MY_TOKEN'] = os.urandom(8).hex()\n"
+        "def objective(trial): return print(os.environ['MY_TOKEN']) or 0\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path), monkeypatch.setenv("WORKER", str(os.getpid()))
+    study = atune.create_study(storage=journal)
+    study.optimize(importlib.import_module("loads_a_token").objective, 3, isolate=True)
+    assert [*map(printed_in, study.trials)] == [["[hidden]"]] * 3
+
+
+@pytest.mark.parametrize("file", [".env", "work/.env.local", "code/.env", "other/prod.env"])
+def test_a_secret_that_a_program_reads_from_its_env_file_is_hidden(journal, tmp_path, file):
+    for name in ("work", "code", "other"):
+        (tmp_path / name).mkdir()
+    (tmp_path / file).write_text(
+        "export A_TOKEN=swordfish # ours\nB_KEY='two words'\n"
+        'C_SECRET="say \\"when\\""\nMODEL=resnet50\n'
+    )
+    (tmp_path / "code/train.sh").write_text(
+        f'. ../{file}; echo "$A_TOKEN, $B_KEY, $C_SECRET, $MODEL" >&2\n'
+        'echo "atune: attr used $A_TOKEN"; exit 1'
+    )
+    command = ["sh", "../code/train.sh", *([f"--env-file=../{file}"] if "prod" in file else [])]
+    run_atune("run", journal, "--int", "x=0:1", "-n", 1, "--", *command, cwd=tmp_path / "work")
+    [trial], line = atune.replay(journal).study().trials, "[hidden], [hidden], [hidden], resnet50"
+    assert line in printed_in(trial) and line in trial.error
+    assert b"swordfish" not in journal.read_bytes() and trial.user_attrs["used"] == "[hidden]"
+
+
+def test_an_error_hides_a_secret_that_was_read_from_an_env_file(journal, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path), (tmp_path / ".env").write_text("API_KEY=swordfish")
+    study = atune.create_study(storage=journal)
+    told = study.tell(study.ask(), error=ValueError("refused: swordfish"))
+    assert told.error == "ValueError: refused: [hidden]" and "swordfish" not in journal.read_text()
+
+
+@pytest.mark.parametrize(
+    ("printed", "kept"),
+    [
+        ("MODEL=resnet50,HF_TOKEN=swordfish", "MODEL=resnet50,HF_TOKEN=[hidden]"),
+        ("+ export HF_TOKEN=swordfish", "+ export HF_TOKEN=[hidden]"),
+        ("{'A': 'b', 'MY_API_KEY': 'swordfish'}", "{'A': 'b', 'MY_API_KEY': '[hidden]'}"),
+        *[(text, text) for text in ("TOKEN_ACC=0.91234", "MODEL=resnet50", "key=val_loss")],
+    ],
+)
+def test_a_listed_variable_is_hidden_by_its_name_wherever_it_came_from(printed, kept):
+    assert hidden_output(printed, []) == kept
 
 
 def test_a_log_keeps_its_start_and_its_end_within_a_bound(tmp_path, monkeypatch):

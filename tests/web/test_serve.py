@@ -180,7 +180,7 @@ def test_the_page_shows_new_files_damage_replacement_deletion_and_a_lost_server(
 @pytest.mark.slow
 def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
     trial = atune.create_study("s", journal).ask()
-    log = log_of(trial)
+    log = log_of(trial, str)
     with served(journal) as (_, address, _):
         browser.load(address, "#study-0/trial-0")
         for text in ("<b>first</b>", "x" * 70_000 + "\n\x1b[31mlast"):
