@@ -57,10 +57,8 @@ _BY_PLACE = (
     ("basic ", re.compile(r"(\bAuthorization\W{1,6}Basic )([\w.~+/=-]{16,})")),
 )
 # A variable's name is in capitals, and a number after one is a metric, as in TOKEN_ACC=0.91234.
-_ASSIGNED = re.compile(
-    rf"""(?<![\w-])(?=[A-Z][A-Z0-9_]{{2,80}}+[="'])(?=\w*?{_NAME})(\w++(?:=["']?|["']: ["']))"""
-    r"""(?![-+.\de]++(?:[\s"',]|\Z))([^\s"']{6,})"""
-)
+_VARIABLE = re.compile(r"""[A-Z][A-Z0-9_]{2,80}+(?=[="'])""")
+_ITS_VALUE = r"""(=["']?|["']: ["'])(?![-+.\de]++(?:[\s"',]|\Z))([^\s"']{6,})"""
 # How text gets into a message: in a repr, JSON, a shell's command, a URL or a page.
 _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: repr(text)[1:-1],
@@ -86,7 +84,10 @@ def without_secrets(text: str, also: Iterable[str] = (), is_cut: bool = False) -
 
 def without_assigned_secrets(text: str) -> str:
     """Also where a program lists variables, as `env`, `set -x` and `print(os.environ)` do."""
-    return _ASSIGNED.sub(lambda it: it[0] if os.path.exists(it[2]) else it[1] + HIDDEN, text)
+    if not (names := sorted(filter(partial(re.search, _NAME), {*_VARIABLE.findall(text)}))):
+        return text
+    pattern = re.compile(rf"\b({'|'.join(names)}){_ITS_VALUE}")
+    return pattern.sub(lambda it: it[0] if os.path.exists(it[3]) else it[1] + it[2] + HIDDEN, text)
 
 
 def value_without_secrets(value: Any) -> Any:

@@ -5,39 +5,39 @@ anything can print the secret, and stays however the child ends.
 """
 
 import os
-import sys
+import subprocess
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import wraps
 from typing import Any
 
 from atune.host.secrets import secrets_among
 
-# The variables that each of Python's audit events hands out.
-_VARIABLES: dict[str, Callable[..., Mapping[Any, Any] | None]] = {
-    "os.putenv": lambda name, value: {name: value},
-    "os.exec": lambda path, arguments, variables: variables,
-    "os.posix_spawn": lambda path, arguments, variables: variables,
-    "subprocess.Popen": lambda path, arguments, folder, variables: variables,
-}
-
 
 def note_secrets_in(fd: int) -> None:
-    """From now on, in this process and its forks."""
+    """From now on, in this process and its forks. An audit hook would slow all their code."""
     os.set_inheritable(fd, False)
-    file = os.fstat(fd)
+    file, putenv, popen = os.fstat(fd), os.putenv, subprocess.Popen.__init__
 
-    def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _VARIABLES:
-            return
+    def note(variables: Mapping[Any, Any]) -> None:
         with suppress(OSError, TypeError):  # The call itself will say what is wrong with it.
-            given = _VARIABLES[event](*arguments) or {}
-            found = secrets_among([(os.fsdecode(k), os.fsdecode(v)) for k, v in given.items()])
+            found = secrets_among([(os.fsdecode(k), os.fsdecode(v)) for k, v in variables.items()])
             # A daemon closes every file, and the number may now be another's.
             if found and os.path.samestat(os.fstat(fd), file):
                 os.write(fd, b"".join(os.fsencode(secret) + b"\0" for secret in found))
 
-    sys.addaudithook(hook)
+    @wraps(putenv)
+    def noting_putenv(name: Any, value: Any, /) -> None:  # `os.environ` calls it.
+        note({name: value})
+        putenv(name, value)
+
+    @wraps(popen)
+    def noting_popen(*arguments: Any, **keywords: Any) -> None:
+        note(keywords.get("env") or {})
+        popen(*arguments, **keywords)
+
+    os.putenv, subprocess.Popen.__init__ = noting_putenv, noting_popen  # type: ignore[method-assign]
 
 
 class NotedSecrets:
