@@ -14,7 +14,7 @@ from tests.integrations.trainings import (
     lightning_objective,
     transformers_objective,
 )
-from tests.support import need_module, records
+from tests.support import contents, need_module, records
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -102,7 +102,20 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert [*calm.best_trial.intermediate_values] == [*range(1, steps + 1)]
     assert sum(move["to"] == "paused" for move in records(journal, "transition")) == steps
     assert objective(calm.best_trial) == calm.best_value
-    assert len([*paused.best_trial.folder.glob("*/checkpoint-*")]) <= 4  # Two, the best, a mark.
+    kept = [*paused.best_trial.saved_folder.glob("*/checkpoint-*")]
+    assert 0 < len(kept) <= 4  # Two, the best, and a mark.
+
+
+def test_training_the_best_trial_again_leaves_its_files_alone(framework, make, journal):
+    def save(trial, optimizer):
+        (trial.folder / "model").write_bytes(os.urandom(8))
+
+    objective = make(framework, also=[hook(framework, save)])
+    (study := atune.create_study("s", journal)).optimize(objective, 1)
+    best = study.best_trial
+    before = contents(best.saved_folder)
+    assert objective(best) == best.value
+    assert contents(best.saved_folder) == before and best.checkpoint == study.best_trial.checkpoint
 
 
 @pytest.mark.parametrize("name", ["lightning stopping early", "transformers by steps"])
@@ -280,6 +293,28 @@ def test_a_fork_with_another_batch_size_trains_for_the_epochs_that_are_left(size
     study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
     study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
     assert epochs == [3, 4, 4] and rates == pytest.approx([0.25, 0, 0])
+
+
+@pytest.mark.parametrize("size", [3, 12])
+def test_under_lightning_such_a_fork_keeps_its_place_in_a_schedule_of_steps(size, make):
+    need_module("lightning")
+    from lightning import Callback
+    from torch.utils.data import DataLoader
+
+    rates = []
+
+    class Watch(Callback):
+        def on_train_epoch_end(self, trainer, module):
+            rates.append(trainer.optimizers[0].param_groups[0]["lr"] / module.hparams.rate)
+
+    def fit(trainer, model, train, valid):
+        trainer.fit(model, DataLoader(train.dataset, size), valid)
+
+    parent = make("lightning", schedule="linear")
+    fork = make("lightning", schedule="linear", fit=fit, also=[lambda trial: Watch()])
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
+    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    assert rates[:2] == pytest.approx([0.25, 0])
 
 
 def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):

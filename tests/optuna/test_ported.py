@@ -1,11 +1,15 @@
 """Code that was written for Optuna, in which only the line that makes the study has changed."""
 
+import collections
 import dataclasses
 import datetime
 import enum
 import pickle
+import subprocess
+import sys
 
 import optuna
+import pandas
 import pytest
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
@@ -16,6 +20,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import atune
+from atune.model import frozen
 from tests.support import need_module
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -193,12 +198,12 @@ def test_ask_and_tell():
 def test_a_state_or_a_direction_equals_its_own_spellings_and_no_other():
     theirs = {state.name: state for state in TrialState}
     for state in atune.TrialState:
-        name = "FAIL" if state == "failed" else state.name
+        name = state.name
         for other in TrialState:
             assert (state == other) == (other == state) == (other is theirs.get(name))
             assert (state != other) == (other != state) == (other is not theirs.get(name))
         assert state == state.value and state == name and {state.value: 1}[state]
-        assert all(state != other for other in (0, 1, 2, None, [], StudyDirection.MINIMIZE))
+        assert all(state != other for other in (5, True, None, [], StudyDirection.MINIMIZE))
         assert pickle.loads(pickle.dumps(state)) is state
     assert atune.create_study().direction != StudyDirection.MAXIMIZE
 
@@ -247,6 +252,114 @@ def test_a_snapshot_has_the_seed_and_checkpoint_that_its_objective_had(width, jo
     study = atune.create_study("s", journal, seed=5, seed_protocol=atune.SeedProtocol(width))
     study.optimize(objective, 2, callbacks=[lambda study, trial: told.append(trial)])
     for trials in (told, atune.replay(journal).study().trials, pickle.loads(pickle.dumps(told))):
-        assert {t.number: (t.seed, t.checkpoint, t.folder) for t in trials} == seen
+        assert {t.number: (t.seed, t.checkpoint, t.saved_folder) for t in trials} == seen
     (other := atune.create_study(seed_protocol=atune.SeedProtocol(width))).add_trials(told)
     assert other.trials[0].seed is None and dataclasses.replace(told[0]).duration is None
+
+
+def ended_each_way(library):
+    study = library.create_study()
+    for state in (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAIL, TrialState.COMPLETE):
+        trial = study.ask()
+        trial.suggest_int("width", 7, 7), trial.suggest_int("depth", 2, 2)
+        study.tell(trial, trial.number + 0.5 if state == TrialState.COMPLETE else None, state)
+    study.ask()
+    return study
+
+
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        "[t.state.name for t in study.trials]",
+        "[t.state in {TrialState.COMPLETE, TrialState.FAIL} for t in study.trials]",
+        "[{TrialState.PRUNED: 'p'}.get(t.state) for t in study.trials]",
+        "Counter(t.state for t in study.trials)[TrialState.COMPLETE]",
+        "{t.state for t in study.trials} - {TrialState.RUNNING} == {*[*TrialState][1:4]}",
+        "[*Series([t.state for t in study.trials], dtype=object).isin([TrialState.FAIL])]",
+        "{StudyDirection.MINIMIZE: 1, StudyDirection.MAXIMIZE: -1}[study.direction]",
+        "[t.state.name in {'FAIL', 'PRUNED'} for t in study.trials]",
+        "[[t.state == number for number in range(5)] for t in study.trials]",
+        "study.direction == 1, study.direction == 2, study.direction.name",
+        "[(t.values == [0.5], [0.5] == t.values, t.values != [0.5]) for t in study.trials]",
+        "[t.values for t in study.best_trials]",
+        "[*study.best_params.values()]",
+        "[*frame.state.isin(['COMPLETE', 'FAIL'])]",
+        "[*frame.sort_values('number', ascending=False)[1:].state.isin({'FAIL'})]",
+        "[*frame.query('state == \"COMPLETE\"').number]",
+        '[*frame.query(\'state not in ["FAIL", "RUNNING"]\').number]',
+        "[*frame.state.map({'COMPLETE': 1, 'FAIL': 2}).fillna(0)]",
+        "[*frame.state.str.lower().str[:4].isin(['fail'])]",
+    ],
+)
+def test_an_idiom_gives_what_it_gives_in_optuna(idiom):
+    names = globals() | {"Counter": collections.Counter, "Series": pandas.Series}
+    ours, theirs = (
+        eval(idiom, names | {"study": study, "frame": study.trials_dataframe()})
+        for study in map(ended_each_way, (atune, optuna))
+    )
+    assert ours == theirs
+
+
+def test_atunes_own_spellings_hold_beside_optunas():
+    study = ended_each_way(atune)
+    best, frame = study.best_trial, study.trials_dataframe()
+    assert study.trials[2].state.name == "FAILED"
+    assert all(state == state.name.lower() for state in atune.TrialState)
+    assert best.values == (0.5,) and {(0.5,): 1}[best.values] and best.values != (0.5, 1)
+    assert pickle.loads(pickle.dumps(best)).values == [0.5]
+    assert {t.state for t in study.trials} == {"complete", "pruned", "failed", "running"}
+    for failed in ("failed", atune.TrialState.FAILED, TrialState.FAIL):
+        assert [*frame[frame.state == failed].number] == [2]
+        assert [*frame[frame.state.isin([failed])].number] == [2]
+        assert (frame.state != failed).sum() == 4
+
+
+def test_values_in_another_order_than_optunas_are_warned_of(caplog):
+    frozen._warn_of_order.cache_clear()
+    (in_order := atune.create_study()).optimize(parabola, 1)
+    assert len(in_order.best_trial.params.values()) == 2 and not caplog.text
+    best = ended_each_way(atune).best_trial
+    assert {**best.params} == {"depth": 2, "width": 7} and "sorted by name" not in caplog.text
+    assert [*best.params.values()] == [2, 7] and "sorted by name" in caplog.text
+
+
+PARTS = {
+    "optuna": """
+import optuna
+from optuna.trial import TrialState
+theirs = optuna.create_study(storage="sqlite:///optuna.db")
+theirs.optimize(lambda trial: 0, 1)
+""",
+    "sets": "done, signs = {TrialState.COMPLETE}, {theirs.direction: 1}",
+    "frozen": "done = frozenset({TrialState.COMPLETE})",
+    "atune": """
+import atune
+(study := atune.create_study()).optimize(lambda trial: 0, 1)
+trial, direction = study.best_trial, study.direction
+""",
+    "ours": "assert trial.state in done and signs[direction] == 1",
+    "isolated": """
+study.optimize(lambda t: int(t.study.trials[0].state in done), 2, isolate=True)
+assert study.trials[1].value == 1
+""",
+    "theirs": """
+theirs.optimize(lambda trial: 0, 1)
+assert [t.state in done for t in theirs.trials] == [True, True]
+""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "order",
+    [
+        "optuna sets atune ours theirs isolated",
+        "atune optuna sets ours theirs",
+        "optuna frozen atune theirs",
+    ],
+)
+def test_sets_of_optunas_states_find_both_kinds_whatever_came_first(order, tmp_path):
+    command = [sys.executable, "-c", "\n".join(map(PARTS.get, order.split()))]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert ("a frozen set" in done.stderr) == ("frozen" in order)

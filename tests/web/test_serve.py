@@ -180,7 +180,7 @@ def test_the_page_shows_new_files_damage_replacement_deletion_and_a_lost_server(
 @pytest.mark.slow
 def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
     trial = atune.create_study("s", journal).ask()
-    log = log_of(trial)
+    log = log_of(trial, str)
     with served(journal) as (_, address, _):
         browser.load(address, "#study-0/trial-0")
         for text in ("<b>first</b>", "x" * 70_000 + "\n\x1b[31mlast"):
@@ -188,7 +188,7 @@ def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
             log.flush(is_last=True)
             browser.wait_for("#history", text[-4:])
         assert browser.text(".log") == "[... earlier lines: see atune logs ...]\nlast"
-        assert next(atune.audit.follow(journal)).study().trials[0].folder == trial.folder
+        assert next(atune.audit.follow(journal)).study().trials[0].saved_folder == trial.folder
         browser.get("about:blank")
 
 
