@@ -32,7 +32,7 @@ class Rerun:
         return tempfile.TemporaryDirectory(prefix="atune-scratch-")
 
     def checkpoint(self, saved: Checkpoint | None) -> Checkpoint | None:
-        if self._has_reported or (self._has_begun and not self._lent):
+        if self._has_reported or self._has_begun:
             return self._reported
         self._lent = saved
         return saved

@@ -12,7 +12,6 @@ from atune.model.errors import UsageError
 from atune.model.fixed import GivenParams
 from atune.model.frozen import EMPTY
 from atune.model.rerun import Rerun
-from atune.model.shared_hashes import share_hashes
 from atune.model.spelling import no_such_member
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
 
@@ -206,7 +205,6 @@ _DEFAULTS = {spec.name: spec.default for spec in fields(FrozenTrial)}
 
 
 def with_background(trial: FrozenTrial, background: Background | None) -> FrozenTrial:
-    share_hashes()  # Every snapshot passes here on its way to a user.
     object.__setattr__(trial, "_background", background)
     return trial
 

@@ -16,7 +16,7 @@ class StateColumn(pandas.arrays.StringArray):  # type: ignore[misc]
 
     @classmethod
     def of(cls, states: Sequence[TrialState]) -> "StateColumn":
-        return cls(np.array(states, dtype=object), dtype=pandas.StringDtype("python"))
+        return cls(np.array(states, dtype=object))
 
     def __eq__(self, other: object) -> Any:
         return super().__eq__(other.name if isinstance(other, IntEnum) else other)

@@ -17,7 +17,6 @@ from atune.model.errors import NoResult, UsageError
 from atune.model.extras import import_extra
 from atune.model.plain import whole
 from atune.model.printable import printable
-from atune.model.shared_hashes import share_hashes
 from atune.model.spelling import knows_optunas, no_such_member
 from atune.model.states import COMPLETE, FAILED, TrialState
 from atune.model.trial import FrozenTrial, Replicate, Values
@@ -71,7 +70,6 @@ class StudyReader:
 
     @property
     def directions(self) -> list[Direction]:
-        share_hashes()
         return list(map(Direction, self.config.directions))
 
     @property
@@ -91,7 +89,6 @@ class StudyReader:
     @property
     def counts(self) -> dict[TrialState, int]:
         """How many trials are in each state."""
-        share_hashes()
         with self.folded() as (_, study):
             return dict(study.counts)
 

@@ -26,7 +26,6 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 from atune.host import sockets  # noqa: F401  Every child needs it.
 from atune.host.provenance import imported_packages, library_folders, module_file
-from atune.model.shared_hashes import share_hashes
 from atune.runners import exits, outcome
 from atune.runners.child_secrets import note_secrets_in
 from atune.runners.inline import call
@@ -132,7 +131,6 @@ class _Server:
         self._setup: Setup = receive(control)
         self._objective: Objective | None = None
         note_secrets_in(self._setup.secrets_fd)
-        share_hashes()  # A child could not see the sets that `gc.freeze` has put away.
         sys.argv[:], main = self._setup.argv, sys.modules["__main__"]
         # A process that the objective spawns imports the script again, as it would inline.
         if self._setup.main_file:

@@ -53,6 +53,12 @@ def test_it_trains_from_the_start_and_leaves_the_studys_files_alone(study, journ
     assert {path.name for path in best.saved_folder.iterdir()} == {"3.pt", "model"}
 
 
+def test_a_look_at_its_checkpoint_does_not_change_how_it_is_run_afterwards(study):
+    objective, best = training("x folder checkpoint"), study.best_trial
+    assert best.checkpoint.step == 3
+    assert objective(best) == best.value and objective.trained == [1, 2, 3]
+
+
 @pytest.mark.parametrize("order", ["checkpoint x folder", "folder checkpoint x"])
 def test_one_that_reads_the_checkpoint_first_gets_the_trained_model(study, journal, order, caplog):
     before, objective = contents(journal.parent), training(order)

@@ -1,15 +1,11 @@
 """Code that was written for Optuna, in which only the line that makes the study has changed."""
 
-import collections
 import dataclasses
 import datetime
 import enum
 import pickle
-import subprocess
-import sys
 
 import optuna
-import pandas
 import pytest
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
@@ -271,12 +267,6 @@ def ended_each_way(library):
     "idiom",
     [
         "[t.state.name for t in study.trials]",
-        "[t.state in {TrialState.COMPLETE, TrialState.FAIL} for t in study.trials]",
-        "[{TrialState.PRUNED: 'p'}.get(t.state) for t in study.trials]",
-        "Counter(t.state for t in study.trials)[TrialState.COMPLETE]",
-        "{t.state for t in study.trials} - {TrialState.RUNNING} == {*[*TrialState][1:4]}",
-        "[*Series([t.state for t in study.trials], dtype=object).isin([TrialState.FAIL])]",
-        "{StudyDirection.MINIMIZE: 1, StudyDirection.MAXIMIZE: -1}[study.direction]",
         "[t.state.name in {'FAIL', 'PRUNED'} for t in study.trials]",
         "[[t.state == number for number in range(5)] for t in study.trials]",
         "study.direction == 1, study.direction == 2, study.direction.name",
@@ -292,9 +282,8 @@ def ended_each_way(library):
     ],
 )
 def test_an_idiom_gives_what_it_gives_in_optuna(idiom):
-    names = globals() | {"Counter": collections.Counter, "Series": pandas.Series}
     ours, theirs = (
-        eval(idiom, names | {"study": study, "frame": study.trials_dataframe()})
+        eval(idiom, {"study": study, "frame": study.trials_dataframe()})
         for study in map(ended_each_way, (atune, optuna))
     )
     assert ours == theirs
@@ -321,45 +310,3 @@ def test_values_in_another_order_than_optunas_are_warned_of(caplog):
     best = ended_each_way(atune).best_trial
     assert {**best.params} == {"depth": 2, "width": 7} and "sorted by name" not in caplog.text
     assert [*best.params.values()] == [2, 7] and "sorted by name" in caplog.text
-
-
-PARTS = {
-    "optuna": """
-import optuna
-from optuna.trial import TrialState
-theirs = optuna.create_study(storage="sqlite:///optuna.db")
-theirs.optimize(lambda trial: 0, 1)
-""",
-    "sets": "done, signs = {TrialState.COMPLETE}, {theirs.direction: 1}",
-    "frozen": "done = frozenset({TrialState.COMPLETE})",
-    "atune": """
-import atune
-(study := atune.create_study()).optimize(lambda trial: 0, 1)
-trial, direction = study.best_trial, study.direction
-""",
-    "ours": "assert trial.state in done and signs[direction] == 1",
-    "isolated": """
-study.optimize(lambda t: int(t.study.trials[0].state in done), 2, isolate=True)
-assert study.trials[1].value == 1
-""",
-    "theirs": """
-theirs.optimize(lambda trial: 0, 1)
-assert [t.state in done for t in theirs.trials] == [True, True]
-""",
-}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "order",
-    [
-        "optuna sets atune ours theirs isolated",
-        "atune optuna sets ours theirs",
-        "optuna frozen atune theirs",
-    ],
-)
-def test_sets_of_optunas_states_find_both_kinds_whatever_came_first(order, tmp_path):
-    command = [sys.executable, "-c", "\n".join(map(PARTS.get, order.split()))]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert ("a frozen set" in done.stderr) == ("frozen" in order)
