@@ -122,13 +122,13 @@ class Room:
         taken = (len(node.children) if node else 0) + len(fork.going) + fork.undecided
         if distribution.size - taken >= enough:
             return enough
-        # The runs alone are looked at first, as what they have used up can be remembered.
+        # The runs alone are looked at first, as what they have used up can be remembered. They
+        # have used up nothing of a question that only an unfinished trial has been asked.
         is_plain = trial is _ANY and not others
         situation = node and (self._paths.situation(node), *self._asked.items())
-        if node and node.used_up == situation:
-            return 0
-        if node and not is_plain and not self._room(fork.place._replace(others=()), _ANY, 1):
-            return 0
+        if node and self._next(alone := fork.place._replace(others=())) == fork.question:
+            if node.used_up == situation or not (is_plain or self._room(alone, _ANY, 1)):
+                return 0
         free, best = -fork.undecided, 0.0
         for index in range(distribution.size):
             child = self._follow(fork, step_key(name, distribution.at(index)))

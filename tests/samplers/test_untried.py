@@ -417,6 +417,25 @@ def test_a_past_view_knows_nothing_of_later_trials():
         assert ({} in tried) == (count == 16)
 
 
+def test_a_running_trial_with_a_new_name_is_judged_alike_whatever_ran_later():
+    def before(trial):
+        return trial.suggest_int("x", 0, 1)
+
+    def after(trial):
+        return before(trial) + trial.suggest_int("z", 0, 1)
+
+    study = stubborn()
+    study.enqueue_trial({"x": 0})
+    study.tell(trial := study.ask(), before(trial))
+    study.enqueue_trial({"x": 0})
+    value, view = after(trial := study.ask()), view_of(study)
+    request = Request(view, 2, view.known_space)
+    assert {"x": 0} not in Tried(request)
+    study.tell(trial, value)
+    assert {"x": 0} not in Tried(Request(view_of(study), 2, view.known_space))
+    assert {"x": 0} not in Tried(request)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("objective", [branches, triangle])
 @pytest.mark.parametrize("name", ["Tpe", "Cmaes", "Dehb"])
