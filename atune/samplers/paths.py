@@ -147,7 +147,7 @@ class Paths:
                 name, space = name or first_not_in(before, newer), newer
             if name is not None:
                 return Question(name, space[name])
-            if params and self._counts(run, trial):
+            if params and self._counts(run, trial) and not self._is_in_doubt(run, trial, space):
                 if trial.state_at(self._tree.seqs[run]) is COMPLETE:
                     return End.TRIED
                 stopped.append((run, trial, params))
@@ -178,12 +178,29 @@ class Paths:
         seq = self._tree.seqs[run]
         return trial.state_at(seq) is FAILED or fidelity_of(trial, seq) >= self._fidelity
 
+    def _is_in_doubt(self, run: int, trial: TrialEntry, space: Space) -> bool:
+        """Whether an edit may have mended it, or added to a branch that would stay closed."""
+        if run >= self._changed or is_carried(trial):
+            return False
+        if trial.state_at(self._tree.seqs[run]) is not PAUSED and trial.objective_value() is None:
+            return True
+        if not self._is_endless or any(map(is_continuous, space.values())):
+            return False
+        return not self._holds_now(_layout_of(space))
+
     def _may_be_an_accident(self, run: int, trial: TrialEntry, params: Params) -> bool:
-        """Whether it failed after names at which other trials have only ever gone on."""
+        """Whether it failed after names at which other trials have gone on."""
         if trial.state_at(self._tree.seqs[run]) is not FAILED or trial.reports:
             return False
         name_sets = [{name for name, _ in layout} for layout in self._own]
-        return params.keys() not in name_sets and any(params.keys() < each for each in name_sets)
+        if params.keys() in name_sets and not self._is_endless:
+            return False
+        return any(params.keys() < each for each in name_sets)
+
+    @cached_property
+    def _is_endless(self) -> bool:
+        """Whether untried points never run out, so that a branch closed in error stays so."""
+        return any(each is None for layout in self._own for _, each in layout)
 
     def _successor(self, run: int, trial: TrialEntry, space: Space) -> Space | None:
         """The space that an outdated run would have today."""

@@ -395,6 +395,71 @@ def test_two_failures_between_names_close_a_branch_until_a_trial_goes_on():
     assert len(runs(study)) == 24
 
 
+def beside_a_continuous_branch(branch):
+    def objective(trial):
+        kind = trial.suggest_categorical("kind", ["a", "b", "c"])
+        if kind == "a":
+            return branch(trial)
+        return trial.suggest_float("x", 0, 1) if kind == "b" else 0
+
+    return objective
+
+
+def with_a_bug(trial):
+    raise NameError
+
+
+def turned_down(trial):
+    raise atune.TrialPruned
+
+
+def with_a_late_bug(trial):
+    return trial.suggest_int("n", 0, 1) / 0
+
+
+def with_few_values(trial):
+    return trial.suggest_int("n", 0, 1)
+
+
+def with_many_values(trial):
+    return trial.suggest_int("n", 0, 99)
+
+
+def count_of(kind, trials):
+    return sum(trial.params["kind"] == kind for trial in trials)
+
+
+@pytest.mark.parametrize(
+    "old", [with_a_bug, turned_down, with_a_late_bug, with_few_values, lambda trial: 0]
+)
+def test_an_edit_opens_a_branch_that_was_used_up(old):
+    study = stubborn()
+    study.enqueue_trial({"kind": "b"})
+    study.optimize(beside_a_continuous_branch(old), n_trials=10)
+    assert count_of("a", study.trials[6:]) == 0
+    study.optimize(lambda trial: beside_a_continuous_branch(with_many_values)(trial), n_trials=20)
+    assert count_of("a", study.trials[10:]) >= 8
+    assert runs(study).total() - len(runs(study)) <= 2
+
+
+def test_an_edit_repeats_one_trial_of_a_branch_that_it_did_not_change():
+    study, objective = stubborn(), beside_a_continuous_branch(with_few_values)
+    study.optimize(objective, n_trials=10)
+    study.optimize(lambda trial: objective(trial), n_trials=20)
+    assert count_of("a", study.trials[10:]) == 1
+
+
+def test_an_accident_does_not_close_a_branch_because_another_has_no_names():
+    def branch(trial):
+        return with_a_bug(trial) if trial.number == 2 else with_many_values(trial)
+
+    study = stubborn()
+    study.enqueue_trial({"kind": "b"})
+    study.enqueue_trial({"kind": "c"})
+    study.optimize(beside_a_continuous_branch(branch), n_trials=6)
+    assert count_of("a", study.trials) == 4
+
+
 def test_names_that_follow_no_simple_rule_are_not_mistaken_for_new_points():
     def objective(trial):
         total = grid(trial)
