@@ -127,7 +127,9 @@ class Room:
         is_plain = trial is _ANY and not others
         situation = node and (self._paths.situation(node), *self._asked.items())
         if node and self._next(alone := fork.place._replace(others=())) == fork.question:
-            if node.used_up == situation or not (is_plain or self._room(alone, _ANY, 1)):
+            if node.used_up == situation:
+                return 0
+            if not is_plain and not self._room(alone, _ANY, 1):
                 return 0
         free, best = -fork.undecided, 0.0
         for index in range(distribution.size):
