@@ -56,6 +56,7 @@ def freeze(
         extras.cost,
         carried_key(trial) if study.carried else None,
         tuple(trial.rangeless()),
+        tuple(params),
         replicate,
         partial(objective_seed, config.seed, trial.number, replicate) if is_ours else None,
         trial.checkpoint(replicate),

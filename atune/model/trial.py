@@ -59,6 +59,8 @@ class Background(NamedTuple):
     key: str | None
     # The names whose `distributions` only stand in for a range that is not known.
     rangeless: tuple[str, ...]
+    # Its names in the order of use, which tells a sampler how its branches run.
+    order: tuple[str, ...]
     # These are of the first replicate in a fan. Few ask for the seed, which takes a while.
     replicate: int | None
     seed: Callable[[], int] | None

@@ -16,7 +16,9 @@ class StateColumn(pandas.arrays.StringArray):  # type: ignore[misc]
 
     @classmethod
     def of(cls, states: Sequence[TrialState]) -> "StateColumn":
-        return cls(np.array(states, dtype=object))
+        # Before pandas 3 the constructor takes no `dtype`, and since then it defaults to Arrow.
+        with pandas.option_context("mode.string_storage", "python"):
+            return cls(np.array(states, dtype=object))
 
     def __eq__(self, other: object) -> Any:
         return super().__eq__(other.name if isinstance(other, IntEnum) else other)

@@ -19,10 +19,10 @@ import numpy as np
 from atune.journal.caches import Keep, Saved
 from atune.journal.carried import is_carried
 from atune.journal.entry import TrialEntry
-from atune.journal.state import StudyState
 from atune.journal.view import StudyView, study_of
 from atune.model.distributions import Distribution, Space
 from atune.model.states import COMPLETE, FAILED, PAUSED
+from atune.samplers.branches import branches_at
 from atune.samplers.cube import is_continuous
 
 Params = Mapping[str, Any]
@@ -91,8 +91,9 @@ class Node:
 class _Tree:
     """Every run so far. It only grows, and what Ctrl-C cuts short is done again."""
 
-    def __init__(self, study: StudyState) -> None:
-        self._study = study
+    def __init__(self, view: StudyView) -> None:
+        # The latest view that it has caught up with.
+        self._view, self._study = view, (study := study_of(view))
         self.root = Node()
         # Each run's seq and trial, and up to which seq they are known.
         self.seqs, self._numbers, self._seen = array("q"), array("q"), 0
@@ -129,13 +130,21 @@ class _Tree:
             self._numbers[known:] = array("q", [number for _, number in events])
             self.root.runs[known:] = array("q", range(known, known + len(events)))
             self._seen = view.seq
+        self._view = view if view.seq > self._view.seq else self._view
         self.lay_out(len(self.seqs))
 
     def run(self, index: int) -> tuple[TrialEntry, Params, Space]:
         trial, seq = self._study.trials[self._numbers[index]], self.seqs[index]
-        if trial.state_at(seq) is not PAUSED:
+        space: Space
+        if trial.state_at(seq) is PAUSED:
+            (values, space), names = trial.drawn(seq), trial.used_at(seq)
+        elif trial.unconfirmed:  # Its worker died before it could say which proposals it used.
+            (values, space), branches = trial.params(), branches_at(self._view.at(seq))
+            likely = branches.used(values)
+            in_order = dict.fromkeys((*trial.used, *branches.space, *likely))
+            names = tuple(name for name in in_order if name in likely or name in trial.used)
+        else:
             return trial, *trial.params()
-        (values, space), names = trial.drawn(seq), trial.used_at(seq)
         return trial, {name: values[name] for name in names}, {name: space[name] for name in names}
 
     def sort(self, node: Node, before: Container[str]) -> None:
@@ -165,7 +174,7 @@ class Paths:
 
     def __init__(self, view: StudyView, fidelity: float = 0, changed: int | None = None) -> None:
         self.view, self._fidelity, study = view, fidelity, study_of(view)
-        self._tree = tree = study.caches.get(_Tree) or study.caches.put(_Tree(study))
+        self._tree = tree = study.caches.get(_Tree) or study.caches.put(_Tree(view))
         tree.catch_up(view)
         self.root, self.count = tree.root, bisect_right(tree.seqs, view.seq)
         if changed is None:
@@ -221,13 +230,18 @@ class Paths:
 
     def _is_in_doubt(self, run: int, trial: TrialEntry, space: Space) -> bool:
         """Whether an edit may have mended it, or added to a branch that would stay closed."""
-        if run >= self._changed or is_carried(trial):
+        is_pause = trial.state_at(self._tree.seqs[run]) is PAUSED
+        has_value = is_pause or trial.objective_value() is not None
+        if is_carried(trial):
+            return not has_value and self._closes_a_branch(space)
+        if run >= self._changed:
             return False
-        if trial.state_at(self._tree.seqs[run]) is not PAUSED and trial.objective_value() is None:
-            return True
-        if not self._is_endless or any(map(is_continuous, space.values())):
-            return False
-        return not self._holds_now(_layout_of(space))
+        return not has_value or (
+            self._closes_a_branch(space) and not self._holds_now(_layout_of(space))
+        )
+
+    def _closes_a_branch(self, space: Space) -> bool:
+        return not any(map(is_continuous, space.values())) and self._is_endless
 
     def _may_be_an_accident(self, run: int, trial: TrialEntry, params: Params) -> bool:
         """Whether it failed after names at which other trials have gone on."""

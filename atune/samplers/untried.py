@@ -15,7 +15,7 @@ import numpy as np
 
 from atune.journal.columns import Floats, as_number
 from atune.journal.view import StudyView, study_of
-from atune.model.distributions import Distribution, can_hold
+from atune.model.distributions import Distribution, Space, can_hold
 from atune.model.frozen import EMPTY
 from atune.samplers.branches import Branches, branches_at
 from atune.samplers.cube import Cube, cube_of, has_one_value, is_continuous, value_at
@@ -46,13 +46,6 @@ class Tried:
         self._request, self._fidelity, self._spacing = request, fidelity or 0, spacing
         unfinished = chain(view.running, view.waiting(_MAX_WAITING))
         self._others = [Holder.of(trials[n], view.seq) for n in unfinished if self._counts(n)]
-        held = {name: value for name, value in request.params.items() if name not in request.space}
-        is_known = view.state(request.number) is not None
-        proposed = Holder.of(trials[request.number], view.seq).proposed if is_known else EMPTY
-        if request.first:
-            self._held = Holder(held, {**proposed, **request.space})
-        else:
-            self._held = Holder(held, {k: proposed[k] for k in proposed if k in held})
         self._paths = Paths(view, self._fidelity)
         self._room = self._room_in(self._paths)
 
@@ -71,6 +64,18 @@ class Tried:
             return found
         doubting = self._paths.doubting()
         return (doubting and self._nearest_in(self._room_in(doubting), wanted)) or wanted
+
+    @cached_property
+    def _held(self) -> Holder:
+        """The trial itself, less the values that it is asking for."""
+        request, view = self._request, self._request.view
+        held = {name: value for name, value in request.params.items() if name not in request.space}
+        proposed: Space = EMPTY
+        if view.state(request.number) is not None:
+            proposed = Holder.of(study_of(view).trials[request.number], view.seq).proposed
+        if request.first:
+            return Holder(held, {**proposed, **request.space})
+        return Holder(held, {name: proposed[name] for name in proposed if name in held})
 
     def _nearest_in(self, room: Room, wanted: Params) -> Params | None:
         if self._score(room, wanted) == 1 and self._is_apart(wanted):
@@ -110,6 +115,8 @@ class Tried:
         return map(distribution.at, range(min(distribution.size, enough)))
 
     def _score(self, room: Room, params: Params) -> float:
+        if not (self._paths.count or self._others):
+            return 1.0  # The first trial asks for each name apart, and may have thousands.
         values, proposed, used = self._held
         return min(room.of(Holder({**values, **params}, proposed, used)), 1.0)
 

@@ -60,8 +60,8 @@ def _fitted(trial: FrozenTrial, config: StudyConfig, known: dict[str, Distributi
     values = None if trial.values is None else objectives(trial.values)
     reports = [(_step(step), objectives(each)) for step, each in trial.intermediates]
     given = {
-        user_key(name, "the parameter name"): scalar(value, "a parameter")
-        for name, value in trial.params.items()
+        user_key(name, "the parameter name"): scalar(trial.params[name], "a parameter")
+        for name in (background.order if background else trial.params)
     }
     result = encode_floats(values or (reports[-1][1] if reports else ()))
     identity = [whole(trial.number, "its number"), str(state), encode_members(given), result]

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import signal
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
@@ -369,6 +370,15 @@ def test_a_range_that_was_used_up_and_is_then_widened_has_new_points():
     assert len(runs(study)) == 24
 
 
+@pytest.mark.parametrize("objective", [branches, forgotten, triangle])
+def test_carried_trials_keep_the_order_of_their_names(objective):
+    old, study, size = stubborn(), stubborn(), SPACES[objective]
+    old.optimize(objective, n_trials=size - 3)
+    study.add_trials(old.trials)
+    study.optimize(objective, n_trials=size)
+    assert len(runs(study)) == size
+
+
 def test_an_accident_between_two_names_does_not_close_a_branch():
     def objective(trial):
         kind = trial.suggest_categorical("kind", ["a", "b"])
@@ -440,6 +450,34 @@ def test_an_edit_opens_a_branch_that_was_used_up(old):
     study.optimize(lambda trial: beside_a_continuous_branch(with_many_values)(trial), n_trials=20)
     assert count_of("a", study.trials[10:]) >= 8
     assert runs(study).total() - len(runs(study)) <= 2
+
+
+def test_a_branch_that_failed_in_the_study_that_trials_were_carried_from_is_open():
+    old, study = stubborn(), stubborn()
+    old.enqueue_trial({"kind": "b"})
+    old.optimize(beside_a_continuous_branch(with_a_bug), n_trials=6)
+    study.add_trials(old.trials)
+    study.optimize(beside_a_continuous_branch(with_many_values), n_trials=16)
+    assert count_of("a", study.trials[6:]) >= 8
+
+
+@pytest.mark.slow
+def test_a_configuration_that_kills_its_worker_runs_once(cluster):
+    script = """
+        def objective(trial):
+            if trial.suggest_categorical("kind", ["small", "big"]) == "small":
+                return 5 + trial.suggest_float("x", 0, 1)
+            if (size := trial.suggest_int("size", 0, 9)) == 9:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return -size
+
+        study = open_study(sampler=atune.samplers.Tpe(), failover=atune.Requeue(max_retries=0))
+        study.optimize(objective, n_trials=40)
+    """
+    cluster.start(script).ends(-signal.SIGKILL)
+    cluster.run(script)
+    assert [trial.state for trial in cluster.trials].count("failed") == 1
+    assert_rederived(cluster.journal)
 
 
 def test_an_edit_repeats_one_trial_of_a_branch_that_it_did_not_change():
