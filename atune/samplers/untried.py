@@ -182,6 +182,7 @@ class Tried:
 
 def catch_up(view: StudyView) -> None:
     """Read the trials that have finished since the last call, so that `Tried` need not."""
+    branches_at(view)
     paths = Paths(view)
     paths.after(paths.root, ())
 
