@@ -23,18 +23,22 @@ from atune.host.identity import cpu_count
 Facts = dict[str, Any]
 
 # It prints the commit, and a digest of the changes to tracked files and of the untracked sources.
-# The journal and its trials' folders are results, and not code.
+# The journal, its summary and histories, and its trials' folders are results, and not code.
 # It goes on in the background, and so is no child for an objective's `os.wait()` to find.
-_ASK_GIT = """
+_ASK_GIT = r"""
 top=$(git rev-parse --show-toplevel) && cd "$top" || exit
-journal=. trials=.
-case $1 in "$top"/*) journal=":(exclude,literal)$1" trials=":(exclude,literal)$1.trials" ;; esac
+journal=. trials=. summary=. histories=.
+case $1 in "$top"/*)
+    journal=":(exclude,literal)$1"
+    trials=$journal.trials summary=$journal.checkpoint
+    histories=":(exclude)$(printf %s "${1#"$top"/}" | sed 's/[][*?\]/\\&/g').[0-9]*.history"
+esac
 shift
 for file; do shift; case $file in "$top"/*) set -- "$@" "$file" ;; esac; done
 {
     git rev-parse --verify --quiet HEAD && {
-        git diff-index --patch --binary --full-index --submodule=diff HEAD \\
-            -- . "$journal" "$trials" || echo failed
+        git diff-index --patch --binary --full-index --submodule=diff HEAD \
+            -- . "$journal" "$trials" "$summary" "$histories" || echo failed
         [ $# = 0 ] || git --literal-pathspecs ls-files --others -- "$@" |
             git hash-object --stdin-paths
     } | git hash-object --stdin

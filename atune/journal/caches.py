@@ -38,11 +38,16 @@ class Caches:
         self._values[type(value)] = value
         return value
 
-    def resume(self, name: str, saver: Saver) -> Saved | None:
-        """What was saved under `name`, if anything was. From now on `saver` is asked for it."""
+    def resume(self, name: str, load: Callable[[Saved], object], saver: Saver) -> None:
+        """`load` what was saved under `name`, if anything was. From then on `saver` is asked.
+
+        Not before, or what Ctrl-C left half loaded would be saved for every later worker.
+        """
         if self.fetch:
             self.fetch()
+        if saved := self.saved.get(name):
+            load(saved)
+            self.saved.pop(name, None)
+        elif name not in self.savers:
+            self.are_worth_saving = True
         self.savers[name] = saver
-        saved = self.saved.pop(name, None)
-        self.are_worth_saving |= saved is None
-        return saved

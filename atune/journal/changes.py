@@ -25,7 +25,9 @@ class ChangeFeed:
         """The numbers since the last call, by study. O(new lines + unfinished trials)."""
         before, self._unfinished, changed = self._unfinished, {}, {}
         for name, study in state.named.items():
-            numbers = {*StudyView(state, study).touched_since(self.seq)}
+            view = StudyView(state, study)
+            # At first all are new, which a state from a summary can say without its past.
+            numbers = {*(view.touched_since(self.seq) if self.seq else range(len(study.trials)))}
             for trial in (study.trials[n] for group in study.open.values() for n in group):
                 parts = self._unfinished[trial] = _PARTS(trial)
                 if trial not in before or any(map(is_not, parts, before[trial])):

@@ -61,8 +61,7 @@ class _Table:
         self.first_rows: dict[int, int] = {}
         # A name's column, and a distribution of the kind or the choices that it was made for.
         self._params: dict[str, tuple[Distribution, _Growing]] = {}
-        if saved := study.caches.resume("columns", self._save):
-            self._load(saved)
+        study.caches.resume("columns", self._load, self._save)
 
     def _save(self, view: object, keep: Keep) -> Any:
         count = self._rows_before(self.seen)

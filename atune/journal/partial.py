@@ -31,8 +31,9 @@ class Partial:
         """Take those of the missing items that `older` has."""
         if older.start < self.start:
             joined = [*older.tail[: self.start - older.start], *self.tail]
-            for index in [index for index in self.others if index >= older.start]:
-                joined[index - older.start] = self.others.pop(index)
+            for index, item in list(self.others.items()):
+                if index >= older.start:
+                    joined[index - older.start] = item
             self.start, self.tail = older.start, joined
         self.others = {k: v for k, v in older.others.items() if k < self.start} | self.others
         self.unpack = self.unpack or older.unpack

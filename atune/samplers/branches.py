@@ -104,8 +104,7 @@ def _resumed(study: StudyState) -> "_Learner":
         return (study.caches.get(_Learner) or _Learner()).lessons()
 
     learner = _Learner()
-    if saved := study.caches.resume("branches", save):
-        learner.catch_up(study, *saved.content)
+    study.caches.resume("branches", lambda saved: learner.catch_up(study, *saved.content), save)
     return learner
 
 

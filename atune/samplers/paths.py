@@ -69,16 +69,22 @@ class Node:
         return self.children.setdefault(key, child) if child.runs else None
 
     def save(self, keep: Keep) -> Any:
-        """Children first: should a sampler be sorting, none must be ahead of its parent."""
-        large = (each for each in list(self.children.items()) if len(each[1].keys) >= _WORTH_SAVING)
-        children = [[key, child.save(keep)] for key, child in large]
-        return children, keep(self.keys), [*self.names]
+        """A row for each large node, with its parent's place: the tree may be too deep to nest.
 
-    def load(self, content: Any, arrays: Sequence[bytes]) -> "Node":
-        children, keys, self.names = content
-        self.keys.frombytes(arrays[keys])
-        self.children = {key: Node().load(child, arrays) for key, child in children}
-        return self
+        Children are read first, so that none is ahead of its parent if a sampler is sorting.
+        """
+        nodes = [(0, "", self)]
+        for place, (_, _, node) in enumerate(nodes):
+            children = list(node.children.items())
+            nodes += ((place, k, each) for k, each in children if len(each.keys) >= _WORTH_SAVING)
+        return [[at, key, keep(node.keys), [*node.names]] for at, key, node in nodes[::-1]][::-1]
+
+    def load(self, rows: Any, arrays: Sequence[bytes]) -> None:
+        nodes = [self]
+        for parent, key, *_ in rows[1:]:
+            nodes.append(nodes[parent].children.setdefault(key, Node()))
+        for node, (*_, keys, names) in zip(nodes, rows, strict=True):
+            node.keys, node.names = array("q", arrays[keys]), names
 
     def next_name(self, params: Params, before: Container[str]) -> str | None:
         """An earlier run's comes first, so that the same values in another order are one path."""
@@ -100,8 +106,7 @@ class _Tree:
         self.own: dict[_Layout, array[int]] = {}
         self.carried: dict[_Layout, array[int]] = {}
         self._laid_out = 0
-        if saved := study.caches.resume("paths", self._save):
-            self._load(saved)
+        study.caches.resume("paths", self._load, self._save)
 
     def _save(self, view: StudyView, keep: Keep) -> Any:
         root, laid_out = self.root.save(keep), self._laid_out
@@ -116,7 +121,8 @@ class _Tree:
         root, self._laid_out, layouts, self._seen, seqs, numbers = saved.content
         self.seqs.frombytes(saved.arrays[seqs])
         self._numbers.frombytes(saved.arrays[numbers])
-        self.root.load(root, saved.arrays).runs.frombytes(np.arange(len(self.seqs)).tobytes())
+        self.root.load(root, saved.arrays)
+        self.root.runs.frombytes(np.arange(len(self.seqs)).tobytes())
         for group, indexes in zip((self.own, self.carried), layouts, strict=True):
             for runs in (array("q", saved.arrays[index]) for index in indexes):
                 group[_layout_of(self.run(runs[0])[2])] = runs

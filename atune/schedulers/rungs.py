@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -177,7 +178,7 @@ class Rungs(Tracker):
         rungs = [[*rung, *map(keep, scores.columns)] for rung, scores in finished]
         return self._seq, self.last_step, rungs, [*self._read]
 
-    def load(self, saved: Saved, view: StudyView, objective: int) -> None:
+    def load(self, view: StudyView, objective: int, saved: Saved) -> None:
         self._seq, self.last_step, rungs, unfinished = saved.content
         for first_step, step, *indexes in rungs:
             columns = self._scores[Rung(first_step, step)].columns
@@ -232,8 +233,8 @@ class Halving(Tracking[Rungs]):
 
         def make() -> Rungs:
             rungs = Rungs(first_step, factor, top)
-            if saved := study_of(view).caches.resume(repr(self), save):
-                rungs.load(saved, view, self._objective(view.config))
+            load = partial(rungs.load, view, self._objective(view.config))
+            study_of(view).caches.resume(repr(self), load, save)
             return rungs
 
         return self._tracked(view, make)

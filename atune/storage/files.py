@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from atune.model.errors import StorageError
@@ -131,7 +132,8 @@ def publish(path: str, content: bytes, *, like: str | None = None, synced: bool 
 def replace(path: str, parts: Iterable[bytes], like: str) -> None:
     """Make `path` anew, whole or not at all, beside the journal `like`. It is not synced."""
     with draft_beside(like) as draft:
-        with open(draft, "xb") as file:
+        # Private at first: whoever opened it before its mode is set could read all that follows.
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             share(file.fileno(), draft, like)
             file.writelines(parts)
         os.replace(draft, path)

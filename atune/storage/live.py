@@ -84,7 +84,7 @@ class LiveJournal:
             self._mutex.release()
         else:
             self._mutex, self._broken = threading.RLock(), True
-        self._busy = None
+        self._busy, self._holding_lock = None, False
 
     def _known_hosts(self) -> list[str]:
         """For the notice of a long wait. The lock's holder may have joined since our last read."""

@@ -5,6 +5,7 @@ checked, so damage is found just as if they were all folded again.
 """
 
 import threading
+import weakref
 from collections import deque
 from hashlib import sha256
 from typing import NamedTuple
@@ -29,21 +30,33 @@ class _Opened(NamedTuple):
 
 
 class _Last(threading.local):
-    opened: _Opened | None = None
+    def __init__(self) -> None:
+        # One at most. A list, because the garbage collector may empty it from another thread.
+        self.opened: list[_Opened] = []
 
 
 _LAST = _Last()
 
 
 def open_journal(storage: Storage, clock: Clock) -> LiveJournal:
-    last, _LAST.opened = _LAST.opened, None
+    last = next(iter(_LAST.opened), None)
+    _LAST.opened.clear()
     if not isinstance(storage, FileStorage):
         return LiveJournal(storage, clock)
     checked = _check(last, storage) if last and last.journal.storage.name == storage.name else None
     journal = LiveJournal(storage, clock, like=last.journal if last and checked else None)
     if journal.head.offset <= _MOST_BYTES and not journal.is_from_summary:
-        _LAST.opened = _Opened(journal, checked)
+        _LAST.opened.append(_Opened(journal, checked))
     return journal
+
+
+def free_with(user: object) -> None:
+    """Once `user` is gone, keep the journal that was last opened only if it is still short."""
+    weakref.finalize(user, _drop_if_long, _LAST.opened)
+
+
+def _drop_if_long(opened: list[_Opened]) -> None:
+    opened[:] = [each for each in opened if each.journal.head.offset <= _MOST_BYTES]
 
 
 def _check(last: _Opened, storage: FileStorage) -> tuple[Head, bytes] | None:

@@ -5,7 +5,7 @@ study's history, or failing that from the journal. Nothing here fails: it can on
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from atune.journal.commits import Commit
@@ -24,7 +24,7 @@ EVERY_BYTES = 4 * 2**20
 # Files that grow with the study come less often: the journal grows by at least this share of one
 # before the next. A history's bytes are copied and not encoded again, which is far cheaper.
 _SUMMARY_GAP, _HISTORY_GAP = 8, 1 / 16
-_UNUSABLE = (OSError, AtuneError, ValueError, TypeError, LookupError, AttributeError)
+_UNUSABLE = (OSError, AtuneError, ValueError, TypeError, LookupError, AttributeError, MemoryError)
 
 Recall = Callable[[Callable[[], None]], None]
 
@@ -93,16 +93,24 @@ class SummaryFiles:
         head = cursor.head
         if self._passed(path := summary_path(journal), start, head) or self._overdue:
             self._overdue = False
-            with suppress(*_UNUSABLE):
-                size = write_side_file(path, journal, head, summarize(state))
-                self._space_out(path, size)
+            with self._saving(path):
+                self._space_out(path, write_side_file(path, journal, head, summarize(state)))
         if study and study.caches.savers:
             is_due = study.caches.are_worth_saving and head.offset > EVERY_BYTES
             is_due = is_due or self._passed(history_path(journal, study), start, head)
             study.caches.are_worth_saving = False
-            if is_due and len(study.trials) > TAIL:
-                with suppress(*_UNUSABLE), collector_paused():
+            # It holds a summary of every study, which must not outweigh the study's own trials.
+            if is_due and len(study.trials) > TAIL * len(state.studies):
+                with self._saving(history_path(journal, study)), collector_paused():
                     self._write_history(journal, cursor, state, study)
+
+    @contextmanager
+    def _saving(self, path: str) -> Iterator[None]:
+        """What fails, as in a full folder, is tried ever less often: it may cost a whole replay."""
+        try:
+            yield
+        except _UNUSABLE:
+            self._gaps[path] = 2 * self._gap(path)
 
     def _read_history(
         self, cursor: Cursor, state: JournalState, study: StudyState, summary_seq: int

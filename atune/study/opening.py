@@ -20,7 +20,7 @@ from atune.samplers.protocol import Sampler
 from atune.schedulers.protocol import Scheduler
 from atune.storage.kinds import StorageLike, as_storage, is_named_as_database
 from atune.storage.live import LiveJournal
-from atune.storage.reopening import open_journal
+from atune.storage.reopening import free_with, open_journal
 from atune.study import components
 from atune.study.failover import Failover, Requeue
 from atune.study.handle import Study
@@ -83,7 +83,7 @@ def create_study(
     if is_new:
         session = Session(journal, _check_new(given, options), None, options)
         if session.create_study(lambda draft: _find(draft.state, name) is None):
-            return Study(session)
+            return _handle(session)
     return _open(journal, name, options, given)
 
 
@@ -170,4 +170,9 @@ def _open(
     if session.components.is_changed:
         # The worker's own record says what it uses, so that alone is the commit.
         session.worker.write(lambda draft: setattr(draft, "sync", True))
+    return _handle(session)
+
+
+def _handle(session: Session) -> Study:
+    free_with(session)
     return Study(session)

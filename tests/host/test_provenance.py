@@ -181,6 +181,20 @@ def test_the_digest_counts_a_submodules_edits_and_no_trials_folder(project):
     assert digests[0] is None and len({*digests}) == 3
 
 
+def test_the_files_beside_a_long_journal_are_no_change_of_the_code(project):
+    project.journal = project.folder / "run[1].jsonl"
+    project.write("train.py", SCRIPT.replace("journal.jsonl", project.journal.name))
+    beside = [f"{project.journal.name}.{end}" for end in ("checkpoint", "12.history")]
+    for name in (*beside, "run1.jsonl.0.history"):
+        project.write(name, "")
+    project.commit()
+    for name in beside:
+        project.write(name, "x")
+    assert project.run()["git"]["changes"] is None
+    project.write("run1.jsonl.0.history", "x")
+    assert project.run()["git"]["changes"]
+
+
 def test_a_running_script_keeps_the_commit_that_it_loaded(project):
     more = """
     import subprocess

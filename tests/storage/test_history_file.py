@@ -1,15 +1,18 @@
 """A worker that learns from a study's past joins by its history file, and decides as without it."""
 
+import errno
+import os
 import shutil
 
 import pytest
 
 import atune
 from atune import samplers, schedulers
+from atune.journal import columns
 from atune.samplers import paths
-from atune.storage import reopening, summary_file
+from atune.storage import files, reopening, summary_file
 from tests.storage.test_summary_file import SPOILERS
-from tests.support import outcomes
+from tests.support import bowl, outcomes
 
 pytestmark = pytest.mark.slow
 
@@ -143,3 +146,78 @@ def test_what_threads_save_while_they_sample_lets_every_decision_be_derived(jour
         study.optimize(training, n_trials=trials, n_jobs=3)
     [derived] = atune.audit.audit(journal, rederive=True).rederived
     assert (derived.mismatches, derived.unchecked, derived.trials_matched) == ([], [], 200)
+
+
+def test_what_ctrl_c_left_half_loaded_is_never_saved(journal, tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    grown(journal, "Tpe")
+    study = atune.load_study("s", journal)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(columns._Growing, "load", interrupted)
+        study.optimize(training, n_trials=TRIALS + 1)
+    study.set_user_attr("enough for the next history", "x" * summary_file.EVERY_BYTES)
+    assert_carries_on_as_without(journal, "Tpe", tmp_path)
+
+
+def test_an_objective_with_very_many_parameters_gets_one_too(journal, bytes_read):
+    """Their paths are deeper than JSON can nest."""
+
+    def wide(trial):
+        return sum(trial.suggest_int(f"p{index}", 1, 1) for index in range(100)) + bowl(trial)
+
+    atune.create_study("s", journal, sampler=samplers.Random()).optimize(wide, n_trials=36)
+    sampler = samplers.Tpe(n_startup_trials=100)
+    atune.load_study("s", journal, sampler=sampler).optimize(wide, n_trials=38)
+    bytes_read.clear()
+    atune.load_study("s", journal).optimize(wide, n_trials=39)
+    assert sum(size for size, _ in bytes_read) < journal.stat().st_size / 3
+
+
+def test_many_short_studies_do_not_each_save_a_summary_of_all(journal):
+    for sampler, trials in ((samplers.Random(), 40), (samplers.Tpe(), 41)):
+        for name in "abcdefgh":
+            atune.create_study(name, journal, sampler=sampler).optimize(bowl, n_trials=trials)
+    histories = journal.parent.glob("*.history")
+    assert sum(each.stat().st_size for each in histories) < journal.stat().st_size
+
+
+@pytest.mark.parametrize("error", [OSError(errno.EROFS, "Read-only file system"), MemoryError()])
+def test_a_worker_that_cannot_save_goes_on_and_tries_ever_less_often(journal, error, monkeypatch):
+    def refuse(path, parts, like):
+        tries.append(path)
+        raise error
+
+    tries = []
+    monkeypatch.setattr(files, "replace", refuse)
+    monkeypatch.setattr(summary_file, "EVERY_BYTES", 2000)
+    history = grown(journal, "Asha")
+    assert len(atune.replay(journal).study().trials) == TRIALS
+    marks = journal.stat().st_size // 2000
+    assert 0 < tries.count(str(history)) <= marks.bit_length() + 1
+    assert len(tries) <= 2 * marks.bit_length() + 2
+
+
+def test_those_of_a_private_journal_are_never_open_to_others(journal, monkeypatch):
+    def spy(fd, path, like):
+        modes.append(os.fstat(fd).st_mode & 0o777)
+        share(fd, path, like)
+
+    journal.touch(0o600)
+    history, modes, share = grown(journal, "Asha"), [], files.share
+    study = join(journal, "Asha", TRIALS + 1)
+    monkeypatch.setattr(files, "share", spy)
+    study.set_user_attr("enough for the next history", "x" * summary_file.EVERY_BYTES)
+    assert {*modes} == {history.stat().st_mode & 0o777} == {0o600}
+
+
+def test_a_prior_that_another_sampler_tried_is_tried_as_without_it(journal, tmp_path):
+    class Mine(samplers.Auto):
+        pass
+
+    join(journal, "Asha", TRIALS - 2)
+    mine = atune.load_study("s", journal, sampler=Mine(prior={"depth": 2}))
+    mine.optimize(training, n_trials=TRIALS)
+    mine.set_user_attr("enough for the next history", "x" * summary_file.EVERY_BYTES)
+    assert_carries_on_as_without(journal, "Auto", tmp_path, more=1)

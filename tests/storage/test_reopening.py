@@ -1,11 +1,15 @@
 """A journal that one process opens again is not folded again, and nothing else shows that."""
 
+import gc
+import weakref
+
 import pytest
 
 import atune
 from atune.journal import fold
 from atune.journal.copies import copy_of, own_study
 from atune.journal.fold import fold_all
+from atune.storage import reopening
 from tests.journal.reading import golden, records_in
 from tests.storage.test_summary_file import folded, spelled_out
 from tests.support import bowl, outcomes
@@ -77,3 +81,16 @@ def test_another_file_under_the_same_name_is_read_as_it_is(journal, trials):
     other.optimize(bowl, n_trials=trials)
     journal.write_bytes(memory.content)
     assert outcomes(atune.load_study("s", journal)) == outcomes(other)
+
+
+@pytest.mark.parametrize("trials, is_kept", [(2, True), (30, False)])
+def test_a_journal_that_has_grown_long_is_freed_with_its_handle(
+    journal, trials, is_kept, monkeypatch
+):
+    monkeypatch.setattr(reopening, "_MOST_BYTES", 15_000)
+    study = atune.create_study("s", journal)
+    study.optimize(bowl, n_trials=trials)
+    live = weakref.ref(study._session.journal)
+    del study
+    gc.collect(), gc.collect()
+    assert (live() is not None) == is_kept

@@ -4,6 +4,8 @@ import dataclasses
 import errno
 import os
 import shutil
+from multiprocessing import get_context
+from threading import Event, Thread
 
 import orjson
 import pytest
@@ -12,7 +14,9 @@ import atune
 from atune.journal import summary
 from atune.journal.fold import fold_all
 from atune.journal.state import JournalState
+from atune.model.clock import SystemClock
 from atune.storage import reopening, summary_file
+from atune.storage.live import LiveJournal
 from atune.storage.locked_file import LockedFile
 from tests.journal.reading import golden, records_in
 from tests.support import bowl, outcomes, run_atune
@@ -170,3 +174,19 @@ def test_a_passing_fault_while_the_past_is_recalled_is_retried(journal, beside, 
 
     monkeypatch.setattr(LockedFile, "read", flaky)
     assert (len(study.trials), faults) == (TRIALS, [])
+
+
+def test_a_follower_starts_without_the_past(journal, beside, bytes_read):
+    update = next(atune.audit.follow(journal))
+    assert update.changed == {"s": [*range(TRIALS)]}
+    assert sum(size for size, _ in bytes_read) < journal.stat().st_size / 10
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_child_that_is_forked_during_a_commit_can_recall_the_past(journal, beside):
+    live, inside, forked = LiveJournal(atune.FileStorage(journal), SystemClock()), Event(), Event()
+    writer = Thread(target=live.commit, args=[lambda draft: (inside.set(), forked.wait())])
+    writer.start(), inside.wait()
+    child = get_context("fork").Process(target=lambda: [*live.study(0).trials])
+    child.start(), forked.set(), writer.join(), child.join()
+    assert child.exitcode == 0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from atune.journal.caches import Caches
+from atune.journal.caches import Caches, Saved
 from atune.journal.columns import Floats
 from atune.journal.view import study_of
 from atune.model.distributions import Space, can_hold
@@ -61,31 +61,34 @@ def nearness(prior: Params, cube: Cube, points: Floats) -> Floats:
     return logs
 
 
-class _Tries(dict[str, int]):
+class _Tries:
     """For each prior, the place in the order of finishing of the trial that tried it."""
 
-    seen = 0
+    def __init__(self, caches: Caches, sampler: str) -> None:
+        self.seen, self.places = 0, dict[str, int]()
+        caches.resume(f"priors of {sampler}", self._load, self._save)
+
+    def _save(self, view: object, keep: object) -> Any:
+        return self.seen, {**self.places}
+
+    def _load(self, saved: Saved) -> None:
+        self.seen, self.places = saved.content
 
 
-def _tries(caches: Caches) -> _Tries:
-    if (known := caches.get(_Tries)) is not None:
-        return known
-    tries = _Tries()
-    if saved := caches.resume("priors", lambda view, keep: (tries.seen, {**tries})):
-        tries.seen, places = saved.content
-        tries.update(places)
-    return caches.put(tries)
+class _TriesBySampler(dict[str, _Tries]):
+    """A subclass of `Auto` reads only the notes that bear its own name."""
 
 
 def is_prior_due(request: Request, sampler: str, prior: Params) -> bool:
     """Whether no trial has tried the prior, and no earlier one is about to."""
-    view, key = request.view, _key(prior)
-    tries = _tries(study_of(view).caches)
+    view, key, caches = request.view, _key(prior), study_of(request.view).caches
+    known = caches.get(_TriesBySampler) or caches.put(_TriesBySampler())
+    tries = known[sampler] = known.get(sampler) or _Tries(caches, sampler)
     for place, number in enumerate(view.finished(tries.seen), tries.seen):
         if (note := view.note(number, sampler)) and "prior" in note.content:
-            tries.setdefault(_key(note.content["prior"]), place)
+            tries.places.setdefault(_key(note.content["prior"]), place)
     tries.seen = max(tries.seen, view.finished_count)
-    if tries.get(key, view.finished_count) < view.finished_count:
+    if tries.places.get(key, view.finished_count) < view.finished_count:
         return False
     for other in view.pending:
         note = view.note(other.number, sampler)
