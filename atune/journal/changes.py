@@ -1,6 +1,7 @@
 """Which trials have changed, for whoever follows a journal. The fold does no work for this."""
 
 from dataclasses import fields
+from itertools import zip_longest
 from operator import attrgetter, is_not
 
 from atune.journal.entry import TrialEntry
@@ -8,6 +9,7 @@ from atune.journal.state import JournalState
 from atune.journal.view import StudyView
 
 _PARTS = attrgetter(*(spec.name for spec in fields(TrialEntry)))
+_OF_STUDY = attrgetter("id", "user_attrs", "system_attrs")
 
 
 class ChangeFeed:
@@ -19,7 +21,7 @@ class ChangeFeed:
     def __init__(self) -> None:
         self.seq = 0
         self._unfinished: dict[TrialEntry, tuple[object, ...]] = {}
-        self._studies: dict[str, str] = {}
+        self._studies: dict[str, tuple[object, ...]] = {}
 
     def changed(self, state: JournalState) -> dict[str, list[int]]:
         """The numbers since the last call, by study. O(new lines + unfinished trials)."""
@@ -38,7 +40,12 @@ class ChangeFeed:
 
     def changed_studies(self, state: JournalState) -> list[str]:
         """The names of those that came, went or got other attributes since the last call."""
-        # As text, because 1, 1.0 and True are equal, and NaN is not equal to itself.
-        now = {name: repr((s.id, s.user_attrs, s.system_attrs)) for name, s in state.named.items()}
-        before, self._studies = self._studies, now
-        return [name for name in before | now if before.get(name) != now.get(name)]
+        before = self._studies
+        now = self._studies = {name: _OF_STUDY(study) for name, study in state.named.items()}
+        return [name for name in before | now if _differ(before.get(name, ()), now.get(name, ()))]
+
+
+def _differ(old: tuple[object, ...], new: tuple[object, ...]) -> bool:
+    """Parts that were replaced are compared as text: 1, 1.0 and True are equal, and NaN is not."""
+    pairs = zip_longest(old, new)
+    return any(one is not other and repr(one) != repr(other) for one, other in pairs)

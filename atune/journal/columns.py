@@ -11,7 +11,7 @@ from atune.journal.caches import Keep, Saved
 from atune.journal.comparable import Floats as Floats
 from atune.journal.comparable import comparable_losses, comparable_violations, measured
 from atune.journal.state import StudyState
-from atune.journal.summary import read_distribution, write_distribution
+from atune.journal.values import decode_distribution, encode_distribution
 from atune.model.distributions import CategoricalDistribution, Distribution, Space
 
 _ROWS_AT_ONCE = 256
@@ -68,7 +68,7 @@ class _Table:
         own = [keep(column.frozen[:count]) for column in self._own_columns()]
         sets = [[[*names], self.first_rows[at]] for names, at in self.name_sets.items()]
         params = [
-            [name, write_distribution(each), keep(column.frozen[: min(column.size, count)])]
+            [name, encode_distribution(each), keep(column.frozen[: min(column.size, count)])]
             for name, (each, column) in list(self._params.items())
         ]
         return self.seen, own, sets, params
@@ -80,7 +80,7 @@ class _Table:
         for at, (names, first_row) in enumerate(sets):
             self.name_sets[frozenset(names)], self.first_rows[at] = at, first_row
         for name, distribution, index in params:
-            self._column(name, read_distribution(distribution)).load(saved.arrays[index])
+            self._column(name, decode_distribution(distribution)).load(saved.arrays[index])
 
     def _own_columns(self) -> list[_Growing]:
         measures = [self.losses, self.steps, self.violations]

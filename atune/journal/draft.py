@@ -8,9 +8,9 @@ from typing import Any
 from atune.journal.entry import Described, Note, TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
-from atune.journal.values import encode_members
+from atune.journal.values import encode_distribution, encode_members
 from atune.model.config import StudyConfig
-from atune.model.distributions import Distribution, Space, distribution_to_plain
+from atune.model.distributions import Distribution, Space
 from atune.model.states import RUNNING, TrialState
 
 
@@ -60,8 +60,7 @@ class Draft:
         if distribution not in self._distributions:
             new_id = len(self.state.distributions) + len(self._distributions)
             self._distributions[distribution] = new_id
-            fields = encode_members(distribution_to_plain(distribution))
-            self.add("distribution", id=new_id, **fields)
+            self.add("distribution", id=new_id, **encode_distribution(distribution))
         return self._distributions[distribution]
 
     def create_study(self, config: StudyConfig) -> int:

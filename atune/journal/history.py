@@ -16,12 +16,13 @@ import orjson
 from atune.journal.caches import Saved
 from atune.journal.entry import TrialEntry
 from atune.journal.partial import Partial
-from atune.journal.state import JournalState, StudyState
+from atune.journal.state import LOGS, JournalState, StudyState
 from atune.journal.summary import read_trial, write_trial
 from atune.journal.view import StudyView
 
 _BLOCK_TRIALS = 32
-_LOGS = ("finished", "finished_seqs", "paused", "paused_seqs", "enqueued")
+# The longest log is left out: it has an entry for each report.
+_LOGS = [name for name in LOGS if not name.startswith("touched")]
 
 
 class History(NamedTuple):

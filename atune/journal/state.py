@@ -134,13 +134,15 @@ class JournalState:
         raise NotFound(f"{wanted}: the journal holds {names}")
 
 
+# A study's lists of integers, which grow with it.
+LOGS = (
+    *("finished", "finished_seqs", "paused", "paused_seqs"),
+    *("touched", "touched_seqs", "enqueued"),
+)
 # The containers that are appended to.
 APPENDED: dict[type, list[str]] = {
     JournalState: ["studies", "workers", "distributions", "distribution_ids", "layouts"],
-    StudyState: [
-        *["trials", "kinds", "set_aside", "enqueued"],
-        *["finished", "finished_seqs", "paused", "paused_seqs", "touched", "touched_seqs"],
-    ],
+    StudyState: ["trials", "kinds", "set_aside", *LOGS],
     WorkerEntry: [],
     TrialEntry: ["reports"],
 }

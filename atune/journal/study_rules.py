@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from functools import lru_cache
 from typing import Any
 
 from atune.journal.attributes import with_attribute
@@ -10,9 +9,9 @@ from atune.journal.copies import own_study
 from atune.journal.provenance import note_provenance
 from atune.journal.records import Record, check_version
 from atune.journal.state import JournalState, StudyState, WorkerEntry
-from atune.journal.values import decode_members, decode_value
+from atune.journal.values import decode_distribution, decode_members, decode_value
 from atune.model.config import SeedProtocol, StudyConfig
-from atune.model.distributions import Distribution, Space, distribution_from_plain
+from atune.model.distributions import Distribution, Space
 from atune.model.errors import Conflict, NotFound, UsageError
 
 _IF_CARRIED = (
@@ -23,12 +22,6 @@ _IF_CARRIED = (
 
 class CarriedKindError(UsageError):
     """A name is asked for as another kind than a study with carried trials has it."""
-
-
-@lru_cache(maxsize=4096)
-def interned(distribution: Distribution) -> Distribution:
-    """One object for equal distributions, which makes comparing them free."""
-    return distribution
 
 
 def live_study(state: JournalState, study_id: int) -> StudyState:
@@ -97,7 +90,7 @@ def worker(state: JournalState, record: Record) -> None:
 
 def distribution(state: JournalState, record: Record) -> None:
     _check_next("distribution", record["id"], len(state.distributions))
-    parsed = interned(distribution_from_plain(decode_members(record)))
+    parsed = decode_distribution(record)
     state.distributions.append(parsed)
     state.distribution_ids.setdefault(parsed, record["id"])
 

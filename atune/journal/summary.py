@@ -1,6 +1,6 @@
 """A state as plain JSON, less the old finished trials: what the file beside a journal holds.
 
-It is enough to carry a study on. Whatever else is asked for is recalled from the journal.
+It is enough to carry a study on. Anything else is recalled from its history or from the journal.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,18 +13,18 @@ from atune.journal.entry import NO_EXTRAS, Draw, Extras, Note, Report, TrialEntr
 from atune.journal.parameter_rules import layout_of
 from atune.journal.partial import Partial
 from atune.journal.ranking import Leaders, leaders_so_far
-from atune.journal.state import JournalState, StudyState, WorkerEntry
-from atune.journal.study_rules import interned
+from atune.journal.state import LOGS, JournalState, StudyState, WorkerEntry
 from atune.journal.values import (
+    decode_distribution,
     decode_floats,
     decode_members,
     decode_value,
+    encode_distribution,
     encode_floats,
     encode_members,
     encode_value,
 )
 from atune.model.config import SeedProtocol, StudyConfig
-from atune.model.distributions import distribution_from_plain, distribution_to_plain
 from atune.model.pareto import Standing, Tier
 from atune.model.states import TrialState
 from atune.model.trial import Checkpoint, Replicate
@@ -32,10 +32,6 @@ from atune.model.trial import Checkpoint, Replicate
 # How much of each log is kept: more than the known space looks back.
 TAIL = 32
 _MOST_LEADERS = 1000
-_LOGS = (
-    *("finished", "finished_seqs", "paused", "paused_seqs"),
-    *("touched", "touched_seqs", "enqueued"),
-)
 
 # For each field that JSON cannot hold as it stands: how to write it, and how to read it back.
 Codecs = Mapping[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]]
@@ -92,8 +88,8 @@ _WORKER: Codecs = {
 }
 _CONFIG: Codecs = {
     "space": (
-        lambda space: [[name, write_distribution(each)] for name, each in space.items()],
-        lambda space: {name: read_distribution(each) for name, each in space},
+        lambda space: [[name, encode_distribution(each)] for name, each in space.items()],
+        lambda space: {name: decode_distribution(each) for name, each in space},
     ),
     "seed_protocol": (lambda protocol: _write(protocol, {}), lambda given: SeedProtocol(**given)),
 }
@@ -104,7 +100,7 @@ def summarize(state: JournalState) -> dict[str, Any]:
     return {
         "numbers": [state.seq, state.writer_version, state.next_trial_id],
         "workers": [_write(worker, _WORKER) for worker in state.workers],
-        "distributions": list(map(write_distribution, state.distributions)),
+        "distributions": list(map(encode_distribution, state.distributions)),
         "studies": [_write_study(own_study(state, study.id)) for study in state.studies],
     }
 
@@ -113,7 +109,7 @@ def restore(state: JournalState, summary: Mapping[str, Any], recall: Callable[[i
     """Bring a new `state` to where `summary` was made. `recall` must `complete` a study, by id."""
     state.seq, state.writer_version, state.next_trial_id = summary["numbers"]
     state.workers = [WorkerEntry(**_read(worker, _WORKER)) for worker in summary["workers"]]
-    state.distributions = list(map(read_distribution, summary["distributions"]))
+    state.distributions = list(map(decode_distribution, summary["distributions"]))
     for index, distribution in enumerate(state.distributions):
         state.distribution_ids.setdefault(distribution, index)
     state.studies = [_read_study(state, study, recall) for study in summary["studies"]]
@@ -122,7 +118,7 @@ def restore(state: JournalState, summary: Mapping[str, Any], recall: Callable[[i
 
 def complete(study: StudyState, older: StudyState) -> None:
     """Give a restored study what `older` has, which was folded at least up to its summary."""
-    for name in ("trials", *_LOGS):
+    for name in ("trials", *LOGS):
         if isinstance(part := getattr(study, name), Partial):
             if isinstance(more := getattr(older, name), Partial):
                 part.extend_back(more)
@@ -131,9 +127,9 @@ def complete(study: StudyState, older: StudyState) -> None:
 
 
 def _write_study(study: StudyState) -> dict[str, Any]:
-    written = _write(study, _STUDY, skip=("config", "trials", "caches", *_LOGS))
+    written = _write(study, _STUDY, skip=("config", "trials", "caches", *LOGS))
     written["config"] = _write(study.config, _CONFIG)
-    written["logs"] = {name: _tail(getattr(study, name)) for name in _LOGS}
+    written["logs"] = {name: _tail(getattr(study, name)) for name in LOGS}
     at_hand = study.caches.get(Leaders) or not isinstance(study.trials, Partial)
     if at_hand:
         written |= _write_leaders(leaders_so_far(study), len(study.config.signs))
@@ -164,7 +160,7 @@ def _read_study(state: JournalState, written: Any, recall: Callable[[int], None]
     entries = {trial["number"]: read_trial(state, study, trial) for trial in trials}
     tail = [entries.pop(number) for number in range(count)[-TAIL:]]
     more = partial(recall, study.id)
-    parts = {name: Partial(logs[name][0], logs[name][1], {}, more) for name in _LOGS}
+    parts = {name: Partial(logs[name][0], logs[name][1], {}, more) for name in LOGS}
     parts["trials"] = Partial(count - len(tail), tail, entries, more)
     for name, part in parts.items():
         setattr(study, name, part)
@@ -210,14 +206,6 @@ def read_trial(state: JournalState, study: StudyState, written: Any) -> TrialEnt
     if draws and trial.used == draws[0].layout.names:
         trial.used = draws[0].layout.names  # As the fold does, which makes `params` quick.
     return trial
-
-
-def write_distribution(distribution: Any) -> Any:
-    return encode_members(distribution_to_plain(distribution))
-
-
-def read_distribution(written: Any) -> Any:
-    return interned(distribution_from_plain(decode_members(written)))
 
 
 def _tail(log: Any) -> tuple[int, list[int]]:

@@ -4,8 +4,10 @@ import math
 import re
 import struct
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
+from atune.model.distributions import Distribution, distribution_from_plain, distribution_to_plain
 from atune.model.frozen import FrozenDict, FrozenList
 from atune.model.plain import MAX_INTEGER_BITS, MAX_NESTING
 
@@ -90,6 +92,20 @@ def decode_members(mapping: Any, depth: int = 0) -> FrozenDict[Any]:
     if type(mapping) is not dict:
         raise ValueError(f"{mapping!r:.60} is not an object")
     return FrozenDict({key: decode_value(item, depth) for key, item in mapping.items()})
+
+
+def encode_distribution(distribution: Distribution) -> dict[str, Any]:
+    return encode_members(distribution_to_plain(distribution))
+
+
+def decode_distribution(members: Any) -> Distribution:
+    return interned(distribution_from_plain(decode_members(members)))
+
+
+@lru_cache(maxsize=4096)
+def interned(distribution: Distribution) -> Distribution:
+    """One object for equal distributions, which makes comparing them free."""
+    return distribution
 
 
 def _tag_of(mapping: dict[str, Any]) -> str | None:

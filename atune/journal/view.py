@@ -34,10 +34,6 @@ class Pending(NamedTuple):
     distributions: Space
 
 
-class _Drawn(dict[int, tuple[object, Pending]]):
-    """The last view's pending trials, each with its draws."""
-
-
 class _Recent(NamedTuple):
     seen: int
     # The latest trials' spaces, less repeats, each with its last place in `finished`.
@@ -121,22 +117,14 @@ class StudyView:
         study = self._study
         moved = {*study.touched[count_up_to(study.touched_seqs, self.seq) :]}
         numbers = {*study.open[RUNNING], *study.open[PAUSED][-most_paused - len(moved) :], *moved}
-        last, drawn, found = study.caches.get(_Drawn) or _Drawn(), _Drawn(), []
+        found = []
         for number in sorted(numbers, reverse=True):
             trial = study.trials[number]
             if (state := trial.state_at(self.seq)) is PAUSED and most_paused:
                 most_paused -= 1
             elif state is not RUNNING:
                 continue
-            if (draws := trial.draws) and draws[-1].seq > self.seq:
-                found.append(Pending(number, state, *trial.drawn(self.seq)))
-                continue
-            known = last.get(number)
-            if not known or known[0] is not draws or known[1].state is not state:
-                known = draws, Pending(number, state, *trial.drawn())
-            drawn[number] = known
-            found.append(known[1])
-        study.caches.put(drawn)
+            found.append(Pending(number, state, *trial.drawn(self.seq)))
         return found[::-1]
 
     @property

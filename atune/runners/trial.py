@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from atune.host.secrets import refuse_secrets, value_without_secrets, without_secrets
-from atune.journal.study_rules import interned
 from atune.journal.trial_rules import MAX_STEP
+from atune.journal.values import interned
 from atune.model.distributions import (
     CategoricalDistribution,
     Distribution,

@@ -9,8 +9,7 @@ from typing import Any, ClassVar, cast
 
 from atune.host.secrets import refuse_secret_choices
 from atune.journal.cache import Cache
-from atune.journal.state import StudyState
-from atune.journal.view import StudyView
+from atune.journal.view import StudyView, study_of
 from atune.model.config import StudyConfig
 from atune.model.distributions import (
     CategoricalDistribution,
@@ -152,14 +151,14 @@ class _Coverage:
             if note and (point := _noted(note.content)):
                 self._taken.add(self._index(point))
             elif state and state.is_finished():
-                self._taken.add(self._index(_study_of(view).trials[number].values_by_name()))
+                self._taken.add(self._index(study_of(view).trials[number].values_by_name()))
             else:
                 self._others.add(number)
         self.seq = view.seq
 
     def reserved(self, view: StudyView) -> dict[int, int]:
         """For each of the other trials, the first free point that agrees with its values so far."""
-        trials, reserved, held = _study_of(view).trials, {}, set[int]()
+        trials, reserved, held = study_of(view).trials, {}, set[int]()
         values = {n: {**view.params(n)[0], **trials[n].extras.fixed} for n in self._others}
         # Those that have no choice go first.
         for number in sorted(values, key=lambda n: (not values[n].keys() >= self.axes.keys(), n)):
@@ -241,7 +240,3 @@ def _place(axis: Distribution, value: Any) -> int | None:
 
 def _noted(content: Mapping[str, Any]) -> Mapping[str, Any] | None:
     return point if isinstance(point := content.get("point"), dict) else None
-
-
-def _study_of(view: StudyView) -> StudyState:
-    return cast("StudyState", view.key)

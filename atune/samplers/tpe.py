@@ -64,7 +64,7 @@ class Tpe:
     def sample(self, request: Request) -> dict[str, Any]:
         params: dict[str, Any] = {}
         # Where trials fail there are no bad ones, so the best candidate would lie there for ever.
-        # Each recent failure makes the choice less keen, and a run of them makes it random.
+        # Each recent failure halves the candidates, and a run of them makes the choice random.
         failures = sum(recent_failures(request.view).values())
         if len(request.view.columns) >= self.n_startup_trials and failures < RECENT_ENDINGS:
             for cube in group_cubes(request):
