@@ -54,6 +54,7 @@ TASKS = {
     "steps": Task(5, lambda x: 2.0 * (x[0] > 0.6) + np.floor(3 * x[1]) / 2),
     "Ishigami": Task(4, ishigami),
     "Friedman": Task(10, friedman, noise=1.0),
+    "saturating": Task(5, lambda x: np.tanh(4 * x[0] + 2 * x[1] + x[2] - 3.5)),
 }
 SAMPLERS = ("Random", "Tpe", "Cmaes")
 PEERS = {

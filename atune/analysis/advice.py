@@ -2,27 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
 
-from atune.analysis.importances import Findings, Importances, Share, examine, objective_index
-from atune.analysis.next_space import Parameter, contenders, good_rows, parameters
+from atune.analysis.importances import SOME, Findings, Importances, Share, examine, objective_index
+from atune.analysis.next_space import Parameter, good_rows, parameters
 from atune.analysis.outlook import Outlook, outlook
+from atune.analysis.rivals import Rivals, rivals
 from atune.analysis.searched import Searched
-from atune.analysis.space_code import space_code
+from atune.analysis.space_code import branch_in_words, space_code
 from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
 from atune.journal.words import count_of, rounded, show_trials
 from atune.model.distributions import CategoricalDistribution
 from atune.model.states import FAILED
 from atune.samplers.cube import has_one_value
+from atune.samplers.gaussian_process import on_one_thread
 from atune.samplers.open_space import BEST, LEAST_TRIALS
 
-# A parameter is known to matter if its share is surely above the first, and not to if it is
-# surely below the second.
-_SOME, _HARDLY_ANY = 0.001, 0.02
+# A parameter is known not to matter if its share is surely below this.
+_HARDLY_ANY = 0.02
 _NAMED = 6
 _VERDICTS = (
     (0.6, "More trials are likely to help"),
@@ -71,30 +72,34 @@ def _advice(
         sentences.append(f"It takes {BEST} feasible trials to say where to search next.")
         return Advice(found, sentences)
     known = [f for f in map(findings_of, range(len(study.config.signs))) if f.importances.shares]
-    matter = {share.name for f in known for share in f.importances.shares if share.low > _SOME}
-    rivals = np.concatenate([contenders(searched, good, f.losses, f.typical) for f in known])
-    table = parameters(searched, good, rivals, matter)
+    matter = frozenset[int]().union(*(each.matter for each in known))
+    with on_one_thread():
+        others = rivals(searched, good, known, matter)
+    by_axis = parameters(searched, good, others, matter)
+    table = [replace(p, branch=branch_in_words(searched, axis)) for axis, p in by_axis.items()]
     if len(study.config.signs) > 1:
         sentences.append("The good trials and the next space take all objectives into account.")
     sentences += filter(None, map(_on_bound, table))
     sentences += _on_dropped(table)
+    sentences += _on_undecided(searched, others)
+    sentences += _on_unexplained(searched)
     ahead = _outlook(state, study, searched, findings)
     if _all_tried(searched):
         ahead = ahead and ahead._replace(chance=0.0)
         sentences.append("Every configuration has been tried, so more trials would repeat them.")
     elif ahead:
-        sentences.append(_on_outlook(ahead))
+        sentences += _on_outlook(ahead, findings)
     numbers = searched.columns.numbers[good].tolist()
-    return Advice(found, sentences, space_code(searched, table), numbers, table, ahead)
+    return Advice(found, sentences, space_code(searched, by_axis), numbers, table, ahead)
 
 
 def _on_shares(found: Importances) -> Iterator[str]:
     if found.shares:
         first, *rest = found.shares
-        if rivals := [each.name for each in rest if each.high > first.low]:
+        if near := [each.name for each in rest if each.high > first.low]:
             yield (
                 f"{first.name} has the largest share, {first.share:.0%}, but "
-                f"{_names(rivals, 'or')} may matter as much."
+                f"{_names(near, 'or')} may matter as much."
             )
         else:
             yield f"{first.name} matters most, with a share of {first.share:.0%}."
@@ -106,7 +111,7 @@ def _on_shares(found: Importances) -> Iterator[str]:
 
 def _is_idle(share: Share) -> bool:
     """A constant, whose `high` is 0, had no chance to show an effect."""
-    return share.low <= _SOME and 0 < share.high < _HARDLY_ANY
+    return share.low <= SOME and 0 < share.high < _HARDLY_ANY
 
 
 def _on_trials(study: StudyState, searched: Searched, findings: Findings) -> Iterator[str]:
@@ -134,7 +139,8 @@ def _on_bound(parameter: Parameter) -> str | None:
         return None
     assert not isinstance(new, CategoricalDistribution)
     bound, moved = (old.low, new.low) if side == "lower" else (old.high, new.high)
-    start = f"The good trials press against the {side} bound of {parameter.name}, {bound!r}."
+    name = _in_branch(parameter.name, parameter.branch)
+    start = f"The good trials press against the {side} bound of {name}, {bound!r}."
     if moved == bound:
         return f"{start} That may be as far as it can go, so the next space keeps it."
     return f"{start} The next space goes on to {moved!r}: check that this is a valid value."
@@ -142,17 +148,45 @@ def _on_bound(parameter: Parameter) -> str | None:
 
 def _on_dropped(table: Sequence[Parameter]) -> Iterator[str]:
     dropped = [
-        f"{each.name}={choice!r}"
+        _in_branch(f"{each.name}={choice!r}", each.branch)
         for each in table
         if isinstance(each.searched, CategoricalDistribution) and each.next
         for choice in each.searched.choices
         if not each.next.contains(choice)
     ]
     if dropped:
+        yield f"The next space drops {_names(dropped, 'and')}."
+
+
+def _on_undecided(searched: Searched, others: Rivals) -> Iterator[str]:
+    names = []
+    for column, place in others.undecided:
+        axis = searched.axes[column]
+        choice = searched.branch(axis).distribution.at(place)
+        names.append(_in_branch(f"{axis.name}={choice!r}", branch_in_words(searched, axis)))
+    if names and len(searched.axes) > 1:
         yield (
-            f"The next space drops {_names(dropped, 'and')}. A choice that needs its own values "
-            "of other parameters may not have had a fair try."
+            f"The trials do not rule out {_names(names, 'or')} with other values of the other "
+            "parameters, so the next space keeps those values too."
         )
+
+
+def _on_unexplained(searched: Searched) -> Iterator[str]:
+    usages = searched.usages.items()
+    if names := [name for name, usage in usages if usage.rule is None]:
+        yield (
+            f"Some trials lack {_names(names, 'or')}, and their other parameters do not show why. "
+            "The next space has no condition for that."
+        )
+    if names := [name for name, usage in usages if any(b.is_merged for b in usage.branches)]:
+        yield (
+            f"The range of {_names(names, 'and')} differs between trials, and their other "
+            "parameters do not show why. Such ranges count as one that covers them all."
+        )
+
+
+def _in_branch(text: str, branch: str | None) -> str:
+    return f"{text} ({branch})" if branch else text
 
 
 def _outlook(
@@ -168,19 +202,22 @@ def _outlook(
     return outlook(findings.losses[rows], findings.typical, width, sampler)
 
 
-def _on_outlook(ahead: Outlook) -> str:
+def _on_outlook(ahead: Outlook, findings: Findings) -> Iterator[str]:
     verdict = next(words for least, words in _VERDICTS if ahead.chance >= least)
     chance = f"about {round(ahead.chance, 1):.0%}" if ahead.chance > 0.05 else "at most 5%"
-    return (
+    yield (
         f"{verdict}: the chance is {chance} that as many again beat the best by "
         f"{rounded(float(f'{ahead.gain:.2g}'))} or more."
     )
+    if findings.fit and findings.fit.noise > ahead.gain:
+        yield "Noise seems to be larger than that, so a better result may be only a luckier one."
 
 
 def _all_tried(searched: Searched) -> bool:
     if not (searched.cube.discrete.all() and searched.present.all()):
         return False
-    if not all(has_one_value(d) for n, d in searched.space.items() if n not in searched.names):
+    varied = {axis.name for axis in searched.axes}
+    if not all(has_one_value(d) for n, d in searched.space.items() if n not in varied):
         return False
     size = math.prod(each.size for each in searched.cube.space.values())
     inside = ((searched.points >= 0) & (searched.points <= 1)).all(axis=1)

@@ -11,19 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc
 
-from atune.analysis.outliers import blamed, tamed
+from atune.analysis.inputs import Inputs
+from atune.analysis.outliers import Tamed, tamed
 from atune.analysis.searched import Searched
-from atune.analysis.surrogate import FITTED, Surrogate, nearest
+from atune.analysis.surrogate import FITTED, Surrogate
 from atune.journal.columns import Floats
 from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
 from atune.journal.words import count_of
 from atune.model.errors import UsageError
 from atune.samplers.cube import has_one_value
-from atune.samplers.gaussian_process import on_one_thread
+from atune.samplers.gaussian_process import Mask, on_one_thread
 
 LEAST_TRIALS, _TRIALS_A_PARAMETER = 10, 2
-_POINTS, _COVERING = 1024, 384
 # Fitted to noise, a model seldom gains this much by luck.
 _LUCK, _LUCK_A_PARAMETER = 4.0, 0.25
 # With many trials: the variance explained, times their number, that luck does not reach.
@@ -31,7 +31,11 @@ _LUCK_OF_MANY = 25.0
 # The chance of seeing a trend in noise.
 _FALSE_TREND = 0.005
 _LITTLE = 0.5
+# A parameter is known to matter if its share is surely above this.
+SOME = 0.001
 _SEVERAL = 3
+# The quantile of the model's losses from which on a far worse result is no surprise.
+_BAD_END = 0.8
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,15 @@ class Importances:
     caveat: str | None = None
 
 
+class Fit(NamedTuple):
+    model: Surrogate
+    inputs: Inputs
+    # The trials that the model has seen.
+    kept: Mask
+    # The standard deviation of a result at one point, in the objective's own unit.
+    noise: float
+
+
 class Findings(NamedTuple):
     """The importances, and what was learnt on the way to them."""
 
@@ -64,6 +77,10 @@ class Findings(NamedTuple):
     diverged: tuple[int, ...] = ()
     # The parameter that divergence goes with. Without one, diverged trials are left out.
     blamed: str | None = None
+    # There is one if there are shares.
+    fit: Fit | None = None
+    # The columns that are known to matter.
+    matter: frozenset[int] = frozenset()
 
 
 def importances(state: JournalState, study: StudyState, objective: int | str = 0) -> Importances:
@@ -91,92 +108,96 @@ def examine(searched: Searched, objective: int) -> Findings:
             f"and it takes at least {needed}."
         )
         return Findings(Importances([], count, caveat), losses)
-    if not searched.names:
+    if not searched.axes:
         return Findings(Importances([], count, "No parameter varies between the trials."), losses)
     with on_one_thread():
         return _examine(searched, losses)
 
 
 def _examine(searched: Searched, measured: Floats) -> Findings:
-    inputs = _Inputs(searched)
-    first, second = searched.spread(_POINTS)
-    points, spread = inputs.of_trials(), inputs.of_draws(first)
-    closest = nearest(points, spread[:_COVERING], inputs.categorical)
-    losses, diverged, explained = tamed(measured, closest)
-    width = len(searched.names)
-    cause = blamed(points[:, :width], diverged, searched.cube.categorical)
+    inputs = Inputs(searched)
+    results = tamed(measured, inputs.closest)
+    cause = _cause(inputs, results.diverged)
+    mild = results.diverged & ~results.extreme
+    # The fence can cut off the bad end of the space, where a sampler that learns leaves few trials.
+    pardoned = results._replace(losses=results.explained, diverged=results.extreme)
+    is_stray = results.extreme.any() and inputs.blamed(results.extreme) is None
+    if cause is not None and is_stray and inputs.blamed(mild) is not None:
+        # An extreme result must not borrow the cause of the others.
+        results, cause = pardoned, None
+    findings = _fitted(inputs, results, cause)
+    if cause is None and findings.fit and (mild := mild & results.diverged).any():
+        model = findings.fit.model
+        bad = np.quantile(model.at(inputs.spread)[:, 0], _BAD_END)
+        if (model.at(inputs.points[mild])[:, 0] > bad).all():
+            findings = _fitted(inputs, pardoned, None)
+    return _with_shares(findings, findings.fit) if findings.fit else findings
+
+
+def _cause(inputs: Inputs, diverged: Mask) -> int | None:
+    """The column that divergence goes with, if any."""
+    cause = inputs.blamed(diverged)
     if cause is None and _SEVERAL <= diverged.sum() < len(diverged):
         # No parameter does it alone, but several may together.
-        model = Surrogate(points, diverged.astype(np.float64), inputs.categorical, spread, closest)
-        if not _is_luck(model, len(points), width):
-            cause = int(_total_effects(model, inputs, first, second)[:, 0].argmax())
-    kept = ~diverged if cause is None else np.ones(len(losses), bool)
-    losses = losses if cause is None else explained
-    findings = Findings(
-        Importances(),
-        losses,
-        float(np.quantile(losses[closest], 0.5, method="lower")),
-        tuple(searched.columns.numbers[diverged].tolist()),
-        None if cause is None else searched.names[cause],
-    )
+        model = inputs.model(diverged.astype(np.float64), np.ones(len(diverged), bool))
+        if not _is_luck(model, len(diverged), len(inputs.searched.axes)):
+            return int(_total_effects(model, inputs)[:, 0].argmax())
+    return cause
+
+
+def _fitted(inputs: Inputs, results: Tamed, cause: int | None) -> Findings:
+    """Without a fit, the findings' caveat says why."""
+    searched, diverged = inputs.searched, results.diverged
+    kept = ~diverged if cause is None else np.ones(len(diverged), bool)
+    losses = results.losses if cause is None else results.explained
     count, used = int(kept.sum()), losses[kept]
-
-    def answer(caveat: str | None, shares: list[Share] | None = None) -> Findings:
-        return findings._replace(importances=Importances(shares or [], count, caveat))
-
-    if count < LEAST_TRIALS:
-        return answer(f"There are too few trials to say what matters: {count} did not diverge.")
     if cause is not None and used.min() == used.max():
         used = diverged.astype(np.float64)
-    if used.min() == used.max():
-        return answer("Every trial has the same result, so no parameter is seen to matter.")
-    if count < len(losses):
-        closest = nearest(points[kept], spread[:_COVERING], inputs.categorical)
-    # Squares of very large or very small losses would leave the range of a float.
-    points, used = points[kept], used / np.abs(used).max()
-    model = Surrogate(points, used, inputs.categorical, spread, closest)
-    effects = _total_effects(model, inputs, first, second)
-    is_luck = _is_luck(model, count, width) and not _has_trend(points[:, ~inputs.categorical], used)
-    if is_luck or not effects[:, 0].any():
-        return answer(
-            f"The results look like noise: in {count_of(count, 'trial')}, no parameter explains "
-            "more of them than chance would."
-        )
+    fit, caveat = None, None
+    if count < LEAST_TRIALS:
+        caveat = f"There are too few trials to say what matters: {count} did not diverge."
+    elif used.min() == used.max():
+        caveat = "Every trial has the same result, so no parameter is seen to matter."
+    else:
+        # Squares of very large or very small losses would leave the range of a float.
+        size = float(np.abs(used).max())
+        model = inputs.model(used := used / size, kept)
+        numbers = inputs.points[kept][:, ~inputs.categorical]
+        if _is_luck(model, count, len(searched.axes)) and not _has_trend(numbers, used):
+            caveat = _like_noise(count)
+        else:
+            fit = Fit(model, inputs, kept, model.noise * size)
+    return Findings(
+        Importances([], count, caveat),
+        losses,
+        float(np.quantile(losses[inputs.closest], 0.5, method="lower")),
+        tuple(searched.columns.numbers[diverged].tolist()),
+        None if cause is None else searched.axes[cause].name,
+        fit,
+    )
+
+
+def _with_shares(findings: Findings, fit: Fit) -> Findings:
+    model, inputs = fit.model, fit.inputs
+    effects, count = _total_effects(model, inputs), findings.importances.trials
+    if not effects[:, 0].any():
+        return findings._replace(importances=Importances([], count, _like_noise(count)), fit=None)
     caveat = None
     if model.explained < _LITTLE:
         caveat = (
             f"The parameters explain only {model.explained:.0%} of how the results vary, and the "
             "shares are of that part. The rest is noise, or too fine for so many trials to show."
         )
-    return answer(caveat, _shares(searched, effects, model.doubt))
+    shares = _shares(inputs.searched, effects, model)
+    matter = frozenset(np.flatnonzero(_intervals(effects, model)[:, 1] > SOME).tolist())
+    return findings._replace(importances=Importances(shares, count, caveat), matter=matter)
 
 
-class _Inputs:
-    """Points as the model takes them. An absent number is in the middle, and a choice is -1.
-
-    Where no parameter explains an absence, as when one was added later, a last column tells such
-    trials apart. It is 0 wherever shares are measured.
-    """
-
-    def __init__(self, searched: Searched) -> None:
-        self.searched, choices = searched, searched.cube.categorical
-        self._absent = np.where(choices, -1.0, 0.5)
-        unexplained = np.delete(~searched.present, list(searched.conditions), axis=1)
-        self._groups = np.zeros((len(unexplained), 0))
-        if unexplained.any():
-            groups = np.unique(unexplained, axis=0, return_inverse=True)[1]
-            self._groups = groups.astype(np.float64).reshape(-1, 1)
-        self.categorical = np.r_[choices, np.ones(self._groups.shape[1], bool)]
-
-    def of_trials(self) -> Floats:
-        return np.column_stack([self._filled(self.searched.points), self._groups])
-
-    def of_draws(self, points: Floats) -> Floats:
-        groups = np.zeros((len(points), self._groups.shape[1]))
-        return np.column_stack([self._filled(self.searched.as_used(points)), groups])
-
-    def _filled(self, points: Floats) -> Floats:
-        return np.where(np.isnan(points), self._absent, points)
+def _like_noise(count: int) -> str:
+    return (
+        f"The results look like noise: in {count_of(count, 'trial')}, no parameter explains "
+        "more of them than chance would."
+    )
 
 
 def _is_luck(model: Surrogate, count: int, width: int) -> bool:
@@ -194,9 +215,9 @@ def _has_trend(points: Floats, losses: Floats) -> bool:
     return bool(chance * max(1, points.shape[1]) < _FALSE_TREND)
 
 
-def _total_effects(model: Surrogate, inputs: _Inputs, first: Floats, second: Floats) -> Floats:
-    """A row for each parameter: its effect on the model's mean, and then on each draw."""
-    before = inputs.of_draws(first)
+def _total_effects(model: Surrogate, inputs: Inputs) -> Floats:
+    """A row for each axis: its effect on the model's mean, and then on each draw."""
+    first, second, before = inputs.first, inputs.second, inputs.spread
     values, effects = model.at(before), []
     for axis in range(first.shape[1]):
         redrawn = first.copy()
@@ -209,19 +230,32 @@ def _total_effects(model: Surrogate, inputs: _Inputs, first: Floats, second: Flo
     return np.array(effects)
 
 
-def _shares(searched: Searched, effects: Floats, doubt: float) -> list[Share]:
+def _shares(searched: Searched, effects: Floats, model: Surrogate) -> list[Share]:
+    # A point uses only one branch of a name, so the branches' effects add up.
+    by_name: dict[str, Floats] = {}
+    for axis, effect in zip(searched.axes, effects, strict=True):
+        by_name[axis.name] = by_name.get(axis.name, 0.0) + effect
+    intervals = _intervals(np.array([*by_name.values()]), model).tolist()
+    shares = [Share(name, *each) for name, each in zip(by_name, intervals, strict=True)]
+    # What did not vary has done nothing to the results, though it might have if it had a range.
+    for name in searched.space.keys() - by_name.keys():
+        is_fixed = all(has_one_value(b.distribution) for b in searched.usages[name].branches)
+        shares.append(Share(name, 0.0, 0.0, 0.0 if is_fixed else 1.0))
+    return sorted(shares, key=lambda each: (-each.share, each.name))
+
+
+def _intervals(effects: Floats, model: Surrogate) -> Floats:
+    """For each row of `effects`: its share, and the ends of that share's interval."""
     parts = effects / effects.sum(axis=0)
     best = parts[:, 0]
     # The draws take the kernel as known. So allow too for an effect that what is unexplained could
     # hide or feign, and for the error of the estimate over a finite set of points.
     angles = np.arcsin(np.sqrt(best))
-    margins = np.hypot(2 * doubt, 0.03 * np.sin(2 * angles))
-    low = np.sin(np.maximum(angles - margins, 0)) ** 2
-    high = np.sin(np.minimum(angles + margins, np.pi / 2)) ** 2
+    margins = np.hypot(2 * model.doubt, 0.03 * np.sin(2 * angles))
+    # What is unseen may hold any effect. It can dwarf one that was seen, but cannot undo it.
+    below = np.hypot(margins, np.minimum(model.unseen, angles / 2))
+    low = np.sin(np.maximum(angles - below, 0)) ** 2
+    high = np.sin(np.minimum(angles + np.hypot(margins, model.unseen), np.pi / 2)) ** 2
     low = np.minimum(np.minimum(low, best), np.quantile(parts[:, 1:], 0.05, axis=1))
     high = np.maximum(np.maximum(high, best), np.quantile(parts[:, 1:], 0.95, axis=1))
-    shares = list(map(Share, searched.names, best.tolist(), low.tolist(), high.tolist()))
-    # What did not vary has done nothing to the results, though it might have if it had a range.
-    for name in searched.space.keys() - {*searched.names}:
-        shares.append(Share(name, 0.0, 0.0, 0.0 if has_one_value(searched.space[name]) else 1.0))
-    return sorted(shares, key=lambda each: (-each.share, each.name))
+    return np.column_stack([best, low, high])

@@ -1,14 +1,16 @@
 """Where the good trials lie, which bounds they press against, and what to search next."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from atune.analysis.bounds import near_bound
-from atune.analysis.searched import Searched
+from atune.analysis.conditions import ALWAYS, Rule, Test
+from atune.analysis.rivals import ENOUGH, Rivals
+from atune.analysis.searched import Axis, Searched
 from atune.journal.columns import Floats
 from atune.model import growth
 from atune.model.distributions import CategoricalDistribution, Distribution
@@ -24,15 +26,11 @@ Bound = Literal["lower", "upper"]
 _ROOM = 0.15
 # A range that is pressed grows to so many times its span.
 _FACTOR = 1.5
-# A choice is still in the running if its best is within this part of the way to a typical result.
-_CLOSE = 0.25
-# It takes so many trials to rule out a choice, or the stretch between the best and a bound.
-_ENOUGH = 3
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """`good` is the choices that the good trials made, or their least and greatest value."""
+    """In one branch. `good` is the good trials' choices, or their least and greatest value."""
 
     name: str
     searched: Distribution
@@ -40,6 +38,8 @@ class Parameter:
     presses: Bound | None
     # None if only a branch that is dropped uses it.
     next: Distribution | None
+    # If the name has several branches, which this is: "if optimizer in ['sgd']", or "otherwise".
+    branch: str | None = None
 
 
 def good_rows(searched: Searched) -> Rows:
@@ -51,71 +51,52 @@ def good_rows(searched: Searched) -> Rows:
     return rows[best_rows(results.take(rows), count)] if count else rows
 
 
-def contenders(searched: Searched, good: Rows, losses: Floats, typical: float) -> Rows:
-    """The best trial of each choice that no good trial made, if it comes close to the best.
-
-    A sampler tunes the other parameters for the choice that leads early, so its rivals look worse
-    than they are, and may want other ranges.
-    """
-    feasible, found = np.flatnonzero(searched.columns.violations == 0), list[int]()
-    ranked = feasible[np.argsort(losses[feasible], kind="stable")]
-    close = ranked[losses[ranked] <= (1 - _CLOSE) * losses[ranked[0]] + _CLOSE * typical]
-    for values in searched.values.T[searched.cube.categorical]:
-        others = close[~np.isin(values[close], values[good]) & ~np.isnan(values[close])]
-        found += others[np.unique(values[others], return_index=True)[1]].tolist()
-    return np.array(found, np.intp)
-
-
-def parameters(searched: Searched, good: Rows, rivals: Rows, matter: set[str]) -> list[Parameter]:
-    """Only those that `matter` change: where the others ended up is the sampler's accident."""
-    found = {name: Parameter(name, each, (), None, each) for name, each in searched.space.items()}
-    for column, name in enumerate(searched.names):
-        held, each = good[searched.present[good, column]], searched.space[name]
-        covered = np.r_[held, rivals[searched.present[rivals, column]]]
-        values, changes = searched.values[:, column], name in matter and len(held) >= _ENOUGH
+def parameters(
+    searched: Searched, good: Rows, rivals: Rivals, matter: Set[int]
+) -> dict[Axis, Parameter]:
+    """Only columns that `matter` change: where the others ended up is the sampler's accident."""
+    found = {
+        Axis(name, place): Parameter(name, each, (), None, each)
+        for name in searched.space
+        for place, (each, *_) in enumerate(searched.usages[name].branches)
+    }
+    for column, axis in enumerate(searched.axes):
+        held, each = good[searched.present[good, column]], found[axis].searched
+        values = searched.values[:, column]
         if isinstance(each, CategoricalDistribution):
             made = tuple(each.choices[int(index)] for index in np.unique(values[held]))
-            kept = _choices(each, values, covered) if changes else each
-            found[name] = Parameter(name, each, made, None, kept)
+            kept = [c for at, c in enumerate(each.choices) if (column, at) not in rivals.beaten]
+            found[axis] = Parameter(axis.name, each, made, None, CategoricalDistribution(kept))
         elif len(held):
             own_type = int if each.kind == "int" else float
             span = own_type(values[held].min()), own_type(values[held].max())
+            changes = column in matter and len(held) >= ENOUGH
             bound = _pressed(each, values, held) if changes else None
-            wanted = _range(each, searched.points[covered, column], bound) if changes else each
-            found[name] = Parameter(name, each, span, bound, wanted)
-    for column in searched.conditions:
-        tests = requirements(searched, column)
-        if not all(_can_be(found[parent].next, values) for parent, values in tests):
-            found[searched.names[column]] = replace(found[searched.names[column]], next=None)
-    return [*found.values()]
-
-
-def requirements(searched: Searched, column: int) -> list[tuple[str, tuple[Any, ...]]]:
-    """Each parent of a conditional parameter, with the choices or the span that bring it in."""
-    found: list[tuple[str, tuple[Any, ...]]] = []
-    for parent, among, is_span in searched.conditions.get(column, ()):
-        name = searched.names[parent]
-        seen = np.unique(searched.values[searched.present[:, column], parent]).tolist()
-        each = searched.space[name]
-        if is_span:
-            seen = [*map(int, seen)] if each.kind == "int" else seen
-            values = (seen[0], math.inf) if among[1] == math.inf else (-math.inf, seen[-1])
-            found.append((name, values))
-        else:
-            found.append((name, tuple(each.at(int(index)) for index in seen)))
+            covered = np.r_[searched.points[held, column], rivals.points[:, column]]
+            wanted = _range(each, covered, bound) if changes else each
+            found[axis] = Parameter(axis.name, each, span, bound, wanted)
+    for name, usage in searched.usages.items():
+        is_used = possible(searched, found, usage.rule or ALWAYS)
+        own = [bool(possible(searched, found, each.rule or ALWAYS)) for each in usage.branches]
+        # Where the next space goes beyond every rule, the last branch is taken.
+        own[-1] |= not any(own)
+        for place in (at for at, is_taken in enumerate(own) if not (is_used and is_taken)):
+            found[Axis(name, place)] = replace(found[Axis(name, place)], next=None)
     return found
 
 
-def _can_be(distribution: Distribution | None, values: tuple[Any, ...]) -> bool:
-    if isinstance(distribution, CategoricalDistribution):
-        return any(map(distribution.contains, values))
-    return bool(distribution and values[0] <= distribution.high and distribution.low <= values[1])
+def possible(searched: Searched, table: Mapping[Axis, Parameter], rule: Rule) -> Rule:
+    """The clauses that a trial in the next space could meet."""
 
+    def can_pass(test: Test) -> bool:
+        places = range(len(searched.usages[test.name].branches))
+        ranges: list[Any] = [*filter(None, (table[Axis(test.name, at)].next for at in places))]
+        if test.operator == "in":
+            choices = map(searched.space[test.name].at, test.operand)
+            return any(each.contains(choice) for choice in choices for each in ranges)
+        return any(test.holds(np.array([each.low, each.high], float)).any() for each in ranges)
 
-def _choices(searched: CategoricalDistribution, values: Floats, good: Rows) -> Distribution:
-    tries = np.bincount(values[~np.isnan(values)].astype(int), minlength=searched.size)
-    kept = np.union1d(values[good].astype(int), np.flatnonzero(tries < _ENOUGH))
-    return CategoricalDistribution([searched.choices[index] for index in kept.tolist()])
+    return tuple(clause for clause in rule if all(map(can_pass, clause)))
 
 
 def _pressed(searched: Range, values: Floats, good: Rows) -> Bound | None:
@@ -132,13 +113,13 @@ def _pressed(searched: Range, values: Floats, good: Rows) -> Bound | None:
         if sum(in_outer_fifth(searched, anchor, bound, value) for value in best) >= CROWD:
             outermost = sign * (sign * values[good]).max()
             near = near_bound(best[0], searched)
-            if (near and near[1] == side) or (sign * values > sign * outermost).sum() < _ENOUGH:
+            if (near and near[1] == side) or (sign * values > sign * outermost).sum() < ENOUGH:
                 return side
     return None
 
 
 def _range(searched: Range, good: Floats, pressed: Bound | None) -> Range:
-    start, end = np.clip([good.min(), good.max()], 0, 1).tolist()
+    start, end = np.clip([np.nanmin(good), np.nanmax(good)], 0, 1).tolist()
     low, high = value_at(start - _ROOM, searched), value_at(end + _ROOM, searched)
     if searched.step is None:
         low, high = _rounded(searched, low, high)

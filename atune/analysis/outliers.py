@@ -28,6 +28,8 @@ class Tamed(NamedTuple):
     diverged: Mask
     # The same, for when a parameter explains the divergence: only the farthest are pulled in.
     explained: Floats
+    # Those farthest ones.
+    extreme: Mask
 
 
 def tamed(losses: Floats, closest: Rows) -> Tamed:
@@ -37,7 +39,8 @@ def tamed(losses: Floats, closest: Rows) -> Tamed:
     """
     finite = np.isfinite(losses)
     if not finite.any():
-        return Tamed(np.zeros(len(losses)), losses != -np.inf, np.zeros(len(losses)))
+        zeros, diverged = np.zeros(len(losses)), losses != -np.inf
+        return Tamed(zeros, diverged, zeros, diverged)
     quarters = losses / 4  # The span of whole values can overflow.
     typical = quarters[closest][finite[closest]]
     typical = typical if len(typical) else quarters[finite]
@@ -51,7 +54,7 @@ def tamed(losses: Floats, closest: Rows) -> Tamed:
     def within(sound: Floats) -> Floats:
         return np.where(np.isnan(losses), sound.max(), losses.clip(sound.min(), sound.max()))
 
-    return Tamed(within(losses[near & ~diverged]), diverged, within(losses[near]))
+    return Tamed(within(losses[near & ~diverged]), diverged, within(losses[near]), diverged & ~near)
 
 
 def blamed(points: Floats, diverged: Mask, categorical: Mask) -> int | None:

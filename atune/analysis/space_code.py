@@ -1,38 +1,70 @@
 """A space as Python, to paste into an objective. Any name and any choice stays a literal."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from atune.analysis.next_space import Parameter, requirements
-from atune.analysis.searched import Searched
+from atune.analysis.conditions import ALWAYS, Rule, Test
+from atune.analysis.next_space import Parameter, possible
+from atune.analysis.searched import Axis, Searched
 from atune.model.distributions import CategoricalDistribution, Distribution
 
+_INDENT = "    "
 
-def space_code(searched: Searched, parameters: Sequence[Parameter]) -> str:
+
+def space_code(searched: Searched, table: Mapping[Axis, Parameter]) -> str:
     """It fills the dict `params`. A conditional parameter comes after its parents."""
-    wanted = {each.name: each.next for each in parameters if each.next}
-    tests = {searched.names[c]: requirements(searched, c) for c in searched.conditions}
+
+    def spelled(test: Test) -> str:
+        may_lack = (searched.usages[test.name].rule or ALWAYS) != ALWAYS
+        guard = f"{test.name!r} in params and " if may_lack else ""
+        return f"{guard}params[{test.name!r}] {_comparison(searched, test)}"
+
+    def code(rule: Rule | None) -> str:
+        return _joined(possible(searched, table, rule or ALWAYS), spelled)
+
     lines, last = ["params = {}"], ""
-    for name in [*(name for name in wanted if name not in tests), *filter(wanted.get, tests)]:
-        test = " and ".join(
-            _test(parent, values, wanted[parent], parent in tests)
-            for parent, values in tests.get(name, ())
-        )
-        if test and test != last:
-            lines.append(f"if {test}:")
-        indent, last = "    " if test else "", test
-        lines.append(f"{indent}params[{name!r}] = {_call(name, wanted[name])}")
+    for name, usage in searched.usages.items():
+        wanted = ((each, table[Axis(name, at)].next) for at, each in enumerate(usage.branches))
+        if calls := [(code(each.rule), _call(name, new)) for each, new in wanted if new]:
+            if (test := code(usage.rule)) and test != last:
+                lines.append(f"if {test}:")
+            lines += (_INDENT + line if test else line for line in _assignment(name, calls))
+            last = test
     return "\n".join(lines)
 
 
-def _test(name: str, values: tuple[Any, ...], parent: Distribution, may_lack: bool) -> str:
+def branch_in_words(searched: Searched, axis: Axis) -> str | None:
+    """None for a name that has only one."""
+    if len(searched.usages[axis.name].branches) == 1:
+        return None
+    if (rule := searched.branch(axis).rule) is None:
+        return "otherwise"
+    return f"if {_joined(rule, lambda test: f'{test.name} {_comparison(searched, test)}')}"
+
+
+def _assignment(name: str, calls: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """The last branch has no test, so that the name gets a value wherever the next space goes."""
+    *others, (_, last) = calls
+    for place, (test, call) in enumerate(others):
+        yield f"{'elif' if place else 'if'} {test}:"
+        yield f"{_INDENT}params[{name!r}] = {call}"
+    if others:
+        yield "else:"
+    yield f"{_INDENT if others else ''}params[{name!r}] = {last}"
+
+
+def _joined(rule: Rule, spelled: Callable[[Test], str]) -> str:
+    return " or ".join(" and ".join(map(spelled, clause)) for clause in rule)
+
+
+def _comparison(searched: Searched, test: Test) -> str:
+    parent = searched.space[test.name]
     if isinstance(parent, CategoricalDistribution):
-        test = f"in {_listed(values)}"
-    else:
-        test = f">= {values[0]!r}" if values[1] == math.inf else f"<= {values[1]!r}"
-    guard = f"{name!r} in params and " if may_lack else ""
-    return f"{guard}params[{name!r}] {test}"
+        return f"in {_listed([parent.choices[index] for index in test.operand])}"
+    if test.operator == ">" and parent.kind == "int":
+        return f">= {test.operand + 1!r}"
+    return f"{test.operator} {test.operand!r}"
 
 
 def _call(name: str, distribution: Distribution) -> str:

@@ -4,6 +4,8 @@ The kernel is fitted to a few hundred trials, and every trial then counts in a r
 kernel's values at those (a subset of regressors). So the cost is linear in the trials.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
@@ -24,6 +26,8 @@ _BLOCK = 2048
 _SPARSITY = 0.5
 # Steps were chosen to suit the trials, so they must err so many times less to be believed.
 _HANDICAP = 10.0
+# Chosen so that intervals hold the truth under each sampler: `python -m tools.bench_importances`.
+_OF_CROWDING, _OF_UNSURE = 2.0, 0.2
 
 
 class Surrogate:
@@ -32,14 +36,16 @@ class Surrogate:
     def __init__(
         self, points: Floats, losses: Floats, categorical: Mask, spread: Floats, closest: Rows
     ) -> None:
-        rows = _fitted_rows(closest, len(points))
-        targets = (losses - losses[rows].mean()) / (losses[rows].std() or losses.std())
+        rows = fitted_rows(closest, len(points))
+        unit = float(losses[rows].std() or losses.std())
+        self.targets = targets = (losses - losses[rows].mean()) / unit
         # The gain is the log of how much likelier the results are under the model than as noise.
-        self._kernel, self.gain = _fit(points[rows], targets[rows], categorical)
+        self.kernel, self.gain = _fit(points[rows], targets[rows], categorical)
+        self.noise = math.sqrt(self.kernel.noise) * unit
         self._basis = np.concatenate([points[rows], spread[:_UNTRIED]])
-        whitener = whitener_of(self._covariances(self._basis), 1e-9 * self._kernel.scale)
+        whitener = whitener_of(self._covariances(self._basis), 1e-9 * self.kernel.scale)
         features = self._covariances(points) @ whitener.T
-        root = whitener_of(features.T @ features, self._kernel.noise)
+        root = whitener_of(features.T @ features, self.kernel.noise)
         whitened = features @ root.T
         mean = whitened.T @ targets
         leverages = np.minimum((whitened**2).sum(axis=1), 1 - 1e-9)
@@ -50,9 +56,21 @@ class Surrogate:
         # space their trials stand for, and trials that crowd together count as few.
         unexplained = np.mean(errors[closest] ** 2)
         signal = max(np.var((targets - errors)[closest]), 1e-12)
-        self.doubt = float(np.sqrt(unexplained / signal / _effective_count(closest, len(points))))
-        noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self._kernel.noise)
+        effective = _effective_count(closest, len(points))
+        self.doubt = float(np.sqrt(unexplained / signal / effective))
+        noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self.kernel.noise)
         self._weights = whitener.T @ (root.T @ np.column_stack([mean, mean[:, None] + noise]))
+        probes = spread[: len(closest)]
+        covered = self._covariances(probes) @ whitener.T
+        # How much its best guess varies over the space.
+        self.deviation = max(float(np.std(covered @ root.T @ mean)), 1e-6)
+        variances = self.kernel.noise * ((covered @ root.T) ** 2).sum(axis=1)
+        variances += np.maximum(self.kernel.scale - (covered**2).sum(axis=1), 0.0)
+        unsure = math.sqrt(variances.mean()) / self.deviation
+        untried = float((np.abs(points[closest] - probes) > 1e-9).any(axis=1).mean())
+        # As `doubt`, for what no trial has seen, of which errors say nothing. Where trials crowd,
+        # `unsure` is far too small, since the crowd chose the kernel: hence its root.
+        self.unseen = untried * (_OF_CROWDING * unsure**0.25 / effective + _OF_UNSURE * unsure)
         steps = Steps(points[rows], targets[rows], categorical)
         weights = 1 + np.bincount(closest, minlength=len(points))[rows]
         is_stepped = _HANDICAP * (weights @ steps.errors**2) < weights @ errors[rows] ** 2
@@ -67,7 +85,7 @@ class Surrogate:
 
     def _covariances(self, points: Floats) -> Floats:
         blocks = (points[start : start + _BLOCK] for start in range(0, len(points), _BLOCK))
-        return np.concatenate([self._kernel.between(block, self._basis)[0] for block in blocks])
+        return np.concatenate([self.kernel.between(block, self._basis)[0] for block in blocks])
 
 
 def nearest(points: Floats, wanted: Floats, categorical: Mask) -> Rows:
@@ -86,7 +104,7 @@ def _effective_count(closest: Rows, count: int) -> float:
     return min(count, total * (total - 1) / max(int(sizes @ (sizes - 1)), 1))
 
 
-def _fitted_rows(closest: Rows, count: int) -> NDArray[np.intp]:
+def fitted_rows(closest: Rows, count: int) -> NDArray[np.intp]:
     """Most cover the space, since an adaptive sampler puts nearly all its trials in one place."""
     covering = np.array([*dict.fromkeys(closest.tolist())][: FITTED * 3 // 4], np.intp)
     rest = thinned(np.setdiff1d(np.arange(count), covering), FITTED - len(covering))

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import click
@@ -70,14 +71,21 @@ def command(journal: str, name: str | None, objective: str | None, as_json: bool
 
 
 def _rows(advice: Advice) -> Iterator[list[str]]:
-    parameters = {each.name: each for each in advice.parameters}
+    """A parameter with several branches has a further row for each."""
+    branches = {name: [*own] for name, own in groupby(advice.parameters, lambda each: each.name)}
     for share in advice.importances.shares:
         cells = [share.name, f"{share.share:.0%}", f"{share.low:.0%} to {share.high:.0%}"]
-        if each := parameters.get(share.name):
-            cells += [
-                shortened(t, _WIDEST) for t in (_good(each), show_distribution(each.searched))
-            ]
-        yield cells
+        own = branches.get(share.name, [])
+        if len(own) > 1:
+            yield [*cells, "", ""]
+            yield from ([shortened(f"  {b.branch}", _WIDEST), "", "", *_ranges(b)] for b in own)
+        else:
+            yield cells + (_ranges(own[0]) if own else [])
+
+
+def _ranges(parameter: Parameter) -> list[str]:
+    texts = _good(parameter), show_distribution(parameter.searched)
+    return [shortened(text, _WIDEST) for text in texts]
 
 
 def _good(parameter: Parameter) -> str:
@@ -93,12 +101,19 @@ def _print_next_space(advice: Advice) -> None:
     for line in advice.next_space_code.split("\n"):
         say(f"    {line}")
     say()
+    if (flags := _flags(advice)) is None:
+        say("There are no options for atune run, which cannot give each branch its own range.")
+        return
     say("Next space, for atune run, which gives every trial every parameter:")
-    say(f"    {shlex.join(_flags(advice))}")
+    say(f"    {shlex.join(flags)}")
 
 
-def _flags(advice: Advice) -> list[str]:
-    return [word for each in advice.parameters if each.next for word in _flag(each.name, each.next)]
+def _flags(advice: Advice) -> list[str] | None:
+    """None if a name keeps several ranges."""
+    wanted = [(each.name, each.next) for each in advice.parameters if each.next]
+    if len(dict(wanted)) < len(wanted):
+        return None
+    return [word for each in wanted for word in _flag(*each)]
 
 
 def _flag(name: str, distribution: Distribution) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 import json
 import math
+import random
 import subprocess
 import sys
 
@@ -172,6 +173,197 @@ def test_a_choice_that_comes_close_stays_with_its_own_range_and_a_dropped_one_is
     kind, x = advice.parameters
     assert kind.good == ("a",) and list(kind.next.choices) == ["a", "b"] and x.next.contains(0.9)
     assert any("drops kind='c'." in sentence for sentence in advice.sentences)
+
+
+def optimizers(trial):
+    """sgd is best, but only at a high rate."""
+    bests = {"adam": (-4, 0.3), "sgd": (-0.7, 0), "bad": (-3, 3)}
+    best, cost = bests[trial.suggest_categorical("optimizer", list(bests))]
+    distance = math.log10(trial.suggest_float("rate", 1e-5, 1, log=True)) - best
+    others = sum((x - 0.3) ** 2 / (1 + axis) for axis, x in enumerate(units(trial, 2)))
+    return cost + math.tanh(distance**2 / 3) + others
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_choice_that_was_tried_only_where_it_is_poor_stays_with_the_rest_of_the_range(seed):
+    study = atune.create_study(seed=seed)
+    for number in range(60):
+        poor = {"optimizer": "sgd", "rate": 10 ** (number / 30 - 5)}
+        study.enqueue_trial({"optimizer": ("adam", "bad")[number % 2]} if number % 5 else poor)
+    study.optimize(optimizers, n_trials=60)
+    advice = advice_of(study)
+    optimizer, rate, *_ = advice.parameters
+    assert optimizer.good == ("adam",) and optimizer.next.choices == ("adam", "sgd")
+    assert rate.next.contains(1e-4) and rate.next.contains(0.2)
+    assert any("do not rule out optimizer='sgd' with" in text for text in advice.sentences)
+
+
+@pytest.mark.slow
+def test_the_best_choice_and_its_range_outlast_a_sampler_that_settled_on_another():
+    missed = dropped = 0
+    for seed in range(8):
+        optimizer, rate, *_ = advice_of(run(optimizers, sampler=Tpe(), seed=seed)).parameters
+        assert optimizer.next.contains("sgd") and rate.next.contains(0.2)
+        missed += "sgd" not in optimizer.good
+        dropped += not optimizer.next.contains("bad")
+    assert missed >= 2 and dropped >= 4
+
+
+def test_a_choice_that_was_tried_all_over_is_dropped_though_it_is_only_somewhat_worse():
+    def objective(trial):
+        return line(trial) + (trial.suggest_categorical("kind", ["a", "b"]) == "b")
+
+    x0, *_, kind = advice_of(run(objective)).parameters
+    assert kind.next.choices == ("a",) and x0.next.high < 0.7
+
+
+def test_choices_without_effect_do_not_keep_the_ranges_wide():
+    def objective(trial):
+        trial.suggest_categorical("idle", list("abcd"))
+        return line(trial)
+
+    idle, x0, *_ = advice_of(run(objective, sampler=Tpe())).parameters
+    assert idle.next == idle.searched and x0.next.high < 0.4
+
+
+def test_a_choice_that_is_infeasible_all_over_is_dropped_however_good_its_results():
+    def objective(trial):
+        kind = trial.suggest_categorical("kind", ["a", "b", "big"])
+        trial.record_constraints([float(kind == "big")])
+        return trial.suggest_float("x", 0, 1) - (kind == "big")
+
+    kind, x = advice_of(run(objective)).parameters
+    assert kind.next.choices == ("a", "b") and x.next.high < 0.6
+
+
+def test_a_choice_stays_that_is_best_in_no_objective_but_may_lie_on_the_front():
+    def objective(trial):
+        kind = trial.suggest_categorical("kind", ["a", "b", "mid", "bad"])
+        ends = {"a": (0, 3), "b": (3, 0), "mid": (1, 1), "bad": (9, 9)}[kind]
+        x = trial.suggest_float("x", 0, 1)
+        return [end + 4 * (1 - x if kind == "mid" else x) for end in ends]
+
+    study = atune.create_study(directions=["minimize"] * 2)
+    for number in range(60):
+        kind = ["a", "b", "mid", "bad"][number % 4]
+        study.enqueue_trial({"kind": kind} | ({"x": number / 200} if kind == "mid" else {}))
+    study.optimize(objective, n_trials=60)
+    kind, x = advice_of(study).parameters
+    assert kind.next.choices == ("a", "b", "mid") and x.next.high == 1
+
+
+def rates(trial):
+    """adam is best at 1e-4, and sgd as high as it may go."""
+    if trial.suggest_categorical("optimizer", ["adam", "sgd"]) == "adam":
+        return abs(math.log10(trial.suggest_float("lr", 1e-5, 1e-2, log=True)) + 4)
+    return -math.log10(trial.suggest_float("lr", 1e-3, 0.5, log=True) / 0.5) * 0.5
+
+
+def pasted(advice, trials=40):
+    return run(lambda trial: exec(advice.next_space_code, {"trial": trial}) or 0, trials).trials
+
+
+def test_each_branch_has_its_own_range_good_range_and_pressed_bound(tmp_path):
+    advice = advice_of(run(rates, 150, storage=tmp_path / "j"))
+    _, adam, sgd = sorted(advice.parameters, key=lambda each: each.branch or "")
+    assert (adam.branch, sgd.branch) == ("if optimizer in ['adam']", "if optimizer in ['sgd']")
+    assert (adam.searched.high, adam.presses) == (1e-2, None)
+    assert (sgd.searched.low, sgd.presses) == (1e-3, "upper")
+    assert 1e-5 < adam.next.low < adam.good[0] < adam.good[1] < adam.next.high < 1e-3
+    assert adam.next.contains(1e-4) and 0.02 < sgd.next.low < sgd.good[0] and sgd.next.high > 0.5
+    drawn = {(t.params["optimizer"], t.distributions["lr"]) for t in pasted(advice)}
+    assert drawn == {("adam", adam.next), ("sgd", sgd.next)}
+    printed = CliRunner().invoke(main, ["explain", str(tmp_path / "j")]).stdout
+    assert "upper bound of lr (if optimizer in ['sgd']), 0.5." in printed
+    assert "\n  if optimizer in ['adam'] " in printed and "--float" not in printed
+    told = json.loads(CliRunner().invoke(main, ["explain", str(tmp_path / "j"), "--json"]).stdout)
+    assert told["next_space_flags"] is None
+    assert [each["name"] for each in told["shares"]].count("lr") == 1
+
+
+def test_a_branch_keeps_its_ranges_together_when_they_were_changed():
+    def objective(trial):
+        kind = trial.suggest_categorical("kind", ["a", "b"])
+        low = {"a": 0, "b": 10}[kind] + (trial.number >= 30)
+        return trial.suggest_float("x", low, low + 2) % 10
+
+    found = {each.searched for each in advice_of(run(objective)).parameters[1:]}
+    assert found == {atune.FloatDistribution(0, 3), atune.FloatDistribution(10, 13)}
+
+
+def by_choices(trial):
+    family = trial.suggest_categorical("family", ["bert", "gpt"])
+    size = trial.suggest_categorical("size", {"bert": ["s", "m"], "gpt": ["m", "xl"]}[family])
+    if size == "m":
+        trial.suggest_float("x", 0, 1)
+
+
+def by_a_count(trial):
+    if trial.suggest_int("frozen", 0, trial.suggest_int("layers", 1, 3)) >= 2:
+        trial.suggest_float("x", 0, 1)
+
+
+def by_two_choices(trial):
+    a, b = (trial.suggest_categorical(name, [False, True]) for name in "ab")
+    trial.suggest_float("x", 0, 9 if a and b else 1)
+
+
+def by_either(trial):
+    a, b = trial.suggest_categorical("a", [False, True]), trial.suggest_int("b", 1, 4)
+    if a or b > 3:
+        trial.suggest_float("x", 0, 1)
+
+
+def within_a_condition(trial):
+    if (kind := trial.suggest_categorical("kind", ["a", "b", "c"])) != "c":
+        trial.suggest_int("x", 1, 3 if kind == "a" else 9)
+    else:
+        trial.suggest_int("constant", 3, 3)
+
+
+@pytest.mark.parametrize(
+    "ask", [by_choices, by_a_count, by_two_choices, by_either, within_a_condition]
+)
+def test_the_code_takes_the_objectives_own_branches(ask):
+    advice = advice_of(run(lambda trial: ask(trial) or trial.suggest_float("loss", 0, 1), 90))
+    for trial in pasted(advice):
+        study = atune.create_study()
+        study.enqueue_trial(dict(trial.params))
+        study.optimize(lambda again: ask(again) or 0, n_trials=1)
+        wanted = {name: each for name, each in trial.distributions.items() if name != "loss"}
+        assert study.trials[0].distributions == wanted
+    assert not any("do not show why" in sentence for sentence in advice.sentences)
+
+
+def test_branches_of_a_threshold_leave_no_gap():
+    def objective(trial):
+        trial.suggest_float("x", *((0, 1) if trial.suggest_float("a", 0, 1) > 0.5 else (5, 6)))
+        return trial.suggest_float("loss", 0, 1)
+
+    trials = pasted(advice_of(run(objective)), 200)
+    assert all((t.params["a"] > 0.5) == (t.params["x"] <= 1) for t in trials)
+
+
+@pytest.mark.parametrize(
+    ("ask", "said"),
+    [
+        (lambda t: t.suggest_float("y", t.suggest_float("x0", 0, 1), 1), "range of y differs"),
+        (lambda t: t.suggest_float("y", 0, 1 + (t.number > 40)), "range of y differs"),
+        (lambda t: t.number > 20 and t.suggest_float("y", 0, 1), "Some trials lack y"),
+        (lambda t: t.number != 4 and t.suggest_float("y", 0, 1), "Some trials lack y"),
+        (lambda t: t.number % 2 and t.suggest_float("y", 0, 1), "Some trials lack y"),
+    ],
+)
+def test_no_branch_is_made_up_and_the_output_says_what_it_could_not_explain(ask, said):
+    advice = advice_of(run(lambda trial: line(trial) + 0 * ask(trial), sampler=Tpe()))
+    assert "if " not in advice.next_space_code
+    assert any(said in sentence for sentence in advice.sentences)
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_the_outlook_says_when_a_gain_may_be_luck(noise):
+    study = run(lambda trial: line(trial) + random.Random(trial.seed).gauss(0, noise))
+    assert any("luckier" in sentence for sentence in advice_of(study).sentences) == bool(noise)
 
 
 def test_too_few_trials_are_said_and_are_no_error(tmp_path):

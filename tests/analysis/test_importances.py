@@ -7,6 +7,7 @@ import atune
 from atune.analysis.importances import importances
 from atune.samplers import Tpe
 from tests.support import need_module
+from tools import bench_importances as bench
 
 
 def run(objective, trials=60, **options):
@@ -48,7 +49,40 @@ def test_shares_are_the_true_total_effects_under_any_sampler(function, truth, sa
     for each in shares:
         true = truth[int(each.name[1])]
         assert each.low - 1e-4 <= true <= each.high
-        assert each.high - each.low < (0.2 if true == 0.5 else 0.02)
+        assert each.high - each.low < (0.2 if true == 0.5 else 0.02) * (2 if sampler else 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("title", ["Friedman", "saturating"])
+@pytest.mark.parametrize(("sampler", "seeds", "widest"), [("Tpe", 12, 0.45), ("Random", 3, 0.15)])
+def test_intervals_allow_for_what_the_sampler_left_unseen(title, sampler, seeds, widest):
+    truth, held, widths = bench.truth(task := bench.TASKS[title]), [], []
+    for seed in range(seeds):
+        for each in found(bench.run(task, sampler, 100, seed)).shares:
+            if true := truth[int(each.name[1])]:
+                held.append(each.low <= true <= each.high)
+                widths.append(each.high - each.low)
+    assert sum(held) >= 0.83 * len(held) and sum(widths) < widest * len(widths)
+
+
+def test_nothing_is_unseen_in_a_grid_that_was_tried_whole():
+    def objective(trial):
+        loss = 2 * trial.suggest_int("a", 0, 1) + trial.suggest_int("b", 0, 1)
+        return loss + random.Random(trial.seed).gauss(0, 0.02)
+
+    first, _ = found(run(objective)).shares
+    assert 0.75 < first.low < 0.8 < first.high < 0.85
+
+
+def test_a_stray_extreme_is_not_blamed_along_with_the_bad_end_of_the_space():
+    shares = bench.run(bench.TASKS["bowl, one outlier"], "Tpe", 300, 0).importances()
+    assert (shares["x0"], shares["x3"]) == pytest.approx((0.77, 0), abs=0.04)
+
+
+def test_a_lone_trial_at_the_bad_end_of_the_space_is_not_left_out():
+    task = bench.Task(5, lambda x: math.exp(-6 * x[0]) + math.exp(-4 * x[1]) / 2 + x[2] / 5)
+    importances = found(bench.run(task, "Tpe", 100, 1))
+    assert importances.trials == 100
 
 
 def test_a_parameter_that_only_moved_along_with_another_gets_nothing():
@@ -139,6 +173,18 @@ def test_a_conditional_parameter_counts_where_it_is_used():
     # Drawing `a` again gives a mean square of 1/2 * 2/3, and drawing `kind` again 1/2 * 1/3.
     truth = {"a": 2 / 3, "kind": 1 / 3, "b": 0}
     assert run(objective).importances() == pytest.approx(truth, abs=0.04)
+
+
+def test_a_name_is_measured_over_each_branchs_own_range():
+    def objective(trial):
+        if trial.suggest_categorical("kind", ["a", "b"]) == "a":
+            return 1000 * trial.suggest_float("x", -1e-3, 1e-3) + trial.suggest_float("y", -1, 1)
+        return trial.suggest_float("x", 99, 101) - 100 + trial.suggest_float("y", -1, 1)
+
+    # Drawing `kind` again draws `x` again half the time.
+    assert run(objective).importances() == pytest.approx(
+        {"x": 0.4, "y": 0.4, "kind": 0.2}, abs=0.04
+    )
 
 
 def test_log_ranges_integers_many_choices_and_constants_are_measured_alike():
