@@ -13,6 +13,11 @@ from atune.reading.replaying import Replay
 
 # Fields of another trial's record that make it part of this trial's story.
 _RELATIONS = {"create": ("parent", "replaces"), "decision": ("prunes",)}
+_ABOUT_TRIALS = {
+    op: _RELATIONS.get(op, ())
+    for op, shape in SHAPES.items()
+    if "trial" in shape.required or op == "loss"
+}
 _WITH_RESULTS = ("import", "transition", "report", "replicate", "late")
 
 
@@ -29,13 +34,13 @@ class Event:
 
 def trials_concerned(record: Record) -> list[int]:
     """The trials, in the record's study, whose history it belongs to."""
-    shape = SHAPES.get(record["op"])
-    if shape is None or not ("trial" in shape.required or record["op"] == "loss"):
+    if (relations := _ABOUT_TRIALS.get(record["op"])) is None or "study" not in record:
         return []
-    if record["op"] not in _RELATIONS and record["op"] != "loss":
-        return [record["trial"]]
-    names = ("trial", *_RELATIONS.get(record["op"], ())) if "study" in record else ()
-    return list(dict.fromkeys(record[name] for name in names if name in record))
+    numbers = [record["trial"]] if "trial" in record else []
+    for name in relations:
+        if name in record and record[name] not in numbers:
+            numbers.append(record[name])
+    return numbers
 
 
 def event(replayed: Replay, record: Record, number: int) -> Event:
@@ -60,6 +65,12 @@ def _relation(record: Record, number: int) -> str:
     return f"replaced by {other}" if record.get("replaces") == number else f"forked into {other}"
 
 
+def _members(encoded: Mapping[str, Any]) -> str:
+    text = show_members(encoded)
+    # Only what is written as an object or a list needs decoding, and that is rare.
+    return show_members(decode_members(encoded)) if "{" in text or "[" in text else text
+
+
 def _create(record: Record) -> str:
     parts = [f"created ({record['why']})"]
     if "parent" in record:
@@ -69,7 +80,7 @@ def _create(record: Record) -> str:
     if "checkpoints" in record:
         parts.append(f"at checkpoint {show_values(record['checkpoints'])}")
     if record.get("fixed"):
-        parts.append(f"with {show_members(decode_members(record['fixed']))}")
+        parts.append(f"with {_members(record['fixed'])}")
     return " ".join(parts)
 
 
@@ -101,7 +112,7 @@ def _transition(record: Record) -> str:
 def _params(record: Record) -> str:
     if "params" not in record:
         return f"uses {show_values(record.get('used', ()))}"
-    given = show_members(decode_members(record["params"])) or "no parameters in advance"
+    given = _members(record["params"]) or "no parameters in advance"
     text = f"{'gets' if 'used' in record else 'is offered'} {given}"
     if "view" in record:
         text += f", based on the study at seq {record['view']}"
@@ -119,7 +130,7 @@ def _report(record: Record) -> str:
 
 
 def _decision(record: Record) -> str:
-    evidence = show_members(decode_members(record.get("evidence", {})))
+    evidence = _members(record.get("evidence", {}))
     text = f"the scheduler says {record['action']}: {record['reason']}"
     return f"{text} ({evidence})" if evidence else text
 

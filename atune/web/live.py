@@ -41,7 +41,7 @@ from atune.web.content import (
 )
 from atune.web.diary import Diary
 from atune.web.packing import pack
-from atune.web.stories import story
+from atune.web.stories import stories
 
 # Each state of each journal has its own, so a page can say which it has.
 _VERSIONS = itertools.count(1)
@@ -106,7 +106,7 @@ class LivePage:
     def story(self, place: int, number: int) -> str:
         with self._lock:
             replayed, notes, study = self._study_at(place)
-            return pack(story(replayed, study, number, notes.diary))
+            return pack(stories(replayed, study, [number], notes.diary))
 
     def logs(self, place: int, number: int) -> list[tuple[str, str]]:
         """The name and the end of each of a trial's logs."""

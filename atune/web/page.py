@@ -1,12 +1,13 @@
 """The HTML: one file with its style, its scripts and plotly.js, which can load nothing else."""
 
-import json
 from base64 import b64encode
 from hashlib import sha256
 from html import escape
 from importlib.resources import files
 from string import Template
 from typing import Any
+
+import orjson
 
 from atune.analysis.charts_parts import COLOURS, SCALES
 from atune.version import __version__
@@ -35,19 +36,17 @@ def page(report: dict[str, Any] | None) -> bytes:
     # For what reads the file and runs no script, such as a search or a preview.
     titles = [each["title"] for each in report["studies"]] if report else []
     title = " · ".join([*titles[:_MOST_TITLES], "atune report" if report else "atune"])
-    return (
-        Template(_asset("page.html"))
-        .substitute(
-            title=escape(title),
-            policy="; ".join(f"{name} {sources}" for name, sources in policy.items()),
-            style=f":root{{{tones}}}\n{_asset('page.css')}",
-            # With no "<" in it, no text can end the element that holds the data.
-            data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-            library=library,
-            script=script,
-        )
-        .encode()
-    )
+    parts = {
+        "title": escape(title),
+        "policy": "; ".join(f"{name} {sources}" for name, sources in policy.items()),
+        "style": f":root{{{tones}}}\n{_asset('page.css')}",
+        "library": library,
+        "script": script,
+    }
+    # The data can be most of the page, so it stays bytes and is copied as little as may be.
+    halves = (Template(half).substitute(parts) for half in _asset("page.html").split("$data"))
+    # With no "<" in it, no text can end the element that holds the data.
+    return orjson.dumps(data).replace(b"<", b"\\u003c").join(half.encode() for half in halves)
 
 
 def _asset(name: str) -> str:

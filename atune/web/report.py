@@ -19,7 +19,7 @@ from atune.web.content import advice_content, findings_content, journal_content,
 from atune.web.diary import Diary
 from atune.web.packing import pack
 from atune.web.page import page
-from atune.web.stories import story
+from atune.web.stories import stories
 
 # Histories are most of a page, so they are unpacked only when asked for, so many at a time.
 _TRIALS_IN_A_PACK = 100
@@ -47,37 +47,46 @@ def write_report(
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not paths or paths.count("-") > 1:
         raise UsageError("a report needs a journal, and can read standard input only once")
-    journals, studies, tables, damage = list[Any](), list[Any](), [], None
+    # The journals are freed before the collector runs again, or it would search them all.
     with output(out, *paths) as stream, collector_paused():
-        for each, name in zip(paths, _names(paths), strict=True):
-            audited = audit(each, study, observe=(diary := Diary()))
-            replayed = audited.replayed.checked(partial)
-            damage, place = damage or replayed.damage, replayed.file or name
-            for chosen in replayed.chosen(study):
-                tables.append(table := Table(replayed.state, chosen))
-                slow = {
-                    "advice": advice_content(replayed.state, chosen),
-                    "findings": findings_content(audited.findings, chosen.config.name, place),
-                }
-                title = chosen.config.name if len(paths) == 1 else f"{name}: {chosen.config.name}"
-                studies.append(
-                    {"title": readable(title), "journal": len(journals), "slow": pack(slow)}
-                    | {"study": pack(study_content(table, diary))}
-                    | {"stories": _stories(replayed, chosen, diary)}
-                )
-            findings = findings_content(audited.findings, None, place)
-            journals.append(journal_content(replayed, name) | {"findings": findings})
-        titles = [each["title"] for each in studies]
-        compared = pack(comparison(tables, titles) if len(paths) > 1 else None)
-        data = {"journals": journals, "studies": studies, "comparison": compared}
-        stream.write(page(data | {"packSize": _TRIALS_IN_A_PACK}))
-    return WrittenReport(sum(len(table.numbers) for table in tables), damage)
+        html, written = _report(paths, study, partial)
+        stream.write(html)
+    return written
+
+
+def _report(
+    paths: Sequence[JournalPath], study: str | None, partial: bool
+) -> tuple[bytes, WrittenReport]:
+    journals, studies, tables, damage = list[Any](), list[Any](), [], None
+    for each, name in zip(paths, _names(paths), strict=True):
+        audited = audit(each, study, observe=(diary := Diary()))
+        replayed = audited.replayed.checked(partial)
+        damage, place = damage or replayed.damage, replayed.file or name
+        for chosen in replayed.chosen(study):
+            tables.append(table := Table(replayed.state, chosen))
+            slow = {
+                "advice": advice_content(replayed.state, chosen),
+                "findings": findings_content(audited.findings, chosen.config.name, place),
+            }
+            title = chosen.config.name if len(paths) == 1 else f"{name}: {chosen.config.name}"
+            studies.append(
+                {"title": readable(title), "journal": len(journals), "slow": pack(slow)}
+                | {"study": pack(study_content(table, diary))}
+                | {"stories": _stories(replayed, chosen, diary)}
+            )
+        findings = findings_content(audited.findings, None, place)
+        journals.append(journal_content(replayed, name) | {"findings": findings})
+    titles = [each["title"] for each in studies]
+    compared = pack(comparison(tables, titles) if len(paths) > 1 else None)
+    data = {"journals": journals, "studies": studies, "comparison": compared}
+    written = WrittenReport(sum(len(table.numbers) for table in tables), damage)
+    return page(data | {"packSize": _TRIALS_IN_A_PACK}), written
 
 
 def _stories(replayed: Replay, study: StudyState, diary: Diary) -> list[str]:
     numbers = range(len(study.trials))
     return [
-        pack([story(replayed, study, n, diary) for n in numbers[start : start + _TRIALS_IN_A_PACK]])
+        pack(stories(replayed, study, numbers[start : start + _TRIALS_IN_A_PACK], diary))
         for start in numbers[::_TRIALS_IN_A_PACK]
     ]
 

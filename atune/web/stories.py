@@ -1,71 +1,70 @@
-"""A trial's history, as the page tells it. Values are given as text, with every digit."""
+"""Trials' histories, as the page tells them. Values are given with every digit."""
 
+import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-import orjson
-
 from atune.analysis.charts_values import own_curve
-from atune.audit.events import in_words
-from atune.journal.records import Record
+from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.words import shortened, show_distribution
-from atune.model.distributions import Distribution
+from atune.model.distributions import Distribution, Space
 from atune.model.printable import as_written, readable
+from atune.model.states import COMPLETE
 from atune.reading.replaying import Replay
 from atune.web.diary import Diary
 
 
-def story(replayed: Replay, study: StudyState, number: int, diary: Diary) -> dict[str, Any]:
-    trial, names = study.trial(number), study.config.metric_names
-    (values, space), extras = trial.shown_params(), trial.extras
-    facts = [(readable(name), _exact(values[name]), _range(space[name])) for name in sorted(values)]
-    facts += [(readable(k), _exact(value), "attribute") for k, value in extras.user_attrs.items()]
-    facts += [(f"constraint {at}", repr(value), "") for at, value in enumerate(extras.constraints)]
-    records = list(map(orjson.loads, diary.lines[study.id, number]))
-    texts = [readable(in_words(record, number, names)) for record in records]
-    reasons = _reasons(records, texts, number) if trial.state.value != "complete" else []
+def stories(
+    replayed: Replay, study: StudyState, numbers: Iterable[int], diary: Diary
+) -> dict[str, Any]:
+    """Most trials share a space, so its names and ranges are given once, in `spaces`."""
+    places: dict[int, tuple[int, Space]] = {}
+    told = []
+    for trial in map(study.trial, numbers):
+        params, space = trial.shown_params()
+        place, _ = places.setdefault(id(space), (len(places), space))
+        story = _story(replayed, study, trial, diary)
+        story["space"], story["params"] = place, _exact(map(params.get, sorted(space)))
+        told.append(story)
+    spaces = [[(readable(n), _range(each[n])) for n in sorted(each)] for _, each in places.values()]
+    return {"trials": told, "spaces": spaces}
+
+
+def _story(replayed: Replay, study: StudyState, trial: TrialEntry, diary: Diary) -> dict[str, Any]:
+    key, extras, line = (study.id, trial.number), trial.extras, replayed.line
+    events = diary.events.get(key, ())
+    facts = []
+    if attributes := extras.user_attrs:
+        pairs = zip(attributes, _exact(attributes.values()), strict=True)
+        facts += [(readable(name), value, "attribute") for name, value in pairs]
+    if extras.constraints:
+        facts += [(f"constraint {at}", v, "") for at, v in enumerate(_exact(extras.constraints))]
+    reasons = [] if trial.state is COMPLETE else [*diary.reasons.get(key, {}).values()]
     if extras.set_aside is not None:
         reasons.append(f"Set aside: {readable(extras.set_aside)}")
-    tracebacks = [_traceback(record) for record in records]
     return {
-        "values": list(map(repr, trial.objective_value() or ())),
+        "values": _exact(trial.objective_value() or ()),
         "error": extras.error and readable(extras.error),
-        "traceback": extras.error and next(filter(None, reversed(tracebacks)), None),
+        "traceback": extras.error and next((each[-1] for each in events[::-1] if each[-1]), None),
         "reasons": reasons,
         "parent": extras.parent,
         "replaces": extras.replaces,
         "facts": facts,
         "curve": own_curve(trial),
-        "events": [
-            (replayed.line(record["seq"]), record["time"] // 1000, record["worker"], text, trace)
-            for record, text, trace in zip(records, texts, tracebacks, strict=True)
-        ],
+        "events": [(line(seq), time, who, text, trace) for seq, time, who, text, trace in events],
     }
 
 
-def _reasons(records: list[Record], texts: list[str], number: int) -> list[str]:
-    """Why its last attempt stopped: what the scheduler decided, and what the objective said."""
-    found: dict[str, str] = {}
-    for record, text in zip(records, texts, strict=True):
-        if record["op"] == "transition" and record["to"] == "running":
-            found.clear()
-        elif record["op"] == "transition" and "message" in record:
-            found["objective"] = f"The objective said: {readable(record['message'])}"
-        elif record["op"] == "decision":
-            stops = record["trial"] == number and record["action"] in ("prune", "pause")
-            if stops or record.get("prunes") == number:
-                found["scheduler"] = text[0].upper() + text[1:]
-    return list(found.values())
-
-
-def _traceback(record: Record) -> str | None:
-    text = record.get("traceback") if record["op"] == "transition" else None
-    return text and readable(text.rstrip("\n"))
-
-
-def _exact(value: Any) -> str:
-    return repr(value) if type(value) is float else as_written(repr(value), line_breaks=True)
+def _exact(values: Iterable[Any]) -> list[float | str]:
+    """A finite float is left for the page to spell, which is far quicker. All else is text."""
+    return [
+        value
+        if type(value) is float and math.isfinite(value)
+        else as_written(repr(value), line_breaks=True)
+        for value in values
+    ]
 
 
 @lru_cache(1024)

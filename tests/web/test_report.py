@@ -93,6 +93,32 @@ def test_the_page_makes_up_no_digit(browser, studies):
     script = f"{source} return arguments[0].map((text) => showNumber(Number(text)))"
     texts = browser.execute_script(script, list(map(repr, numbers)))
     assert len(texts) == len(numbers) and all(map(has_only_true_digits, texts, numbers))
+    numbers = [*filter(math.isfinite, numbers), -0.0, 1e16, 1e15, 1e-4, 9e-5, 1e-7, 1e22, 5e-324]
+    script = f"{source} return arguments[0].map((text) => showFloat(JSON.parse(text)))"
+    assert browser.execute_script(script, [*map(repr, numbers)]) == [*map(repr, numbers)]
+
+
+@pytest.mark.slow
+def test_a_history_gives_each_value_exactly_beside_its_own_range(browser, tmp_path):
+    def objective(trial):
+        trial.set_user_attr("count", 1)
+        trial.record_constraints([-0.0])
+        trial.suggest_categorical("z", [math.inf])
+        trial.suggest_float("rate", *[(1e-5, 1e-5), (2.0, 2.0)][trial.number])
+        return 3.0
+
+    atune.create_study("s", tmp_path / "j").optimize(objective, n_trials=2)
+    write_report(tmp_path / "j", tmp_path / "page.html")
+    for number, rate in enumerate(["1e-05", "2.0"]):
+        browser.load(tmp_path / "page.html", f"#trial-{number}")
+        assert "z=inf" in browser.wait_for("#history", f"rate={rate}")
+        assert browser.texts("#history td") == [
+            *("value", "3.0", "minimize"),
+            *("rate", rate, f"float from {rate} to {rate}"),
+            *("z", "inf", "one of [inf]"),
+            *("count", "1", "attribute"),
+            *("constraint 0", "-0.0", ""),
+        ]
 
 
 @pytest.mark.slow

@@ -55,9 +55,13 @@ def _leads(case: Case) -> Iterator[Finding]:
     """Each feasible complete trial that was the best for a time."""
     leads: list[_Moment] = []
     ranked: list[Standing] = []
-    invalid = set()
+    invalid, sign = set(), case.study.config.signs[0]
     for moment in _moments(case):
         trial = case.study.trials[moment.number]
+        # One that is worse than the leader could lead only if that were set aside.
+        is_worse = ranked and trial.values and sign * trial.values[0] > ranked[0].losses[0]
+        if is_worse and not case.study.set_aside:
+            continue
         # It counted until the moment when it was set aside.
         if trial.extras.set_aside is not None:
             trial = replace(trial, extras=replace(trial.extras, set_aside=None))

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from atune.audit.findings import Case, Finding
@@ -80,14 +82,14 @@ def _space_changes(case: Case) -> Iterator[Finding]:
         # Ranges that depend on other parameters differ in every trial: show the first few.
         yield from _changes_of(case, f"range of {name}", settings[:6])
     # A name may be conditional, so it is new only if all later trials have it, and the reverse.
-    complete = (t for t in study.trials if t.state is COMPLETE)
+    complete = [t for t in study.trials if t.state is COMPLETE]
     spans: dict[str, list[int]] = {}
-    numbers = []
-    for place, trial in enumerate(complete):
-        numbers.append(trial.number)
-        for name in trial.used:
-            span = spans.setdefault(name, [place, place, 0])
-            span[1:] = place, span[2] + 1
+    numbers, end = [trial.number for trial in complete], 0
+    for names, run in groupby(complete, attrgetter("used")):
+        start, end = end, end + len(list(run))
+        for name in names:
+            span = spans.setdefault(name, [start, start, 0])
+            span[1:] = end - 1, span[2] + end - start
     for name, (first, last, count) in spans.items():
         if count == last - first + 1 and min(count, len(numbers) - count) >= 3:
             if last == len(numbers) - 1:

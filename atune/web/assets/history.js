@@ -46,7 +46,7 @@ function storyParts(study, story) {
       "tr",
       {},
       element("td", {}, said(name)),
-      element("td", {}, said(value)),
+      element("td", {}, said(typeof value === "number" ? showFloat(value) : value)),
       element("td.soft", {}, prose(kind)),
     ),
   );

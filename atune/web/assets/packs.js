@@ -23,6 +23,13 @@ async function unpack(pack) {
   });
 }
 
+// As atune/web/stories.py describes.
+function storyIn({ trials, spaces }, place) {
+  const { space, params, facts, ...story } = trials[place];
+  const drawn = spaces[space].map(([name, range], at) => [name, params[at], range]);
+  return { ...story, facts: [...drawn, ...facts] };
+}
+
 const fromReport = {
   async news({ study }, has) {
     const found = report.studies[study];
@@ -36,7 +43,7 @@ const fromReport = {
   },
   async story({ study, trial }) {
     const pack = report.studies[study].stories[Math.floor(trial / report.packSize)];
-    return (await unpack(pack))[trial % report.packSize];
+    return storyIn(await unpack(pack), trial % report.packSize);
   },
 };
 
@@ -53,7 +60,7 @@ async function ask(route, { journal, study }, more) {
 
 const fromServer = {
   news: (view, has) => ask("update", view, { has_study: has.study ?? 0, has_slow: has.slow ?? 0 }),
-  story: async (view) => unpack(await ask("trial", view, { number: view.trial })),
+  story: async (view) => storyIn(await unpack(await ask("trial", view, { number: view.trial })), 0),
   logs: (view) => ask("logs", view, { number: view.trial }),
 };
 

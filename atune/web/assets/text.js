@@ -13,6 +13,15 @@ function showNumber(value, digits = 6) {
   return size < 1e-3 || size >= 1e9 ? rounded.toExponential() : String(rounded);
 }
 
+// With every digit, as Python spells a float.
+function showFloat(value) {
+  const size = Math.abs(value);
+  if (size >= 1e16 || (size && size < 1e-4)) {
+    return value.toExponential().replace(/e([+-])(\d)$/, (_, sign, digit) => `e${sign}0${digit}`);
+  }
+  return Object.is(value, -0) ? "-0.0" : Number.isInteger(value) ? `${value}.0` : String(value);
+}
+
 function timeUnit(seconds) {
   const units = [
     ["d", 86400],
