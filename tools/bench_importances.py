@@ -1,7 +1,7 @@
 """Importances against known truth, beside Optuna's evaluators: python -m tools.bench_importances
 
-It also shows how often noise is taken for an effect, whether the chance that more trials help
-comes true, and the CPU time for 10,000 trials.
+It also shows how often the intervals hold the truth, how often noise is taken for an effect,
+whether the chance that more trials help comes true, and the CPU time for 10,000 trials.
 """
 
 import argparse
@@ -119,7 +119,7 @@ def accuracy(trials: int, seeds: int) -> None:
         f"\nThe share that goes to the wrong parameter, in {trials} trials; mean of {seeds} seeds"
     )
     row("Function", "Sampler", "atune", *PEERS)
-    covered, refused, totals, idle = [], 0, defaultdict(list), defaultdict(list)
+    refused, totals, idle = 0, defaultdict(list), defaultdict(list)
     for title, task in TASKS.items():
         true = {f"x{axis}": share for axis, share in enumerate(truth(task))}
         for sampler in SAMPLERS:
@@ -128,9 +128,6 @@ def accuracy(trials: int, seeds: int) -> None:
                 study = run(task, sampler, trials, seed)
                 shares = ours(study).shares
                 refused += not shares
-                covered += [
-                    s.low - 1e-3 <= true[s.name] <= s.high + 1e-3 for s in shares if true[s.name]
-                ]
                 # No answer is scored as equal shares.
                 mine = {s.name: s.share for s in shares} or dict.fromkeys(true, 1 / len(true))
                 for name, found in ({"atune": mine} | theirs(study)).items():
@@ -141,7 +138,22 @@ def accuracy(trials: int, seeds: int) -> None:
     row("mean", "", *(float(np.mean(each)) for each in totals.values()))
     row("of which to parameters with no effect", "", *(float(np.mean(e)) for e in idle.values()))
     print(f"No answer: {refused} of {len(totals['atune'])} studies")
-    print(f"Intervals that hold a true share above 0: {sum(covered)} of {len(covered)}")
+
+
+def intervals(trials: int, seeds: int) -> None:
+    print("\nIntervals around a true share above 0: how many hold it, and their mean width")
+    row("Function", *SAMPLERS)
+    totals = defaultdict(list)
+    for title, task in TASKS.items():
+        true, found = truth(task), defaultdict(list)
+        for sampler, seed in product(SAMPLERS, range(seeds)):
+            for each in ours(run(task, sampler, trials, seed)).shares:
+                if share := true[int(each.name[1:])]:
+                    holds = each.low - 1e-3 <= share <= each.high + 1e-3
+                    found[sampler].append((holds, each.high - each.low))
+                    totals[sampler].append(found[sampler][-1])
+        row(title, *("{:.0%}, {:.2f}".format(*np.mean(found[s], axis=0)) for s in SAMPLERS))
+    row("all", *("{:.0%}, {:.2f}".format(*np.mean(totals[s], axis=0)) for s in SAMPLERS))
 
 
 def noise(seeds: int) -> None:
@@ -237,6 +249,7 @@ def main() -> None:
         fit()
         return
     accuracy(arguments.trials, arguments.seeds)
+    intervals(arguments.trials, 10)
     noise(10)
     calibration(arguments.seeds)
     speed()

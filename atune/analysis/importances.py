@@ -140,7 +140,7 @@ def _cause(inputs: Inputs, diverged: Mask) -> int | None:
     if cause is None and _SEVERAL <= diverged.sum() < len(diverged):
         # No parameter does it alone, but several may together.
         model = inputs.model(diverged.astype(np.float64), np.ones(len(diverged), bool))
-        if not _is_luck(model, len(diverged), len(inputs.searched.axes)):
+        if not _is_luck(model, len(inputs.searched.axes)):
             return int(_total_effects(model, inputs)[:, 0].argmax())
     return cause
 
@@ -163,7 +163,7 @@ def _fitted(inputs: Inputs, results: Tamed, cause: int | None) -> Findings:
         size = float(np.abs(used).max())
         model = inputs.model(used := used / size, kept)
         numbers = inputs.points[kept][:, ~inputs.categorical]
-        if _is_luck(model, count, len(searched.axes)) and not _has_trend(numbers, used):
+        if _is_luck(model, len(searched.axes)) and not _has_trend(numbers, used):
             caveat = _like_noise(count)
         else:
             fit = Fit(model, inputs, kept, model.noise * size)
@@ -200,8 +200,8 @@ def _like_noise(count: int) -> str:
     )
 
 
-def _is_luck(model: Surrogate, count: int, width: int) -> bool:
-    if count > 2 * FITTED and model.explained * count > _LUCK_OF_MANY:
+def _is_luck(model: Surrogate, width: int) -> bool:
+    if model.count > 2 * FITTED and model.explained * model.count > _LUCK_OF_MANY:
         return False
     return model.gain < _LUCK + _LUCK_A_PARAMETER * width
 

@@ -5,6 +5,7 @@ they are, and may want other ranges. A rival is therefore judged by its own tria
 trials say only how fast the result can change with each parameter.
 """
 
+import math
 from collections.abc import Iterator, Sequence, Set
 from itertools import product
 from typing import NamedTuple
@@ -22,8 +23,10 @@ from atune.samplers.ranking import Rows, thinned
 ENOUGH = 3
 # A choice is still in the running if its best is within this part of the way to a typical result.
 _CLOSE = 0.25
-# How many standard deviations better than expected an untried point may turn out.
-_HOPE = 2.0
+# An untried point may turn out at least so many standard deviations better than expected.
+_HOPE = 2.5
+# Room for a rival to gain more than any choice has so far.
+_BEYOND = 1.25
 # Two choices are alike if they differ by less than this part of the results' standard deviation.
 _ALIKE = 0.4
 _POINTS, _COMPARED = 512, 64
@@ -146,7 +149,10 @@ def _at_best(fit: Fit, good: Rows, choice: Choice, points: Floats) -> Floats:
     relevances[unknown] = np.maximum(relevances[unknown], steepest)
     kernel, level = model.kernel._replace(relevances=relevances), targets[rows].mean()
     found = Posterior(kernel, seen[rows], targets[rows] - level).predict(points)
-    # No surprise is greater than all that the other parameters have done for any one choice.
+    # The most that the other parameters have done for any one choice bounds a surprise. Far from
+    # the trials a surprise can be that large, however flat most results are.
     swing = max(np.ptp(model.targets[values == each]) for each in np.unique(values[values >= 0]))
-    lowest: Floats = level + found.mean - np.minimum(_HOPE * found.deviation, swing)
+    most = _BEYOND * swing
+    hope = max(_HOPE, _BEYOND * most / math.sqrt(kernel.scale))
+    lowest: Floats = level + found.mean - np.minimum(hope * found.deviation, most)
     return lowest

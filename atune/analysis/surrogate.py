@@ -1,7 +1,7 @@
 """A model of the loss over the whole space: a Gaussian process, and draws from it.
 
-The kernel is fitted to a few hundred trials, and every trial then counts in a regression on the
-kernel's values at those (a subset of regressors). So the cost is linear in the trials.
+The kernel is fitted to a few hundred trials, and up to 10,000 then count in a regression on the
+kernel's values at those (a subset of regressors).
 """
 
 import math
@@ -21,13 +21,15 @@ FITTED = 240
 _DRAWS = 40
 # Basis points that are no trials let the draws differ where no trial has been.
 _UNTRIED = 80
-_BLOCK = 2048
+_BLOCK, _CELLS = 2048, 2**19
+# With more trials than this, further ones hardly change the regression.
+_REGRESSED = 10_000
 # How hard the fit is pulled towards leaving a parameter out.
 _SPARSITY = 0.5
 # Steps were chosen to suit the trials, so they must err so many times less to be believed.
 _HANDICAP = 10.0
 # Chosen so that intervals hold the truth under each sampler: `python -m tools.bench_importances`.
-_OF_CROWDING, _OF_UNSURE = 2.0, 0.2
+_OF_CROWDING, _OF_UNSURE = 2.0, 0.8
 
 
 class Surrogate:
@@ -38,7 +40,10 @@ class Surrogate:
     ) -> None:
         rows = fitted_rows(closest, len(points))
         unit = float(losses[rows].std() or losses.std())
-        self.targets = targets = (losses - losses[rows].mean()) / unit
+        self.targets = (losses - losses[rows].mean()) / unit
+        taken = np.unique(np.r_[rows, closest, thinned(np.arange(len(points)), _REGRESSED)])
+        points, targets, self.count = points[taken], self.targets[taken], len(taken)
+        rows, closest = np.searchsorted(taken, rows), np.searchsorted(taken, closest)
         # The gain is the log of how much likelier the results are under the model than as noise.
         self.kernel, self.gain = _fit(points[rows], targets[rows], categorical)
         self.noise = math.sqrt(self.kernel.noise) * unit
@@ -70,7 +75,8 @@ class Surrogate:
         untried = float((np.abs(points[closest] - probes) > 1e-9).any(axis=1).mean())
         # As `doubt`, for what no trial has seen, of which errors say nothing. Where trials crowd,
         # `unsure` is far too small, since the crowd chose the kernel: hence its root.
-        self.unseen = untried * (_OF_CROWDING * unsure**0.25 / effective + _OF_UNSURE * unsure)
+        crowding = _OF_CROWDING * unsure**0.25 / effective
+        self.unseen = untried * (crowding + _OF_UNSURE * unsure / math.sqrt(effective))
         steps = Steps(points[rows], targets[rows], categorical)
         weights = 1 + np.bincount(closest, minlength=len(points))[rows]
         is_stepped = _HANDICAP * (weights @ steps.errors**2) < weights @ errors[rows] ** 2
@@ -91,11 +97,15 @@ class Surrogate:
 def nearest(points: Floats, wanted: Floats, categorical: Mask) -> Rows:
     """For each of `wanted`, the row of `points` that lies closest."""
     numbers, asked = points[:, ~categorical], wanted[:, ~categorical]
-    squares = (numbers**2).sum(axis=1) - 2 * asked @ numbers.T
-    for axis in np.flatnonzero(categorical):
-        squares += 0.5 * (wanted[:, axis, None] != points[:, axis])
-    rows: Rows = squares.argmin(axis=1)
-    return rows
+    sizes, found = (numbers**2).sum(axis=1), []
+    # A few at a time, since a table of all the distances is slow to allocate.
+    for start in range(0, len(wanted), step := max(8, _CELLS // len(points))):
+        squares = -2 * asked[start : start + step] @ numbers.T
+        squares += sizes
+        for axis in np.flatnonzero(categorical):
+            squares += 0.5 * (wanted[start : start + step, axis, None] != points[:, axis])
+        found.append(squares.argmin(axis=1))
+    return np.concatenate(found)
 
 
 def _effective_count(closest: Rows, count: int) -> float:

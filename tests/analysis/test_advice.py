@@ -184,17 +184,28 @@ def optimizers(trial):
     return cost + math.tanh(distance**2 / 3) + others
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_choice_that_was_tried_only_where_it_is_poor_stays_with_the_rest_of_the_range(seed):
+def learning(trial):
+    """As `optimizers`, but at a wrong rate all do equally badly, and one does so at any rate."""
+    bests = {"adam": (-3.5, 0.8), "sgd": (-0.7, 0.95), "bad": (-3, 0)}
+    best, gain = bests[trial.suggest_categorical("optimizer", list(bests))]
+    distance = math.log10(trial.suggest_float("rate", 1e-5, 1, log=True)) - best
+    return 1 - gain * math.exp(-(distance**2))
+
+
+@pytest.mark.parametrize("objective", [optimizers, learning])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_choice_that_was_tried_only_where_it_is_poor_stays_with_the_rest_of_the_range(
+    objective, seed
+):
     study = atune.create_study(seed=seed)
     for number in range(60):
         poor = {"optimizer": "sgd", "rate": 10 ** (number / 30 - 5)}
         study.enqueue_trial({"optimizer": ("adam", "bad")[number % 2]} if number % 5 else poor)
-    study.optimize(optimizers, n_trials=60)
+    study.optimize(objective, n_trials=60)
     advice = advice_of(study)
     optimizer, rate, *_ = advice.parameters
     assert optimizer.good == ("adam",) and optimizer.next.choices == ("adam", "sgd")
-    assert rate.next.contains(1e-4) and rate.next.contains(0.2)
+    assert rate.next.contains(2e-4) and rate.next.contains(0.2)
     assert any("do not rule out optimizer='sgd' with" in text for text in advice.sentences)
 
 

@@ -65,6 +65,13 @@ def test_intervals_allow_for_what_the_sampler_left_unseen(title, sampler, seeds,
     assert sum(held) >= 0.83 * len(held) and sum(widths) < widest * len(widths)
 
 
+@pytest.mark.slow
+def test_many_random_trials_give_narrow_intervals_however_noisy_they_are():
+    task = bench.Task(20, lambda x: 2 * x[0] + x[1], noise=1.5)
+    first = found(bench.run(task, "Random", 3000, 0)).shares[0]
+    assert first.name == "x0" and first.high - first.low < 0.35
+
+
 def test_nothing_is_unseen_in_a_grid_that_was_tried_whole():
     def objective(trial):
         loss = 2 * trial.suggest_int("a", 0, 1) + trial.suggest_int("b", 0, 1)
@@ -208,6 +215,13 @@ def test_a_range_that_drifted_counts_whole_and_a_later_parameter_counts_too():
         n_trials=60,
     )
     assert study.importances() == pytest.approx({"x0": 0.8, "x1": 0.2}, abs=0.04)
+
+
+@pytest.mark.slow
+def test_a_study_with_more_trials_than_the_model_takes_has_the_same_shares():
+    importances = found(run(line, 12_000))
+    assert importances.trials == 12_000
+    assert {each.name: each.share for each in importances.shares} == LINE
 
 
 def test_each_objective_has_its_own_shares():
