@@ -1,8 +1,10 @@
 """A model of the loss over the whole space: a Gaussian process, and draws from it.
 
-The kernel is fitted to a few hundred trials, and every trial then counts in a regression on the
-kernel's values at those (a subset of regressors). So the cost is linear in the trials.
+The kernel is fitted to a few hundred trials, and up to 10,000 then count in a regression on the
+kernel's values at those (a subset of regressors).
 """
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +21,15 @@ FITTED = 240
 _DRAWS = 40
 # Basis points that are no trials let the draws differ where no trial has been.
 _UNTRIED = 80
-_BLOCK = 2048
+_BLOCK, _CELLS = 2048, 2**19
+# With more trials than this, further ones hardly change the regression.
+_REGRESSED = 10_000
 # How hard the fit is pulled towards leaving a parameter out.
 _SPARSITY = 0.5
 # Steps were chosen to suit the trials, so they must err so many times less to be believed.
 _HANDICAP = 10.0
+# Chosen so that intervals hold the truth under each sampler: `python -m tools.bench_importances`.
+_OF_CROWDING, _OF_UNSURE = 2.0, 0.8
 
 
 class Surrogate:
@@ -32,14 +38,19 @@ class Surrogate:
     def __init__(
         self, points: Floats, losses: Floats, categorical: Mask, spread: Floats, closest: Rows
     ) -> None:
-        rows = _fitted_rows(closest, len(points))
-        targets = (losses - losses[rows].mean()) / (losses[rows].std() or losses.std())
+        rows = fitted_rows(closest, len(points))
+        unit = float(losses[rows].std() or losses.std())
+        self.targets = (losses - losses[rows].mean()) / unit
+        taken = np.unique(np.r_[rows, closest, thinned(np.arange(len(points)), _REGRESSED)])
+        points, targets, self.count = points[taken], self.targets[taken], len(taken)
+        rows, closest = np.searchsorted(taken, rows), np.searchsorted(taken, closest)
         # The gain is the log of how much likelier the results are under the model than as noise.
-        self._kernel, self.gain = _fit(points[rows], targets[rows], categorical)
+        self.kernel, self.gain = _fit(points[rows], targets[rows], categorical)
+        self.noise = math.sqrt(self.kernel.noise) * unit
         self._basis = np.concatenate([points[rows], spread[:_UNTRIED]])
-        whitener = whitener_of(self._covariances(self._basis), 1e-9 * self._kernel.scale)
+        whitener = whitener_of(self._covariances(self._basis), 1e-9 * self.kernel.scale)
         features = self._covariances(points) @ whitener.T
-        root = whitener_of(features.T @ features, self._kernel.noise)
+        root = whitener_of(features.T @ features, self.kernel.noise)
         whitened = features @ root.T
         mean = whitened.T @ targets
         leverages = np.minimum((whitened**2).sum(axis=1), 1 - 1e-9)
@@ -50,9 +61,22 @@ class Surrogate:
         # space their trials stand for, and trials that crowd together count as few.
         unexplained = np.mean(errors[closest] ** 2)
         signal = max(np.var((targets - errors)[closest]), 1e-12)
-        self.doubt = float(np.sqrt(unexplained / signal / _effective_count(closest, len(points))))
-        noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self._kernel.noise)
+        effective = _effective_count(closest, len(points))
+        self.doubt = float(np.sqrt(unexplained / signal / effective))
+        noise = normals(Stream(0, "importances"), len(mean), _DRAWS) * np.sqrt(self.kernel.noise)
         self._weights = whitener.T @ (root.T @ np.column_stack([mean, mean[:, None] + noise]))
+        probes = spread[: len(closest)]
+        covered = self._covariances(probes) @ whitener.T
+        # How much its best guess varies over the space.
+        self.deviation = max(float(np.std(covered @ root.T @ mean)), 1e-6)
+        variances = self.kernel.noise * ((covered @ root.T) ** 2).sum(axis=1)
+        variances += np.maximum(self.kernel.scale - (covered**2).sum(axis=1), 0.0)
+        unsure = math.sqrt(variances.mean()) / self.deviation
+        untried = float((np.abs(points[closest] - probes) > 1e-9).any(axis=1).mean())
+        # As `doubt`, for what no trial has seen, of which errors say nothing. Where trials crowd,
+        # `unsure` is far too small, since the crowd chose the kernel: hence its root.
+        crowding = _OF_CROWDING * unsure**0.25 / effective
+        self.unseen = untried * (crowding + _OF_UNSURE * unsure / math.sqrt(effective))
         steps = Steps(points[rows], targets[rows], categorical)
         weights = 1 + np.bincount(closest, minlength=len(points))[rows]
         is_stepped = _HANDICAP * (weights @ steps.errors**2) < weights @ errors[rows] ** 2
@@ -67,17 +91,21 @@ class Surrogate:
 
     def _covariances(self, points: Floats) -> Floats:
         blocks = (points[start : start + _BLOCK] for start in range(0, len(points), _BLOCK))
-        return np.concatenate([self._kernel.between(block, self._basis)[0] for block in blocks])
+        return np.concatenate([self.kernel.between(block, self._basis)[0] for block in blocks])
 
 
 def nearest(points: Floats, wanted: Floats, categorical: Mask) -> Rows:
     """For each of `wanted`, the row of `points` that lies closest."""
     numbers, asked = points[:, ~categorical], wanted[:, ~categorical]
-    squares = (numbers**2).sum(axis=1) - 2 * asked @ numbers.T
-    for axis in np.flatnonzero(categorical):
-        squares += 0.5 * (wanted[:, axis, None] != points[:, axis])
-    rows: Rows = squares.argmin(axis=1)
-    return rows
+    sizes, found = (numbers**2).sum(axis=1), []
+    # A few at a time, since a table of all the distances is slow to allocate.
+    for start in range(0, len(wanted), step := max(8, _CELLS // len(points))):
+        squares = -2 * asked[start : start + step] @ numbers.T
+        squares += sizes
+        for axis in np.flatnonzero(categorical):
+            squares += 0.5 * (wanted[start : start + step, axis, None] != points[:, axis])
+        found.append(squares.argmin(axis=1))
+    return np.concatenate(found)
 
 
 def _effective_count(closest: Rows, count: int) -> float:
@@ -86,7 +114,7 @@ def _effective_count(closest: Rows, count: int) -> float:
     return min(count, total * (total - 1) / max(int(sizes @ (sizes - 1)), 1))
 
 
-def _fitted_rows(closest: Rows, count: int) -> NDArray[np.intp]:
+def fitted_rows(closest: Rows, count: int) -> NDArray[np.intp]:
     """Most cover the space, since an adaptive sampler puts nearly all its trials in one place."""
     covering = np.array([*dict.fromkeys(closest.tolist())][: FITTED * 3 // 4], np.intp)
     rest = thinned(np.setdiff1d(np.arange(count), covering), FITTED - len(covering))

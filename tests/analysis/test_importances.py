@@ -7,6 +7,7 @@ import atune
 from atune.analysis.importances import importances
 from atune.samplers import Tpe
 from tests.support import need_module
+from tools import bench_importances as bench
 
 
 def run(objective, trials=60, **options):
@@ -48,7 +49,47 @@ def test_shares_are_the_true_total_effects_under_any_sampler(function, truth, sa
     for each in shares:
         true = truth[int(each.name[1])]
         assert each.low - 1e-4 <= true <= each.high
-        assert each.high - each.low < (0.2 if true == 0.5 else 0.02)
+        assert each.high - each.low < (0.2 if true == 0.5 else 0.02) * (2 if sampler else 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("title", ["Friedman", "saturating"])
+@pytest.mark.parametrize(("sampler", "seeds", "widest"), [("Tpe", 12, 0.45), ("Random", 3, 0.15)])
+def test_intervals_allow_for_what_the_sampler_left_unseen(title, sampler, seeds, widest):
+    truth, held, widths = bench.truth(task := bench.TASKS[title]), [], []
+    for seed in range(seeds):
+        for each in found(bench.run(task, sampler, 100, seed)).shares:
+            if true := truth[int(each.name[1])]:
+                held.append(each.low <= true <= each.high)
+                widths.append(each.high - each.low)
+    assert sum(held) >= 0.83 * len(held) and sum(widths) < widest * len(widths)
+
+
+@pytest.mark.slow
+def test_many_random_trials_give_narrow_intervals_however_noisy_they_are():
+    task = bench.Task(20, lambda x: 2 * x[0] + x[1], noise=1.5)
+    first = found(bench.run(task, "Random", 3000, 0)).shares[0]
+    assert first.name == "x0" and first.high - first.low < 0.35
+
+
+def test_nothing_is_unseen_in_a_grid_that_was_tried_whole():
+    def objective(trial):
+        loss = 2 * trial.suggest_int("a", 0, 1) + trial.suggest_int("b", 0, 1)
+        return loss + random.Random(trial.seed).gauss(0, 0.02)
+
+    first, _ = found(run(objective)).shares
+    assert 0.75 < first.low < 0.8 < first.high < 0.85
+
+
+def test_a_stray_extreme_is_not_blamed_along_with_the_bad_end_of_the_space():
+    shares = bench.run(bench.TASKS["bowl, one outlier"], "Tpe", 300, 0).importances()
+    assert (shares["x0"], shares["x3"]) == pytest.approx((0.77, 0), abs=0.04)
+
+
+def test_a_lone_trial_at_the_bad_end_of_the_space_is_not_left_out():
+    task = bench.Task(5, lambda x: math.exp(-6 * x[0]) + math.exp(-4 * x[1]) / 2 + x[2] / 5)
+    importances = found(bench.run(task, "Tpe", 100, 1))
+    assert importances.trials == 100
 
 
 def test_a_parameter_that_only_moved_along_with_another_gets_nothing():
@@ -141,6 +182,18 @@ def test_a_conditional_parameter_counts_where_it_is_used():
     assert run(objective).importances() == pytest.approx(truth, abs=0.04)
 
 
+def test_a_name_is_measured_over_each_branchs_own_range():
+    def objective(trial):
+        if trial.suggest_categorical("kind", ["a", "b"]) == "a":
+            return 1000 * trial.suggest_float("x", -1e-3, 1e-3) + trial.suggest_float("y", -1, 1)
+        return trial.suggest_float("x", 99, 101) - 100 + trial.suggest_float("y", -1, 1)
+
+    # Drawing `kind` again draws `x` again half the time.
+    assert run(objective).importances() == pytest.approx(
+        {"x": 0.4, "y": 0.4, "kind": 0.2}, abs=0.04
+    )
+
+
 def test_log_ranges_integers_many_choices_and_constants_are_measured_alike():
     effects = {f"c{index}": index * 7 % 20 for index in range(20)}
 
@@ -162,6 +215,13 @@ def test_a_range_that_drifted_counts_whole_and_a_later_parameter_counts_too():
         n_trials=60,
     )
     assert study.importances() == pytest.approx({"x0": 0.8, "x1": 0.2}, abs=0.04)
+
+
+@pytest.mark.slow
+def test_a_study_with_more_trials_than_the_model_takes_has_the_same_shares():
+    importances = found(run(line, 12_000))
+    assert importances.trials == 12_000
+    assert {each.name: each.share for each in importances.shares} == LINE
 
 
 def test_each_objective_has_its_own_shares():
