@@ -2,10 +2,12 @@
 
 import errno
 import os
+import select
 import signal
 import socket
 import sys
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from io import FileIO
 
@@ -20,6 +22,14 @@ _PROGRAM = (
     "sys.path[:] = sys.argv[2:]; importlib.import_module(sys.argv[1]).serve()"
 )
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def readable(descriptors: Iterable[int], seconds: float) -> list[int]:
+    """Not by `select`, which fails for a process that has over 1,024 files open."""
+    watch = select.poll()
+    for descriptor in descriptors:
+        watch.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in watch.poll(1000 * seconds)]
 
 
 class Descriptor(FileIO):

@@ -6,7 +6,6 @@ Never a remote's address, a diff's text, the environment or the command line: th
 import glob
 import os
 import re
-import select
 import site
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import IO, Any
 
+from atune.host.helper import readable
 from atune.host.identity import cpu_count
 
 Facts = dict[str, Any]
@@ -69,7 +69,7 @@ class Watcher:
         if self._modules is not None and self._modules != len(sys.modules):
             self._modules = len(sys.modules)
             self.add_packages(imported_packages())
-        while self._git and select.select([self._git], [], [], wait_seconds)[0]:
+        while self._git and readable([self._git.fileno()], wait_seconds):
             self._answer += (more := self._git.read(256))
             if not more:
                 self._git.close()

@@ -9,7 +9,6 @@ import logging
 import math
 import os
 import pickle
-import select
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from typing import Any
 
 import cloudpickle
 
+from atune.host.helper import readable
 from atune.runners import messages, outcome
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
@@ -127,7 +127,7 @@ def _has_answered(server: Kept, log: LogWriter | None) -> bool:
     """Wait a moment, and pass on what is printed. All of that comes before the answer."""
     pipes = (server.process.stdout, server.process.stderr)
     targets = {pipe.fileno(): fd for fd, pipe in enumerate(pipes, 1) if pipe and not pipe.closed}
-    ready = select.select([server.control.fileno(), *targets], [], [], POLL_SECONDS)[0]
+    ready = readable([server.control.fileno(), *targets], POLL_SECONDS)
     for source in targets.keys() & ready:
         # A pipe holds no more than this, so one read empties it.
         if not (data := os.read(source, 2**20)):

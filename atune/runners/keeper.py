@@ -140,8 +140,10 @@ class Keeper:
 
     def _sleep(self, deadline: float) -> None:
         """Until a signal comes, or word from the worker."""
-        watched = [self._woken] if self._control < 0 else [self._woken, self._control]
-        ready = select.select(watched, [], [], min(max(deadline - time.monotonic(), 0), 3600))[0]
+        watch = select.poll()
+        for descriptor in {self._woken, self._control} - {-1}:
+            watch.register(descriptor, select.POLLIN)
+        ready = dict(watch.poll(1000 * min(max(deadline - time.monotonic(), 0), 3600)))
         if self._woken in ready:
             self._was_signalled |= not set(os.read(self._woken, 4096)).isdisjoint(OUTLASTED)
         if self._control in ready:

@@ -190,3 +190,15 @@ def test_a_running_script_keeps_the_commit_that_it_loaded(project):
     project.write("train.py", SCRIPT + more)
     commit = project.commit()
     assert project.run()["git"]["commit"] == commit != project.git("rev-parse", "HEAD")
+
+
+@pytest.mark.parametrize("more", [(), ("isolated",)])
+def test_a_script_may_have_more_files_open_than_select_can_watch(project, more):
+    crowd = (
+        "import os, resource; SHIFT = 0; most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (2048, most))\n"
+        "files = [open(os.devnull, 'w') for _ in range(1100)]"
+    )
+    project.write("helper.py", crowd)
+    assert project.run(2, *more)["git"]["changes"]
+    assert atune.replay(project.journal).study().counts["complete"] == 2
