@@ -15,6 +15,20 @@ def is_on() -> bool:
     return _journal_id.get() is not None or VARIABLE in os.environ
 
 
+def is_loading() -> bool:
+    return os.environ.get(VARIABLE) == "loading"
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Around the loading of a script. The dry run lasts for the rest of this process."""
+    os.environ[VARIABLE] = "loading"
+    try:
+        yield
+    finally:
+        os.environ[VARIABLE] = "1"
+
+
 def protects(journal_id: str, path: str | None) -> bool:
     """Any journal on disk, and the trial's own. An objective may tune in memory as it likes."""
     return is_on() and (path is not None or journal_id == _journal_id.get())

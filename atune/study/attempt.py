@@ -30,7 +30,7 @@ from atune.samplers.asking import (
     without_repeat,
 )
 from atune.schedulers.asking import decision_fields
-from atune.study.components import Components, recordable
+from atune.study.components import Components, check_note, recordable
 from atune.study.queueing import warn_of_unused
 from atune.study.worker import Worker
 
@@ -270,6 +270,7 @@ class Attempt:
                     space = proposable(study.config, space)
             prepare(self.components.sampler_traits, shared(view))
             drawn = decide(self.components.sampler, shared(view), self.number, space, held)
+            check_note(self.components.sampler, drawn.note)
             self.write(write)
         self._warn_of_range(held.fixed, drawn, space)
         return drawn.scarce

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from atune import samplers, schedulers
 from atune.host.identity import describe_software
 from atune.host.secrets import refuse_secrets, value_without_secrets
+from atune.journal.entry import Note
 from atune.model.config import StudyConfig
 from atune.model.errors import UsageError
 from atune.model.plain import plain
@@ -19,7 +20,7 @@ from atune.schedulers.protocol import Traits as SchedulerTraits
 
 Answer = TypeVar("Answer", Decision, Assignment)
 
-_PACKAGES: dict[str, ModuleType] = {"sampler": samplers, "scheduler": schedulers}
+PACKAGES: dict[str, ModuleType] = {"sampler": samplers, "scheduler": schedulers}
 _METHODS = {"sampler": "sample", "scheduler": "judge"}
 DEFAULTS = {"sampler": {"name": "Random"}, "scheduler": {"name": "Never"}}
 
@@ -97,24 +98,28 @@ def describe(role: str, component: object) -> dict[str, Any]:
     if dataclasses.is_dataclass(component):
         names = [spec.name for spec in dataclasses.fields(component) if spec.init and spec.repr]
         settings = {name: _setting(getattr(component, name)) for name in names}
-    if built_in(role, cls.__name__) is cls:
+    if _is_built_in(role, component):
         return {"name": cls.__name__, "version": vars(cls)["version"], "settings": settings}
     return {"name": cls.__name__, "custom": True, "settings": value_without_secrets(settings)}
 
 
 def recordable(scheduler: object, answer: Answer) -> Answer:
     """A built-in's answer is left alone, so that an audit derives it in any environment."""
-    name = type(scheduler).__name__
-    if not isinstance(answer, Decision | Assignment) or built_in("scheduler", name) is type(
-        scheduler
-    ):
+    if not isinstance(answer, Decision | Assignment) or _is_built_in("scheduler", scheduler):
         return answer
     if isinstance(answer, Assignment):
         refuse_secrets(answer.params.values(), "a fork's parameter")
+        refuse_secrets([repr(plain(answer.plan, "a plan"))], "a plan")
     evidence = value_without_secrets(plain(answer.evidence, "a decision's evidence"))
     return dataclasses.replace(
         answer, reason=value_without_secrets(answer.reason), evidence=evidence
     )
+
+
+def check_note(sampler: object, note: Note | None) -> None:
+    """A note goes back to its sampler, so a secret in it cannot be hidden."""
+    if note and not _is_built_in("sampler", sampler):
+        refuse_secrets([repr(note.content)], f"the note of {note.sampler}")
 
 
 def rebuild(role: str, description: Mapping[str, Any]) -> Any:
@@ -150,9 +155,13 @@ def check(config: StudyConfig, sampler: object = None, scheduler: object = None)
 
 def built_in(role: str, name: str) -> type | None:
     """The built-in algorithms are the package's public classes that have a `version`."""
-    package = _PACKAGES[role]
+    package = PACKAGES[role]
     found = getattr(package, name) if name in package.__all__ else None
     return found if isinstance(found, type) and hasattr(found, "version") else None
+
+
+def _is_built_in(role: str, component: object) -> bool:
+    return built_in(role, type(component).__name__) is type(component)
 
 
 def _setting(value: Any) -> Any:

@@ -42,6 +42,7 @@ from atune.study.claims import (
     find_work,
     is_foreseeable,
 )
+from atune.study.components import check_note
 from atune.study.evaluation import evaluate
 from atune.study.failover import must_run_alone
 from atune.study.faults import FailureStreak, why_endless
@@ -200,7 +201,7 @@ class Loop:
 
     def _work_until_settled(self, work: Callable[[], None]) -> None:
         monitor = self.session.monitor
-        monitor.trial_limit, monitor.keeps_on = self.budget.trials, True
+        monitor.run_budget = self.budget
         monitor.check_all()
         if any(trial.unconfirmed for trial in monitor.own_trials()):
             self._worker.commit(partial(self.session.give_back, why="left by an earlier run"))
@@ -388,7 +389,9 @@ class Loop:
         view = self._worker.view()
         space, proposable = view.known_space, components.sampler_traits.proposable
         space = proposable(study.config, space) if proposable else space
-        return first_draw(components.sampler, view, number, space)
+        early = first_draw(components.sampler, view, number, space)
+        check_note(components.sampler, early.drawn.note)
+        return early
 
     def _leave(self) -> None:
         """End or release what still runs here, and say why this call ends."""
@@ -404,7 +407,7 @@ class Loop:
             if self._is_recorded:
                 draft.add("stop", study=study.id, why=why)
 
-        session.monitor.keeps_on = False
+        session.monitor.run_budget = None
         if self._is_recorded and not (self.error or self.signals.received):
             self._worker.await_provenance(_LAST_WAIT_FOR_GIT_SECONDS)
         for attempt in held:

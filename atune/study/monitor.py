@@ -9,6 +9,7 @@ from atune.host.processes import Life
 from atune.journal.draft import Draft
 from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState, WorkerEntry
+from atune.model.budget import Budget
 from atune.model.errors import AtuneError, Damage, JournalChanged, NotFound
 from atune.model.printable import printable
 from atune.storage.crashes import crash_path
@@ -30,7 +31,11 @@ class Monitor:
     """It knows the time and other processes only through its storage's `probes`."""
 
     def __init__(
-        self, worker: Worker, failover: Failover | None, on_exit: Callable[[bool], None]
+        self,
+        worker: Worker,
+        failover: Failover | None,
+        budget: Budget,
+        on_exit: Callable[[bool], None],
     ) -> None:
         self._worker, self._failover, self._on_exit = worker, failover, on_exit
         self._journal, self._probes = worker.journal, worker.journal.storage.probes
@@ -40,10 +45,9 @@ class Monitor:
         self._own_crashes = self._path and failover and crash_path(self._path, worker.identity)
         self._timeout_seconds = (failover or Requeue()).timeout
         self.interval_seconds = min(2.0, self._timeout_seconds / 10)
-        # The trial limit, which decides whether `Replace` has a slot for a successor.
-        self.trial_limit: int | None = None
-        # While `optimize` runs, the heartbeat goes on between trials.
-        self.keeps_on = False
+        self._budget = budget
+        # Set while `optimize` runs. The heartbeat then goes on between trials.
+        self.run_budget: Budget | None = None
         self._observations: dict[int, Observation] = {}
         self._silence = Silence(self._timeout_seconds)
         self._cancels: dict[str, Callable[[], object]] = {}
@@ -51,6 +55,11 @@ class Monitor:
     @property
     def is_on(self) -> bool:
         return bool(self._cancels)
+
+    @property
+    def trial_limit(self) -> int | None:
+        """It decides whether `Replace` has room for a successor."""
+        return (self.run_budget or self._budget).trials
 
     def start(self, until_exit: bool = False) -> None:
         """Call this before claiming a trial, so that no claim is seen before its heartbeat."""
@@ -63,7 +72,7 @@ class Monitor:
     def stop_if_idle(self) -> None:
         """Outside `optimize`, only asked trials are worked on. Any others are given up."""
         trials = self.own_trials()
-        if not self.keeps_on and all(trial.unconfirmed for trial in trials):
+        if self.run_budget is None and all(trial.unconfirmed for trial in trials):
             self._stop(abandon=bool(trials) or self._journal.in_doubt)
 
     def beat(self) -> bool:
@@ -97,12 +106,13 @@ class Monitor:
         while (doubtful := self.check_all(start)) and not enough():
             waited = self._probes.monotonic() - start
             if not told and waited > _SUSPECT_BEATS * self.interval_seconds:
-                told, text = (
-                    True,
+                told = True
+                log.warning(
                     "waiting up to %g s to learn if %d worker(s) without a recent heartbeat are "
                     "dead",
+                    self._timeout_seconds,
+                    doubtful,
                 )
-                log.warning(text, self._timeout_seconds, doubtful)
             self._probes.sleep(self.interval_seconds / 4)
 
     def _tick(self) -> None:
@@ -183,7 +193,6 @@ class Monitor:
 
     def _fail_over(self, owner: WorkerEntry, why: str, heard_seq: int | None = None) -> bool:
         """Whether we did. A line from the owner after `heard_seq` calls it off."""
-
         path = crash_path(self._path or "", owner.about)
         crash = self._probes.crashes.read(path)
 

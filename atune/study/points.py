@@ -12,6 +12,7 @@ from atune.model.frozen import EMPTY
 from atune.model.states import WAITING
 from atune.samplers.asking import FirstDraw, Held, decide
 from atune.samplers.protocol import FiniteSampler
+from atune.study.components import check_note
 
 
 def has_run_out(sampler: FiniteSampler, study: StudyState, view: StudyView) -> bool:
@@ -30,4 +31,5 @@ def add_point(
     ahead = sampler.proposable(study.config, view.known_space)
     space = {k: d for k, d in ahead.items() if k not in fixed or can_hold(d, fixed[k])}
     drawn = decide(sampler, view, number, space, Held(fixed, EMPTY, None, first=True))
+    check_note(sampler, drawn.note)
     FirstDraw(number, view.seq, space, drawn).add(draft, study, epoch)

@@ -82,7 +82,8 @@ def failed_for_rerun(study: StudyState) -> list[TrialEntry]:
         for trial in study.trials
         if trial.state is FAILED
         and (trial.extras.error or "").partition(":")[0] != CANCELLED
-        and not (trial.number in succeeded or trial.extras.set_aside or is_carried(trial))
+        and trial.extras.set_aside is None
+        and not (trial.number in succeeded or is_carried(trial))
     ]
 
 

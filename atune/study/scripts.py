@@ -14,15 +14,13 @@ from atune.host import dry_run
 from atune.model.errors import UsageError
 from atune.runners.protocol import Objective
 
-_LOADING = "loading"
-
 
 class _FarEnough(BaseException):
     """The script has defined all that its study needs. The argument is what it would optimize."""
 
 
 def stop_if_loading(func: object = None) -> None:
-    if os.environ.get(dry_run.VARIABLE) == _LOADING:
+    if dry_run.is_loading():
         raise _FarEnough(func)
 
 
@@ -39,20 +37,14 @@ def load_objective(place: str, arguments: Sequence[str], uses_optuna: bool) -> O
     loader = SourceFileLoader(f"atune_script_{path.stem}" if name else "__main__", str(path))
     module, objective = _module_for(loader, path), None
     sys.argv[:] = [file, *arguments]
-    os.environ[dry_run.VARIABLE] = _LOADING
+    has_optuna = uses_optuna and importlib.util.find_spec("optuna")
     try:
-        with (
-            _optuna_held_back()
-            if uses_optuna and importlib.util.find_spec("optuna")
-            else ExitStack()
-        ):
+        with dry_run.loading(), _optuna_held_back() if has_optuna else ExitStack():
             loader.exec_module(module)
     except _FarEnough as stop:
         objective = stop.args[0]
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot load {file}: {type(error).__name__}: {error}") from None
-    finally:
-        os.environ[dry_run.VARIABLE] = "1"
     if name:
         import cloudpickle
 

@@ -106,8 +106,9 @@ class Session:
 
     def _start(self, study_id: int) -> None:
         self.worker = Worker(self.journal, study_id, self._role)
-        self.monitor = Monitor(self.worker, self.options.failover, self._at_exit)
-        self.monitor.trial_limit = self.options.budget.trials
+        self.monitor = Monitor(
+            self.worker, self.options.failover, self.options.budget, self._at_exit
+        )
         self.attempts: dict[int, Attempt] = {}
         # Stops the call of `optimize` that is under way, if one is.
         self.stop: Callable[[str], None] | None = None

@@ -22,7 +22,7 @@ from atune.host.threads import Housekeeper
 T = TypeVar("T")
 
 # How long a signal waits for the loop to leave, and then how long the release may take.
-GRACE_SECONDS = 5.0
+PATIENCE_SECONDS = 5.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # With these a batch system warns of a job's end.
 _WARNINGS = {*_SIGNALS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU}
@@ -105,10 +105,10 @@ class SignalGuard:
         return self._has_warned or self.received is not None
 
     def releasing(self) -> None:
-        """The release of the trials gets a grace of its own."""
+        """The release of the trials gets its own time."""
         self._exposed, self._grace_seconds = False, 0.0
         if self.received is not None:
-            self._deadline, self._waiting = time.monotonic() + GRACE_SECONDS, True
+            self._deadline, self._waiting = time.monotonic() + PATIENCE_SECONDS, True
 
     def _note_arrivals(self) -> None:
         ends = os.pipe()
@@ -143,7 +143,7 @@ class SignalGuard:
             return
         if self.received is None:
             self.received = signum
-            self._deadline = time.monotonic() + self._grace_seconds + GRACE_SECONDS
+            self._deadline = time.monotonic() + self._grace_seconds + PATIENCE_SECONDS
             self._on_signal()
             Housekeeper("signal", self._deliver_when_due).start()
         elif signum == signal.SIGINT and self._grace_seconds:  # A second Ctrl-C ends the grace.

@@ -69,7 +69,7 @@ def test_a_signal_ends_a_wait_for_a_stuck_lock_and_shows_the_result(cluster, loc
     code = """
         from atune.storage import locked_file, waiting
         from atune.study import signals
-        signals.GRACE_SECONDS = waiting.FIRST_NOTICE_SECONDS = 0.3
+        signals.PATIENCE_SECONDS = waiting.FIRST_NOTICE_SECONDS = 0.3
         locked_file.READ_PATIENCE_SECONDS = 0.1
         open_study(LOCK).optimize(lambda trial: pause() or 12.5, 1, n_jobs=JOBS)
     """

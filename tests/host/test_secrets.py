@@ -255,3 +255,30 @@ def test_a_users_scheduler_and_the_key_of_an_attribute_leak_nothing(journal, mon
 
     atune.create_study(storage=journal, scheduler=Remote()).optimize(objective, 1)
     assert journal.read_text().count("[hidden]") == 3 and "Tok3n" not in journal.read_text()
+
+
+def test_a_secret_in_a_users_note_or_plan_is_refused(journal, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", AWKWARD)
+
+    class Noting:
+        def sample(self, request):
+            params = atune.samplers.Random().sample(request)
+            return atune.samplers.Proposal(params, note={"urls": [AWKWARD]})
+
+    class Planning:
+        pauses = True
+
+        def judge(self, view, number):
+            return None
+
+        def boundary(self, view, number):
+            return None
+
+        def assign(self, view, vacancy):
+            return atune.schedulers.Assignment("start", "asked", plan={"urls": [AWKWARD]})
+
+    for name, part in {"sampler": Noting(), "scheduler": Planning()}.items():
+        study = atune.create_study(name, journal, **{name: part})
+        with pytest.raises(atune.UsageError, match="holds a secret"):
+            study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 1)
+    assert "Tok3n" not in journal.read_text()
