@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from atune.cli.output import warn
 from atune.model import errors
-from atune.model.printable import printable
 from atune.version import __version__
 
 # The commands by task, as the help and the manual list them. Each is loaded when it is called.
@@ -98,14 +98,14 @@ class _Commands(click.Group):
         except (KeyboardInterrupt, click.Abort):  # A prompt turns Ctrl-C into Abort.
             ctx.exit(INTERRUPTED)
         except errors.AtuneError as error:
-            click.echo(f"atune: {printable(str(error))}", err=True)
+            warn(str(error))
             ctx.exit(WRONG_CALL if isinstance(error, _WRONG_CALLS) else BROKEN)
         except OSError as error:
             # Python would flush the same output again as it exits, and complain.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):  # As under `head`, which is no fault.
                 ctx.exit(SOUND)
-            click.echo(f"atune: {printable(str(error))}", err=True)
+            warn(str(error))
             ctx.exit(BROKEN)
 
 

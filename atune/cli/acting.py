@@ -5,12 +5,19 @@ from functools import partial
 import click
 
 from atune.audit.acting import Action, cancel, enqueue_for, requeue, set_aside
-from atune.cli.output import cited, json_option, print_json, say, study_option, warn
+from atune.cli.output import (
+    cited,
+    journal_file_argument,
+    json_option,
+    print_json,
+    say,
+    study_option,
+    warn,
+)
 from atune.cli.values import assignment, value_among
 from atune.journal.state import StudyState
 from atune.model.plain import Scalar
 
-_journal = click.argument("journal", type=click.Path(readable=False))
 _number = click.argument("number", type=click.IntRange(0))
 
 
@@ -37,7 +44,7 @@ def _waits(action: Action) -> str:
 
 
 @click.command("enqueue")
-@_journal
+@journal_file_argument
 @click.argument("values", nargs=-1, required=True, type=assignment, metavar="NAME=VALUE...")
 @click.option(
     "--skip-if-exists", is_flag=True, help="Add nothing if these values were enqueued before."
@@ -65,7 +72,7 @@ def enqueue_command(
 
 
 @click.command("cancel")
-@_journal
+@journal_file_argument
 @_number
 @click.option("--reason", help="A reason to store in the journal.")
 @study_option
@@ -81,7 +88,7 @@ def cancel_command(
 
 
 @click.command("requeue")
-@_journal
+@journal_file_argument
 @_number
 @study_option
 @json_option
@@ -96,7 +103,7 @@ def requeue_command(journal: str, number: int, name: str | None, as_json: bool) 
 
 
 @click.command("set-aside")
-@_journal
+@journal_file_argument
 @_number
 @click.option("--reason", required=True, help="Why its result is invalid.")
 @study_option

@@ -1,13 +1,24 @@
 """atune audit"""
 
+import sys
+from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import click
 
-from atune.audit.auditing import TOPICS, audit
+from atune.audit.auditing import TOPICS, Audit, audit
 from atune.audit.findings import Finding
 from atune.cli import BROKEN
-from atune.cli.output import cited, journal_argument, json_option, print_json, say, study_option
+from atune.cli.output import (
+    cited,
+    journal_argument,
+    json_option,
+    print_json,
+    say,
+    study_option,
+    until_closed,
+)
 
 _MARKS = {"note": "-", "unknown": "?", "warning": "!", "broken": "X"}
 # In an audit of everything, a topic shows this many findings of each level.
@@ -44,33 +55,40 @@ def command(
     makes the exit status 1.
     """
     result = audit(journal, name, topics=topics or TOPICS, rederive=rederive)
-    replayed = result.replayed
-    if as_json:
-        rederived = [
-            vars(each)
-            | {key: [d._asdict() for d in vars(each)[key]] for key in _LISTS}
-            | {"verdict": each.verdict}
-            for each in result.rederived
-        ]
-        print_json(
-            {
-                "sound": result.sound,
-                "head": None if replayed.foreign else replayed.head._asdict(),
-                "damage": replayed.damage,
-                "findings": result.findings,
-                "rederived": rederived,
-            }
-        )
-    else:
-        for (study, topic), group in groupby(result.findings, lambda f: (f.study, f.topic)):
-            say(topic if study is None else f"{topic} of study {study}")
-            _print_findings(list(group), in_full=bool(topics) or topic not in TOPICS)
-        if not result.findings:
-            say("nothing was found")
-    if replayed.damage:
-        raise replayed.damage
+    with until_closed(sys.stdout):
+        if as_json:
+            print_json(_json(result))
+        else:
+            _print_text(result.findings, bool(topics))
+    if result.replayed.damage:
+        raise result.replayed.damage
     if not result.sound:
         raise click.exceptions.Exit(BROKEN)
+
+
+def _json(result: Audit) -> dict[str, Any]:
+    replayed = result.replayed
+    rederived = [
+        vars(each)
+        | {key: [d._asdict() for d in vars(each)[key]] for key in _LISTS}
+        | {"verdict": each.verdict}
+        for each in result.rederived
+    ]
+    return {
+        "sound": result.sound,
+        "head": None if replayed.foreign else replayed.head._asdict(),
+        "damage": replayed.damage,
+        "findings": result.findings,
+        "rederived": rederived,
+    }
+
+
+def _print_text(findings: Sequence[Finding], in_full: bool) -> None:
+    for (study, topic), group in groupby(findings, lambda f: (f.study, f.topic)):
+        say(topic if study is None else f"{topic} of study {study}")
+        _print_findings(list(group), in_full=in_full or topic not in TOPICS)
+    if not findings:
+        say("nothing was found")
 
 
 def _print_findings(findings: list[Finding], in_full: bool) -> None:

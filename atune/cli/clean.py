@@ -6,7 +6,7 @@ import click
 from rich.filesize import decimal
 
 from atune.audit.cleaning import Unneeded, clean, unneeded_checkpoints
-from atune.cli.output import say, study_option, warn
+from atune.cli.output import journal_file_argument, say, study_option, until_closed, warn
 from atune.journal.words import count_of
 
 
@@ -15,7 +15,7 @@ def _total(found: list[Unneeded]) -> str:
 
 
 @click.command("clean")
-@click.argument("journal", type=click.Path(readable=False))
+@journal_file_argument
 @click.option(
     "--keep",
     type=click.IntRange(1),
@@ -34,10 +34,10 @@ def command(journal: str, keep: int, yes: bool, name: str | None) -> None:
     if not (found := unneeded_checkpoints(journal, name, keep=keep)):
         say("no checkpoint can be removed")
         return
-    for each in found:
-        say(f"{each.path} (trial {each.number}, step {each.step}, {decimal(each.size)})")
-    say(f"{_total(found)} can be removed")
-    sys.stdout.flush()
+    with until_closed(sys.stdout):
+        for each in found:
+            say(f"{each.path} (trial {each.number}, step {each.step}, {decimal(each.size)})")
+        say(f"{_total(found)} can be removed")
     if yes or (sys.stdin.isatty() and click.confirm("Remove them?", err=True)):
         say(f"removed {_total(clean(journal, name, keep=keep, only=found))}")
     else:

@@ -1,5 +1,6 @@
 """atune history"""
 
+import sys
 from typing import Literal
 
 import click
@@ -13,6 +14,7 @@ from atune.cli.output import (
     print_json,
     say,
     study_option,
+    until_closed,
     warn,
 )
 from atune.cli.values import trial_number
@@ -44,13 +46,14 @@ def command(journal: str, number: int | Literal["best"], name: str | None, as_js
     NUMBER is the trial's number, or "best".
     """
     told = history(journal, number, name, partial=True)
-    if as_json:
-        events = (vars(event) | {"time": show_time(event.time_micros)} for event in told.events)
-        print_json(vars(told) | {"events": events})
-    else:
-        _print_summary(told)
-        say()
-        _print_events(told)
+    with until_closed(sys.stdout):
+        if as_json:
+            events = (vars(event) | {"time": show_time(event.time_micros)} for event in told.events)
+            print_json(vars(told) | {"events": events})
+        else:
+            _print_summary(told)
+            say()
+            _print_events(told)
     if told.damage:
         warn("only the part of the journal before the damage is shown")
         raise told.damage

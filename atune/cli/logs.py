@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from atune.cli.output import say, study_option, warn
+from atune.cli.output import journal_file_argument, say, study_option, warn
 from atune.cli.values import trial_number
 from atune.model.states import PAUSED, RUNNING, WAITING
 from atune.reading.replaying import replay
@@ -44,7 +44,7 @@ class _Printer:
 
 
 @click.command("logs")
-@click.argument("journal", type=click.Path(readable=False))
+@journal_file_argument
 @click.argument("number", type=trial_number)
 @click.option(
     "-f",

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -25,10 +25,23 @@ study_option = click.option(
     "--study", "name", metavar="NAME", help="The study to use, if the journal has several."
 )
 journal_argument = click.argument("journal", type=click.Path(allow_dash=True, readable=False))
+# For a command that cannot read standard input.
+journal_file_argument = click.argument("journal", type=click.Path(readable=False))
+
+
+@contextmanager
+def until_closed(stream: TextIO) -> Iterator[None]:
+    """A reader that leaves, as `head` does, ends this printing. The command and its status stay."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def warn(message: str) -> None:
-    click.echo(f"atune: {printable(message)}", err=True)
+    with until_closed(sys.stderr):
+        click.echo(f"atune: {printable(message)}", err=True)
 
 
 def say(line: str = "") -> None:

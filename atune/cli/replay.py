@@ -15,11 +15,12 @@ from atune.cli.output import (
     print_json,
     say,
     study_option,
+    until_closed,
     warn,
 )
 from atune.cli.study_text import print_summary, print_trials, trial_line
 from atune.journal.state import JournalState, StudyState
-from atune.journal.words import show_time
+from atune.journal.words import count_of, show_time
 from atune.model.clock import SystemClock, to_datetime, to_micros
 from atune.model.states import TrialState
 from atune.reading.replaying import JournalHead, Replay, replay
@@ -130,17 +131,18 @@ def command(
         return
     result = replay(journal, at, partial=True)
     studies = result.chosen(name)
-    if as_json:
-        _print_json(result, studies, selection)
-    else:
-        _print_studies(result.state, studies, selection)
-        if isinstance(at, datetime):
-            say(f"as of {show_time(to_micros(at))}{cited([result.line(result.head.seq)])}")
-        say(
-            f"{result.foreign.kind}, which has no hashes to check"
-            if result.foreign
-            else _head(result.head)
-        )
+    with until_closed(sys.stdout):
+        if as_json:
+            _print_json(result, studies, selection)
+        else:
+            _print_studies(result.state, studies, selection)
+            if isinstance(at, datetime):
+                say(f"as of {show_time(to_micros(at))}{cited([result.line(result.head.seq)])}")
+            say(
+                f"{result.foreign.kind}, which has no hashes to check"
+                if result.foreign
+                else _head(result.head)
+            )
     _warn(result, at)
 
 
@@ -152,17 +154,18 @@ def _what_if(
     from atune.cli.what_if_text import print_answers, scheduler_from
 
     result, answers = what_ifs(journal, [scheduler_from(flag) for flag in flags], name, at)
-    if as_json:
-        where = {"head": result.head._asdict(), "torn": result.torn, "damage": result.damage}
-        print_json(where | {"what_if": answers})
-    else:
-        print_answers(flags, answers)
+    with until_closed(sys.stdout):
+        if as_json:
+            where = {"head": result.head._asdict(), "torn": result.torn, "damage": result.damage}
+            print_json(where | {"what_if": answers})
+        else:
+            print_answers(flags, answers)
     _warn(result, at)
 
 
 def _warn(result: Replay, at: int | datetime | None) -> None:
     if result.damage:
-        warn(f"shown is the sound part, up to seq {result.head.seq}")
+        warn(f"only the part before the damage is shown, up to seq {result.head.seq}")
         raise result.damage
     if isinstance(at, int) and at != result.head.seq:
         warn(
@@ -176,8 +179,8 @@ def _warn(result: Replay, at: int | datetime | None) -> None:
         )
     if torn := result.torn:
         warn(
-            f"from line {torn.line} on, {torn.lines} line(s) are no whole commit and do not count. "
-            "That is no damage: the next writer seals them"
+            f"an incomplete write of {count_of(torn.lines, 'line')} follows from line {torn.line}. "
+            "It is harmless and does not count"
         )
 
 

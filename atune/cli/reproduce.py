@@ -1,13 +1,21 @@
 """atune reproduce"""
 
-from dataclasses import replace
+import sys
 from typing import Any
 
 import click
 
 from atune.cli import BROKEN
-from atune.cli.output import json_option, print_json, results_apart, say, study_option
-from atune.cli.run import program_options
+from atune.cli.output import (
+    journal_file_argument,
+    json_option,
+    print_json,
+    results_apart,
+    say,
+    study_option,
+    until_closed,
+)
+from atune.cli.program_options import program_options, with_metric_names
 from atune.cli.study_options import settings_from
 from atune.cli.values import trial_number
 from atune.reading.replaying import replay
@@ -16,7 +24,7 @@ from atune.study.scripts import load_objective
 
 
 @click.command("reproduce")
-@click.argument("journal", type=click.Path(readable=False))
+@journal_file_argument
 @click.argument("number", type=trial_number)
 @click.option(
     "--objective",
@@ -64,16 +72,14 @@ def command(
         else:
             runner = Program(program, **settings_from(**options).program)
             runner.check(trial.params)
-            if runner.result_file:
-                named = replace(runner.result_file, metric_names=study.metric_names or ())
-                runner = replace(runner, result_file=named)
-            result = study.reproduce(runner, trial.number)
-    if as_json:
-        first, changes = result.first_difference, [each._asdict() for each in result.changes]
-        shown = {"same": result.same, "first_difference": first and first._asdict()}
-        print_json(vars(result) | shown | {"changes": changes})
-    else:
-        for line in result.lines():
-            say(line)
+            result = study.reproduce(with_metric_names(runner, study.metric_names), trial.number)
+    with until_closed(sys.stdout):
+        if as_json:
+            first, changes = result.first_difference, [each._asdict() for each in result.changes]
+            shown = {"same": result.same, "first_difference": first and first._asdict()}
+            print_json(vars(result) | shown | {"changes": changes})
+        else:
+            for line in result.lines():
+                say(line)
     if not result.same:
         raise click.exceptions.Exit(BROKEN)

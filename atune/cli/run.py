@@ -1,61 +1,19 @@
 """atune run"""
 
 import logging
-import os
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import click
 
-from atune.cli.study_options import open_study, settings_from, study_options
+from atune.cli.program_options import program_options, with_metric_names
+from atune.cli.study_options import open_study, settings_from, stored_config, study_options
 from atune.cli.study_text import print_summary
 from atune.cli.values import devices_flag
 from atune.cli.warm_start import earlier_trials
 from atune.runners.program import Program
-from atune.runners.program_arguments import STYLES
 from atune.runners.protocol import GRACE_SECONDS
 from atune.study.optimizing import plan_for
-
-_PROGRAM_OPTIONS = (
-    click.option(
-        "--style",
-        type=click.Choice(list(STYLES)),
-        help="Pass parameters as --NAME=VALUE (the default), as --NAME VALUE, or as NAME=VALUE.",
-    ),
-    click.option(
-        "--metric",
-        multiple=True,
-        metavar="REGEX",
-        help=r"A pattern that finds the result in the program's output: 'val_loss=(\S+)', or "
-        r"'epoch (\d+).*val_loss=(\S+)' for intermediate values too. "
-        "Give it once for each objective.",
-    ),
-    click.option(
-        "--result-file",
-        metavar="PATH",
-        help=(
-            "Read the result from this file, which contains a number or JSON, such as "
-            "out/{ATUNE_TRIAL_NUMBER}.json."
-        ),
-    ),
-    click.option(
-        "--result-key",
-        multiple=True,
-        metavar="KEY",
-        help=(
-            "The key of the result in a JSON result file, such as eval.loss. Give it once for "
-            "each objective."
-        ),
-    ),
-)
-
-
-def program_options(function: Any) -> Any:
-    """How a program gets its parameters, and gives its result."""
-    for option in reversed(_PROGRAM_OPTIONS):
-        function = option(function)
-    return function
 
 
 @click.command("run")
@@ -132,19 +90,17 @@ def command(
     settings = settings_from(**options, seed_protocol=fan)
     objective = Program(program, echo=not quiet, **settings.program)
     given = settings.optimize
-    # Checked first, so that a wrong call leaves no file behind.
+    # Checked first, so that a wrong call leaves no file or study behind.
     plan = plan_for(given["n_jobs"], 1, given["devices"], given["time_limit"], given["grace"])
     if result_file := objective.result_file:
         result_file.check_jobs(plan.jobs)
-    if "directions" in settings.study or not os.path.exists(journal):
-        directions = settings.study.get("directions")
-        objective.check_objectives(len(directions) if isinstance(directions, list | tuple) else 1)
-    earlier = earlier_trials(journal, settings)
+    if (config := stored_config(journal, settings)) is None:
+        config = settings.new_config()
+        objective.check_objectives(len(config.directions))
+    earlier = earlier_trials(config, settings)
     study = open_study(journal, settings, objective.check)
     objective.check_objectives(len(study.directions))
-    if result_file:
-        named = replace(result_file, metric_names=study.metric_names or ())
-        objective = replace(objective, result_file=named)
+    objective = with_metric_names(objective, study.metric_names)
     logging.getLogger("atune").setLevel(logging.WARNING if quiet else logging.INFO)
     with result_file.reserved(journal) if result_file else nullcontext():
         if earlier:

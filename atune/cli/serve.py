@@ -1,6 +1,5 @@
 """atune serve"""
 
-import getpass
 import logging
 import shlex
 import socket
@@ -8,11 +7,12 @@ import sys
 
 import click
 
-from atune.cli.output import say, warn
+from atune.cli.output import journal_file_argument, say, warn
+from atune.host.identity import user_name
 
 
 @click.command("serve")
-@click.argument("journal", type=click.Path(readable=False))
+@journal_file_argument
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -35,7 +35,7 @@ def command(journal: str, port: int) -> None:
     # Several pages that ask at once are no trouble.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     server = listen(site := Site(journal), port)
-    port, login = server.effective_port, f"{getpass.getuser()}@{socket.gethostname()}"
+    port, login = server.effective_port, f"{user_name()}@{socket.gethostname()}"
     say(f"http://{LOOPBACK}:{port}/?token={site.token}")
     say(f"ssh -L {port}:{LOOPBACK}:{port} -N {shlex.quote(login)}")
     sys.stdout.flush()

@@ -5,15 +5,13 @@ import math
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
-from types import ModuleType
 from typing import Any
 
-from atune import samplers, schedulers
 from atune.model import growth
 from atune.model.budget import Budget
-from atune.model.config import SeedProtocol
+from atune.model.config import SeedProtocol, StudyConfig
 from atune.model.distributions import (
     CategoricalDistribution,
     Distribution,
@@ -27,6 +25,7 @@ from atune.runners.program_metrics import Metric
 from atune.runners.program_result import ResultFile
 from atune.runners.protocol import GRACE_SECONDS
 from atune.study import failover
+from atune.study.components import PACKAGES, built_in
 
 Table = dict[str, Any]
 
@@ -55,6 +54,11 @@ class Settings:
     program: Table
     warm_start: list[str]
     warm_study: str | None
+
+    def new_config(self) -> StudyConfig:
+        """What a new study would be created with."""
+        names = [spec.name for spec in fields(StudyConfig) if spec.name in self.study]
+        return StudyConfig(**{name: self.study[name] for name in names})
 
 
 def read_table(path: str | None) -> Table:
@@ -167,13 +171,14 @@ def _distribution(entry: Any) -> Distribution:
     return growth.open(listed[0], listed[1], integer=kind == "int", **scale, **policy)
 
 
-def _component(package: ModuleType, names: Collection[str], entry: Any) -> Any:
+def _component(names: Collection[str], find: Callable[[str], type | None], entry: Any) -> Any:
+    """`find` imports a class, and gives None for a name that is no component."""
     settings = dict({"name": entry} if isinstance(entry, str) else _table(entry, "it"))
     name = str(settings.pop("name", "")).lower()
     for known in names:
-        if known.lower() == name:
-            return _construct(getattr(package, known), settings)
-    raise UsageError(f"its name must be one of {', '.join(names)}, not {name!r}")
+        if known.lower() == name and (cls := find(known)):
+            return _construct(cls, settings)
+    raise UsageError(f"its name must be one of {', '.join(filter(find, names))}, not {name!r}")
 
 
 def _construct(cls: Callable[..., Any], settings: Any) -> Any:
@@ -185,15 +190,11 @@ def _construct(cls: Callable[..., Any], settings: Any) -> Any:
 
 
 _PARTS: Mapping[str, Callable[[Any], Any]] = {
-    "sampler": partial(
-        _component,
-        samplers,
-        ["Auto", "Random", "Tpe", "Cmaes", "GpEi", "Nsga2", "Dehb", "Carbs", "Grid", "Sobol"],
-    ),
-    "scheduler": partial(
-        _component, schedulers, ["Auto", "Never", "Median", "Asha", "Hyperband", "Pbt"]
-    ),
-    "failover": partial(_component, failover, ["Requeue", "Replace"]),
+    **{
+        role: partial(_component, package.__all__, partial(built_in, role))
+        for role, package in PACKAGES.items()
+    },
+    "failover": partial(_component, ["Requeue", "Replace"], partial(getattr, failover)),
     "seed_protocol": partial(_construct, SeedProtocol),
 }
 

@@ -1,13 +1,16 @@
 """The options that describe a study, which `run` and `ask` share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
 
+from atune.cli.output import journal_file_argument
 from atune.cli.settings import Settings, read_table, settings_of
 from atune.cli.values import choice, component_flag, hydra_choice, parameter_flag
-from atune.model.errors import JournalNotFound, NotFound, UsageError
+from atune.model.config import StudyConfig
+from atune.model.errors import JournalNotFound, NotAJournal, NotFound, UsageError
 from atune.study.handle import Study
 from atune.study.opening import create_study, load_study
 
@@ -29,7 +32,7 @@ _KINDS = {
 }
 _COMPONENT: dict[str, Any] = {"type": component_flag, "metavar": "NAME[:KEY=VALUE,...]"}
 _OPTIONS = [
-    click.argument("journal", type=click.Path(readable=False)),
+    journal_file_argument,
     click.option(
         "-c",
         "--config",
@@ -101,6 +104,13 @@ def settings_from(config: str | None, **options: Any) -> Settings:
         raise click.UsageError("a parameter is given twice")
     flags = {key: value for key, value in options.items() if value not in (None, ())}
     return settings_of(table, flags | {"space": dict(parameters)})
+
+
+def stored_config(journal: str, settings: Settings) -> StudyConfig | None:
+    """None if the study is yet to be created, as it may be in an empty file."""
+    with suppress(JournalNotFound, NotAJournal, NotFound):
+        return load_study(settings.study.get("name"), journal).config
+    return None
 
 
 def open_study(journal: str, settings: Settings, check: Callable[[list[str]], None]) -> Study:

@@ -1,13 +1,15 @@
 """A study as a person reads it: the table of trials, then what they come to."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from atune.cli.output import print_table, say, show
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, is_unmeasured, ranked_values
 from atune.journal.state import JournalState, StudyState
-from atune.journal.words import shortened, show_seconds, show_time
+from atune.journal.words import count_of, shortened, show_seconds, show_time
+from atune.model.pareto import violation
 from atune.model.states import COMPLETE
 from atune.reading.study import NONE_COMPLETE, describe_counts, how_far, why_no_result
 
@@ -24,11 +26,14 @@ def print_trials(study: StudyState, trials: Sequence[TrialEntry], ranked: bool =
         say(f"(the {end} {_TERMINAL_ROWS} of {len(trials)} trials; pipe the output to see all)")
         trials = trials[:_TERMINAL_ROWS] if ranked else trials[-_TERMINAL_ROWS:]
     labels = study.config.value_labels
-    names = sorted(study.kinds) if len(study.kinds) <= _PARAMETER_COLUMNS else None
+    # A value that was enqueued or carried over may have a name that no trial has drawn.
+    given = (_params(trial) for trial in trials if trial.extras.fixed or trial.rangeless())
+    known = set(study.kinds).union(*given)
+    names = sorted(known) if len(known) <= _PARAMETER_COLUMNS else None
     noted = any(_note(study, trial) for trial in trials)
 
     def row(trial: TrialEntry) -> list[str]:
-        params, values = trial.values_by_name() or trial.extras.fixed, ranked_values(trial)
+        params, values = _params(trial), ranked_values(trial)
         cells = [str(trial.number), trial.state.value]
         cells += map(show, values) if values else ["-"] * len(labels)
         cells += [_note(study, trial) or "-"] if noted else []
@@ -52,14 +57,15 @@ def print_summary(state: JournalState, study: StudyState) -> None:
     uses = [use for use in uses if use != "scheduler Never"]
     seed = [] if state.known_seed(study) is None else [f"seed {config.seed}"]
     say(f"study {config.name}: {', '.join([goals, *seed, *uses])}")
-    say(f"{len(study.trials)} trials: {describe_counts(study)}" if study.trials else "no trials")
+    count = count_of(len(study.trials), "trial")
+    say(f"{count}: {describe_counts(study)}" if study.trials else "no trials")
     if standings and standings[0].tier.incomplete:
         say(NONE_COMPLETE)
     if not standings:
         if study.trials:
             say(why_no_result(study))
     elif len(config.directions) > 1:
-        say(f"front: {len(standings)} trials")
+        say(f"front: {count_of(len(standings), 'trial')}")
         for standing in standings[:_FRONT_ROWS] if sys.stdout.isatty() else standings:
             say(f"  {_result(study, study.trials[standing.number])}")
         if sys.stdout.isatty() and len(standings) > _FRONT_ROWS:
@@ -86,6 +92,10 @@ def trial_line(study: StudyState, trial: TrialEntry) -> str:
     return "  ".join(filter(None, [f"{study.config.name}:", *parts, _note(study, trial)]))
 
 
+def _params(trial: TrialEntry) -> Mapping[str, Any]:
+    return trial.values_by_name() or trial.extras.fixed
+
+
 def _result(study: StudyState, trial: TrialEntry) -> str:
     pairs = zip(study.config.value_labels, ranked_values(trial) or (), strict=True)
     values = ", ".join(f"{label} {value!r}" for label, value in pairs)
@@ -98,7 +108,7 @@ def _note(study: StudyState, trial: TrialEntry) -> str:
     notes = [
         extras.set_aside is not None and f"set aside: {shortened(extras.set_aside, 60)}",
         extras.error and shortened(extras.error, 60),
-        any(not value <= 0 for value in extras.constraints) and "infeasible",
+        violation(extras.constraints) and "infeasible",
         is_unmeasured(study, trial) and ranked_values(trial) and "no constraints recorded",
         extras.retries and f"retries: {extras.retries}",
     ]

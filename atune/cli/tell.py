@@ -2,14 +2,14 @@
 
 import click
 
-from atune.cli.output import json_option, print_json, say, study_option
+from atune.cli.output import journal_file_argument, json_option, print_json, say, study_option
 from atune.model.errors import Conflict, UsageError
 from atune.study.opening import load_study
 
 
 # Or a negative value would be taken for an option.
 @click.command("tell", context_settings={"ignore_unknown_options": True})
-@click.argument("journal", type=click.Path(readable=False))
+@journal_file_argument
 @click.argument("number", type=click.IntRange(0))
 @click.argument("values", nargs=-1, type=float, metavar="[VALUE]...")
 @click.option("--pruned", is_flag=True, help="Mark the trial as pruned. Values are then optional.")

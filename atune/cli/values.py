@@ -55,19 +55,23 @@ def value_among(word: str, choices: Sequence[Scalar]) -> Scalar:
 
 def assignment(text: str) -> tuple[str, str]:
     """The two sides of `NAME=VALUE`."""
-    name, equals, word = text.partition("=")
+    name, equals, word = _partition(text)
     if not (name and equals):
         raise ValueError(f"{text!r} is not NAME=VALUE")
     return name, word
+
+
+def _partition(text: str) -> tuple[str, str, str]:
+    if quoted := _QUOTED_NAME.match(text):
+        return json.loads(quoted[1]), "=", text[quoted.end() :]
+    return text.partition("=")
 
 
 def parameter_flag(
     kind: str, text: str, read_choice: Callable[[str], Scalar] = choice
 ) -> tuple[str, dict[str, Any]]:
     """`NAME=A,B,...` for a choice, and `NAME=LOW:HIGH` with perhaps `:log` or `:STEP` otherwise."""
-    name, _, rest = text.partition("=")
-    if quoted := _QUOTED_NAME.match(text):
-        name, rest = json.loads(quoted[1]), text[quoted.end() :]
+    name, _, rest = _partition(text)
     if kind == "choice":
         if not (name and rest):
             raise ValueError(f"{text!r} is not NAME=A,B,...")

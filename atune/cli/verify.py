@@ -1,6 +1,7 @@
 """atune verify"""
 
 import shlex
+import sys
 from collections import defaultdict
 from typing import Any
 
@@ -10,7 +11,15 @@ from atune.audit.signing import MOST_CHECKED
 from atune.audit.topics.integrity import foreign_findings, show_redaction
 from atune.audit.verifying import Verification, verify
 from atune.cli import BROKEN
-from atune.cli.output import cited, journal_argument, json_option, print_json, say, warn
+from atune.cli.output import (
+    cited,
+    journal_argument,
+    json_option,
+    print_json,
+    say,
+    until_closed,
+    warn,
+)
 from atune.journal.words import count_of
 
 _FILE_WORDS = {
@@ -77,7 +86,8 @@ def command(
             "give one journal. To check which trials recorded the other files, add --files"
         )
     result = verify(journal, expect_head, files=given or checks_files, signers=signers)
-    print_json(_json(result)) if as_json else _print_text(result, journal)
+    with until_closed(sys.stdout):
+        print_json(_json(result)) if as_json else _print_text(result, journal)
     if checks_files and not result.files:
         warn("no trial has recorded a file")
     if result.expected and not result.expected_line:

@@ -115,3 +115,16 @@ def test_users_text_is_inert_in_every_command(journal, tmp_path):
     for name, *rest in commands:
         printed = cli(name, journal, *rest).output
         assert "[2J" in printed and printed.replace("\n", "").isprintable()
+
+
+def test_a_value_that_has_no_range_has_its_column(journal):
+    study = atune.create_study("s", journal)
+    study.enqueue_trial({"told": 31})
+    study.tell(study.ask(), 1.0)
+    study.enqueue_trial({"queued": 47})
+    header, *rows = (line.split() for line in cli("replay", journal).stdout.splitlines()[:3])
+    assert [cells[3:5] for cells in (header, *rows)] == [
+        ["queued", "told"],
+        ["-", "31"],
+        ["47", "-"],
+    ]

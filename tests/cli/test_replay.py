@@ -150,6 +150,34 @@ def test_a_reader_that_stops_early_or_a_full_disk_gives_no_traceback(journal):
     assert "No space left" in full.stderr
 
 
+def status_when_nobody_reads(*arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed:
+        command = [sys.executable, "-m", "atune", *arguments]
+        return subprocess.run(command, stdout=closed, stderr=closed).returncode
+
+
+@pytest.mark.parametrize("call", ["verify", "audit", "replay", "history 0"])
+def test_a_reader_that_stops_early_does_not_change_the_exit_status(journal, played, call):
+    name, *more = call.split()
+    assert status_when_nobody_reads(name, journal, *more) == 0
+    lines = journal.read_bytes().splitlines(keepends=True)
+    journal.write_bytes(b"".join([*lines[:-5], *lines[-4:]]))
+    assert status_when_nobody_reads(name, journal, *more) == 1
+
+
+def test_a_reader_that_stops_early_does_not_keep_clean_from_its_work(journal):
+    def objective(trial):
+        (path := trial.folder / "model").write_text("weights")
+        trial.report(trial.number, 1, checkpoint=str(path))
+        return trial.number
+
+    (study := atune.create_study("s", journal)).optimize(objective, 2)
+    assert status_when_nobody_reads("clean", journal, "--yes") == 0
+    assert [(trial.folder / "model").exists() for trial in study.trials] == [True, False]
+
+
 def test_importing_and_replaying_load_only_what_they_use(journal, played):
     script = (
         "import sys, atune; early = set(sys.modules); from atune.cli import main\n"

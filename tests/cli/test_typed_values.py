@@ -29,6 +29,12 @@ def test_enqueue_reads_a_choice_as_ask_does(journal, word):
     assert repr(cli_json("ask", journal)["params"]["v"]) == repr(declared)
 
 
+def test_enqueue_reads_a_quoted_name_as_ask_does(journal):
+    cli("ask", journal, "--int", '"a=b"=1:99')
+    cli("enqueue", journal, '"a=b"=7')
+    assert cli("ask", journal, "--shell").stdout.splitlines()[-1] == "ATUNE_PARAM_a_b=7"
+
+
 def test_enqueue_reads_a_value_by_what_the_study_has_drawn(journal):
     choices = {"text": ["8", "9"], "flag": [True, False], "rate": [0.001, 1], "scale": [1.0, 2.0]}
     choices |= {"version": ["1.1"], "decay": [0.1]}

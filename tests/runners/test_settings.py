@@ -71,7 +71,7 @@ def test_flags_override_the_file_and_leave_the_rest(tmp_path):
         ("[space]\nx = { float = [1, 2], log = 'false' }", "log must be True or False"),
         ("[space]\nx = { int = [0.5, 3] }", "parameter 'x'"),
         ("[space]\nx = { choice = [2020-01-01] }", "parameter 'x'"),
-        ("sampler = 'os.system'", "must be one of Auto, Random"),
+        ("sampler = 'os.system'", "must be one of Auto, Carbs"),
         ("scheduler = { name = 'Asha', eta = 3 }", "scheduler: no setting is called 'eta'"),
         ("time_limit = '1h'", "time_limit"),
         ("timeout = 0", "above 0"),

@@ -188,6 +188,15 @@ def test_a_wrong_call_is_refused_before_anything_is_written(flags, error):
     assert done.exit_code == 2 and error in done.stderr and not list(Path().iterdir())
 
 
+def test_a_forgotten_direction_adds_no_study_to_a_journal_that_exists():
+    atune.create_study("first", "j.jsonl")
+    before = Path("j.jsonl").read_bytes()
+    call = "run j.jsonl --study second --float x=0:1 -n 1 --metric (a) --metric (b) -- true"
+    done = CliRunner().invoke(main, call.split())
+    assert "2 time(s) for 1 objective(s)" in done.stderr
+    assert Path("j.jsonl").read_bytes() == before
+
+
 ARGPARSE = """
 import argparse, json, os
 parser = argparse.ArgumentParser()

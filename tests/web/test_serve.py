@@ -4,6 +4,7 @@ import gzip
 import http.client
 import json
 import os
+import pwd
 import re
 import socket
 import sqlite3
@@ -51,6 +52,13 @@ def test_it_prints_a_loopback_address_with_a_token_and_then_the_tunnel(site):
     _, address, tunnel = site
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]{32}", address.geturl())
     assert tunnel.startswith(f"ssh -L {address.port}:127.0.0.1:{address.port} ")
+
+
+def test_a_user_without_a_name_can_serve(journal, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: pwd.getpwuid(2**31 - 2).pw_name)
+    monkeypatch.setattr("waitress.server.BaseWSGIServer.run", lambda server: server.close())
+    saved(journal)
+    assert f" -N {os.getuid()}@" in cli("serve", journal).stdout
 
 
 @pytest.mark.parametrize("route", ["/", "/update", "/trial", "/other"])
