@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from atune.host.secrets import secrets_among
@@ -28,12 +29,11 @@ def secrets_in_env_files(command: Sequence[str]) -> list[str]:
     return secrets_among([pair for path in sorted(found) for pair in _variables(path)])
 
 
-def _nearest(start: Path) -> list[Path]:
-    for folder in (start, *start.parents):
+def _nearest(start: Path) -> Iterator[Path]:
+    for name in _NAMES:
+        paths = (folder / name for folder in (start, *start.parents))
         # A virtual environment or a pipe may have such a name too.
-        if found := [folder / name for name in _NAMES if os.path.isfile(folder / name)]:
-            return found
-    return []
+        yield from islice(filter(os.path.isfile, paths), 1)
 
 
 def _variables(path: Path) -> Iterator[tuple[str, str]]:

@@ -69,7 +69,7 @@ class Watcher:
         if self._modules is not None and self._modules != len(sys.modules):
             self._modules = len(sys.modules)
             self.add_packages(imported_packages())
-        while self._git and select.select([self._git], [], [], wait_seconds)[0]:
+        while self._git and _is_readable(self._git.fileno(), wait_seconds):
             self._answer += (more := self._git.read(256))
             if not more:
                 self._git.close()
@@ -80,6 +80,13 @@ class Watcher:
     def add_packages(self, versions: Mapping[str, str]) -> None:
         if not versions.items() <= self.facts["packages"].items():
             self.facts = self.facts | {"packages": {**self.facts["packages"], **versions}}
+
+
+def _is_readable(fd: int, wait_seconds: float) -> bool:
+    """`select` would refuse the descriptors of a process with over 1,024 open files."""
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(wait_seconds * 1000))
 
 
 def imported_packages() -> dict[str, str]:

@@ -392,11 +392,7 @@ class _Hiding(Runner):
         self.is_inline, self.objective = self.inner.is_inline, self.inner.objective
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:
-        ended = self.inner.run(trial, slot)
-        error, trace = (
-            text and without_secrets(text, self.hidden) for text in (ended.error, ended.traceback)
-        )
-        return ended._replace(error=error, traceback=trace)
+        return self.inner.run(trial, slot).hiding(self.hidden)
 
     def serving(self, slot: Slot) -> AbstractContextManager[None]:
         return self.inner.serving(slot)

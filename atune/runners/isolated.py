@@ -9,10 +9,10 @@ import logging
 import math
 import os
 import pickle
-import select
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing import connection
 from subprocess import PIPE
 from typing import Any
 
@@ -94,12 +94,12 @@ class Isolated(Runner):
             pass  # The server was killed.
         finally:
             log.flush(is_last=True)
-            server.secrets.now()  # Or a silent trial's would count as the server's.
+            secrets = server.secrets.now()
             if reply is None:
                 server.close(wait=True)
             else:
                 self._servers[slot] = server
-        return _outcome(reply or Reply(KILLED, b"", ""), slot)
+        return _outcome(reply or Reply(KILLED, b"", ""), slot).hiding(secrets)
 
     def _ready_server(self, slot: Slot) -> bool:
         """Wait until the slot's server can take a trial. False if the worker leaves first."""
@@ -133,10 +133,10 @@ class Isolated(Runner):
     def _start(self, slot: Slot) -> _Server:
         server = self._servers[slot] = _Server(slot)
         main = vars(sys.modules["__main__"])
-        script = {name: main.get(name) for name in ("__file__", "__spec__")}
-        script["__spec__"] = script["__spec__"] and script["__spec__"].name
-        file, module, fd = *script.values(), server.secrets.file.fileno()
-        send(server.control, Setup(self._pickled, self._preload, sys.argv, file, module, fd))
+        file, module = main.get("__file__"), getattr(main.get("__spec__"), "name", None)
+        fd = server.secrets.file.fileno()
+        with suppress(ConnectionError):  # It ended as it started, which the next message finds.
+            send(server.control, Setup(self._pickled, self._preload, sys.argv, file, module, fd))
         return server
 
 
@@ -144,7 +144,7 @@ def _has_answered(server: Kept, log: LogWriter | None) -> bool:
     """Wait a moment, and pass on what is printed. All of that comes before the answer."""
     pipes = (server.process.stdout, server.process.stderr)
     targets = {pipe.fileno(): fd for fd, pipe in enumerate(pipes, 1) if pipe and not pipe.closed}
-    ready = select.select([server.control.fileno(), *targets], [], [], POLL_SECONDS)[0]
+    ready = connection.wait([server.control.fileno(), *targets], POLL_SECONDS)
     for source in targets.keys() & ready:
         # A pipe holds no more than this, so one read empties it.
         if not (data := os.read(source, 2**20)):

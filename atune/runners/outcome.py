@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from atune.host.env_files import secrets_in_env_files
@@ -49,6 +48,12 @@ class Outcome(NamedTuple):
             fields["traceback"] = self.traceback
         return fields
 
+    def hiding(self, secrets: Sequence[str]) -> "Outcome":
+        """For secrets that the process which made it did not know."""
+        texts = self.error, self.traceback, self.message
+        error, trace, message = (text and without_secrets(text, secrets) for text in texts)
+        return self._replace(error=error, traceback=trace, message=message)
+
 
 def returned(result: Any, objectives: int, why: str, state: TrialState = COMPLETE) -> Outcome:
     """The outcome of a result, which fails its trial unless it can be ranked."""
@@ -85,16 +90,20 @@ def raised(error: BaseException, why: str = "raised", own_frames: int = 1) -> Ou
 
 
 def failed(why: str, error: str, kind: str | None = None, trace: Sequence[str] = ()) -> Outcome:
-    # A library for settings may have read these without putting them in the environment.
-    hide = partial(without_secrets, also=secrets_in_env_files(sys.argv))
-    lines = (storable(hide(line), MAX_ERROR_CHARACTERS) for line in trace)
+    error, *lines = _recordable([error, *trace])
     return Outcome(
         FAILED,
         why,
         error_type=kind and storable(kind, 200),
-        error=storable(hide(error), MAX_ERROR_CHARACTERS),
+        error=error,
         traceback=storable("".join(lines), MAX_TRACEBACK_CHARACTERS) or None,
     )
+
+
+def _recordable(texts: Sequence[str]) -> list[str]:
+    # A library for settings may have read these without putting them in the environment.
+    secrets = secrets_in_env_files(sys.argv)
+    return [storable(without_secrets(text, secrets), MAX_ERROR_CHARACTERS) for text in texts]
 
 
 def told(values: Any, state: TrialState | str | None, error: Any, objectives: int) -> Outcome:
@@ -137,8 +146,7 @@ def pruned(why: str) -> Outcome:
 def gave_up(signal: BaseException) -> Outcome:
     """For an objective that has raised `TrialPruned`."""
     message = _message_of(signal)
-    message = message and storable(without_secrets(message), MAX_ERROR_CHARACTERS)
-    return Outcome(PRUNED, "objective", message=message or None)
+    return Outcome(PRUNED, "objective", message=_recordable([message])[0] if message else None)
 
 
 def _message_of(error: BaseException) -> str:

@@ -68,6 +68,18 @@ def test_a_secret_that_an_isolated_trial_sets_itself_is_hidden_however_it_ends(j
     ]
 
 
+def test_an_isolated_trials_error_hides_a_secret_that_it_gave_to_a_subprocess(journal):
+    def objective(trial):
+        said = subprocess.check_output(
+            ["sh", "-c", "echo $A_KEY"], env={"A_KEY": "fishsword"[::-1]}
+        )
+        raise (atune.TrialPruned if trial.number else ValueError)(f"refused {said.split()[0]}")
+
+    atune.create_study(storage=journal).optimize(objective, 2, isolate=True)
+    assert "drowshsif" not in journal.read_text()
+    assert journal.read_text().count("refused b'[hidden]'") == 3  # Once in the traceback.
+
+
 def test_a_secret_that_the_objectives_module_sets_is_hidden_in_every_trial(
     journal, tmp_path, monkeypatch
 ):
@@ -103,8 +115,14 @@ def test_a_secret_that_a_program_reads_from_its_env_file_is_hidden(journal, tmp_
 
 
 def test_an_error_hides_a_secret_that_was_read_from_an_env_file(journal, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path), (tmp_path / ".env").write_text("API_KEY=swordfish")
+    def objective(trial):
+        raise atune.TrialPruned("no quota for swordfish")
+
+    (work := tmp_path / "work").mkdir(), (work / ".env.local").touch()
+    monkeypatch.chdir(work), (tmp_path / ".env").write_text("API_KEY=swordfish")
     study = atune.create_study(storage=journal)
+    study.optimize(objective, 1)
+    assert "no quota for [hidden]" in journal.read_text()
     told = study.tell(study.ask(), error=ValueError("refused: swordfish"))
     assert told.error == "ValueError: refused: [hidden]" and "swordfish" not in journal.read_text()
 

@@ -4,11 +4,13 @@ import ctypes
 import faulthandler
 import multiprocessing
 import os
+import resource
 import signal
 import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -407,3 +409,23 @@ def test_a_data_loaders_crash_is_not_the_trials():
     study = atune.create_study()
     study.optimize(loading, 1, isolate=True)
     assert study.best_value == -signal.SIGSEGV
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_worker_may_have_over_1024_open_files(journal, isolate):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+    with ExitStack() as files:
+        files.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1024):
+            files.enter_context(open(os.devnull))
+        study = atune.create_study(storage=journal)
+        study.optimize(bowl, 1, isolate=isolate)
+    assert study.trials[0].state == "complete"
+
+
+def test_a_server_that_ends_before_it_has_read_the_objective_is_named(monkeypatch):
+    monkeypatch.setattr("atune.runners.isolated._SERVE", "raise SystemExit(7)")
+    data = bytes(2**22)
+    with pytest.raises(atune.UsageError, match="loads the objective ended: exit status 7"):
+        atune.create_study().optimize(lambda trial: len(data), 1, isolate=True)
