@@ -18,7 +18,7 @@ def originals(
     state: JournalState, copy: Folders, trial: TrialEntry
 ) -> Iterator[tuple[StudyState, Folders]]:
     """The studies that hold this very trial, beside the copy or in the working folder."""
-    if "time" in state.header or not copy.journal:  # Redaction drops that from the first line.
+    if not (copy.journal and _is_redacted(state, trial)):
         return
     near = {Path(copy.journal).parent, Path.cwd()}
     paths = {path for folder in near for suffix in _SUFFIXES for path in folder.glob(f"*{suffix}")}
@@ -27,6 +27,11 @@ def originals(
             cursor = Cursor(readable, name)
             cursor.fold_into(other := JournalState(cursor.header))
             for study in other.studies:
-                same = study.trials[trial.number : trial.number + 1]
-                if same and same[0].created_micros == trial.created_micros:
-                    yield study, Folders.of(name, other, study)
+                for same in study.trials[trial.number : trial.number + 1]:
+                    if same.created_micros == trial.created_micros:
+                        yield study, Folders.of(name, other, study)
+
+
+def _is_redacted(state: JournalState, trial: TrialEntry) -> bool:
+    """The fold skips a copy's `redaction` record. But only redaction drops a worker's pid."""
+    return "pid" not in state.workers[trial.worker].about

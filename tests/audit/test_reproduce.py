@@ -271,6 +271,16 @@ def test_a_redacted_copy_spares_the_files_that_its_original_names(tmp_path, name
     assert (tmp_path / "model").read_bytes() == before
 
 
+def test_a_backup_with_a_running_trial_does_not_keep_a_journal_from_being_reproduced(tmp_path):
+    def objective(trial):
+        (tmp_path / "backup.jsonl").write_bytes((tmp_path / "j.jsonl").read_bytes())
+        return training(trial, folder=tmp_path)
+
+    study = atune.create_study("s", tmp_path / "j.jsonl")
+    study.optimize(objective, 1)
+    assert study.reproduce(lambda trial: training(trial, folder=tmp_path), 0).same
+
+
 @pytest.mark.parametrize("reference", [".", "/", "journal"])
 def test_a_checkpoint_that_names_the_readers_whole_folder_is_refused(journal, reference):
     study = naming(journal, journal.parent if reference == "journal" else reference)
