@@ -25,7 +25,7 @@ from atune.model.errors import (
 from atune.model.extras import import_extra
 from atune.model.plain import whole
 from atune.model.states import COMPLETE, FAILED
-from atune.model.trial import FrozenTrial
+from atune.model.trial import FrozenTrial, background_of
 from atune.runners.trial import Trial
 from atune.schedulers.protocol import Traits
 from atune.storage.kinds import StorageLike
@@ -306,7 +306,9 @@ class _Objective:
         return float(np.mean(scores))
 
     def folds_of(self, trial: FrozenTrial) -> Sequence[Fold]:
-        """Nothing for a trial of another search, such as one that was carried over."""
+        """Nothing for a trial that was set aside, or was carried over from another search."""
+        if (known := background_of(trial)) and known.set_aside is not None:
+            return []
         stored = trial.user_attrs.get(_FOLDS)
         is_ours = isinstance(stored, Mapping) and stored.get(_SEARCH) == self._key
         return stored["fits"] if stored and is_ours else []

@@ -299,3 +299,11 @@ def test_the_example_prunes_and_finds_a_good_model(tmp_path):
     runpy.run_path(str(ROOT / "examples/frameworks/search_cv.py"))["main"](tmp_path / "j.jsonl")
     study = atune.load_study(storage=tmp_path / "j.jsonl")
     assert study.counts["pruned"] and not study.counts["failed"] and study.best_value > 0.97
+
+
+def test_a_trial_that_was_set_aside_is_not_the_best(journal):
+    first = ridge(storage=journal).fit(X, y).best_index_
+    atune.audit.set_aside(journal, int(first), "the wrong data")
+    search = ridge(storage=journal).fit(X, y)
+    assert first != search.best_index_ == search.study_.best_trial.number
+    assert search.cv_results_["rank_test_score"][first] == 3
