@@ -15,11 +15,12 @@ from atune.model.trial import Checkpoint
 from atune.reading.opening import JournalPath
 from atune.reading.replaying import replay
 from atune.runners.recorded_files import recorded_files
+from atune.schedulers.pbt import Pbt
+from atune.schedulers.protocol import Traits
 from atune.storage import files
 from atune.storage.folders import Folders
+from atune.study.components import built_in
 from atune.study.resuming import saved_checkpoints
-
-_NEVER_FORK = ("Never", "Auto", "Asha", "Hyperband", "Median")
 
 
 class Unneeded(NamedTuple):
@@ -98,9 +99,10 @@ def _first_step_to_fork(
 ) -> float:
     """From which step on a finished trial may yet be forked. Infinite if none can be."""
     scheduler = state.workers[study.binder].about.get("scheduler", {"name": "Never"})
-    if not unfinished or (scheduler["name"] in _NEVER_FORK and not scheduler.get("custom")):
+    kind = None if scheduler.get("custom") else built_in("scheduler", scheduler["name"])
+    if not unfinished or (kind and not Traits.of(kind).forks):
         return math.inf
-    if scheduler.get("custom") or scheduler["name"] != "Pbt":
+    if kind is not Pbt:
         return 0
     # The round before the slowest member's, since a fork may go one checkpoint back.
     interval: int = scheduler["settings"]["interval_steps"]

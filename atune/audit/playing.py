@@ -21,13 +21,12 @@ from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
 from atune.model.errors import UsageError
 from atune.model.states import MOVES, PAUSED, PRUNED, RUNNING, TrialState
+from atune.reading.source import TRANSLATED
 from atune.schedulers.asking import decision_fields
 from atune.schedulers.protocol import Decision, PausingScheduler, Scheduler, Vacancy
 
 # A trial that was pruned for one of these reasons gave up by itself, under any scheduler.
 _OWN_REASONS = ("objective", "told")
-# The reason of each move in a translation of Optuna's file, where reports have no times.
-_TRANSLATED = "optuna"
 _PARAMETER_FIELDS = ("params", "distributions", "used")
 
 
@@ -49,7 +48,7 @@ class Happening:
 
 
 @dataclass(slots=True)
-class _Stint:
+class _Attempt:
     worker: int
     heard_micros: int
     resumed_step: int
@@ -69,7 +68,7 @@ class Recording:
     has_pauses: bool = False
     # The start and end of each trial that was imported whole.
     spans: list[tuple[int, int]] = field(default_factory=list)
-    _running: dict[int, _Stint] = field(default_factory=dict)
+    _running: dict[int, _Attempt] = field(default_factory=dict)
     _saved_step: dict[int, int] = field(default_factory=dict)
 
     def see(self, state: JournalState, record: Record) -> None:
@@ -108,10 +107,10 @@ class Recording:
         self.has_pauses |= target == "paused"
         if target == "running":
             resumed = self._saved_step.get(number, -1)
-            self._running[number] = _Stint(worker, record["time"], resumed, move)
+            self._running[number] = _Attempt(worker, record["time"], resumed, move)
             self.workers.add(worker)
             self.most_running = max(self.most_running, len(self._running))
-            self.has_times &= record["why"] != _TRANSLATED
+            self.has_times &= record["why"] != TRANSLATED  # Optuna dates no report.
             return
         attempt = self._running.pop(number, None)
         if attempt and attempt.worker != worker and target in ("waiting", "failed"):
@@ -141,7 +140,7 @@ class Recording:
                 Happening(number, "constraints", {"values": record["constraints"]})
             )
         if state == "running":
-            self._running[number] = _Stint(record["worker"], record["time"], -1, claim)
+            self._running[number] = _Attempt(record["worker"], record["time"], -1, claim)
         else:
             self._add(record, state, "values").is_cut = state in ("pruned", "paused")
 

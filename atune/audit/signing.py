@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from atune.audit import ssh
 from atune.journal.commits import Line
 from atune.journal.draft import Draft
-from atune.journal.lines import HASH_DIGITS
+from atune.journal.lines import HASH_DIGITS, hash_of
 from atune.journal.records import FORMAT, Record, has_skippable_shape
 from atune.model.clock import SystemClock
 from atune.model.errors import Conflict, UsageError
@@ -77,7 +77,7 @@ class Signatures:
         self._found: list[tuple[Record, int]] = []
 
     def see(self, line: Line) -> None:
-        self._hashes += line.text[-HASH_DIGITS - 2 : -2]
+        self._hashes += hash_of(line.text)
         if line.record["op"] == "signature":
             self._found.append((line.record, line.number))
 

@@ -14,7 +14,6 @@ from atune.journal.ranking import feasible_leaders, ranked_values
 from atune.journal.state import JournalState, StudyState
 from atune.journal.words import count_of, show_component, show_trials
 from atune.model.errors import UsageError
-from atune.model.plain import whole
 from atune.model.states import COMPLETE, FAILED, MOVES, PAUSED, PRUNED, RUNNING, WAITING
 from atune.model.trial import Values
 from atune.reading.opening import JournalPath, opened
@@ -114,8 +113,6 @@ def what_ifs(
                 f"{kind} cannot be simulated: it forks trials, and no journal holds the curves "
                 "that those forks would have had"
             )
-    if at is not None and not isinstance(at, datetime):
-        at = whole(at, "at", least=1)
     recordings = Recordings(name)
     with opened(path) as source:
         replayed = read(source, recordings, at)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from atune.integrations.torch_state import from_all_ranks
 from atune.model.errors import TrialPruned
@@ -15,6 +16,8 @@ from atune.storage.folders import locate
 
 # Beside a checkpoint after which the training had nothing left to do.
 _LAST = ".last"
+# The trials for which a callback has begun to report.
+_TRAINED: WeakSet[Trial] = WeakSet()
 
 
 def is_live(trial: object) -> bool:
@@ -28,12 +31,12 @@ class Training:
     """One call of a framework's training loop. Every rank makes the same calls."""
 
     def __init__(self, trial: Trial, metric: str | Sequence[str]) -> None:
-        if trial._has_trained:
+        if trial in _TRAINED:
             raise CannotStart(
                 "a trial has one curve and one checkpoint, so its callback can follow only one "
                 "training. For folds or stages, leave it out and report each one's score yourself"
             )
-        trial._has_trained = True
+        _TRAINED.add(trial)
         self._trial, self._names = trial, [metric] if isinstance(metric, str) else list(metric)
         self._trial_folder, start = trial.folder, trial.checkpoint
         # Each attempt has its own, so that none writes over what the journal refers to.

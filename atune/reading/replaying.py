@@ -99,8 +99,6 @@ def replay(path: JournalPath, at: int | datetime | None = None, *, partial: bool
     before the first that is dated later. Damage is raised, unless `partial` asks for the sound
     part before it.
     """
-    if at is not None and not isinstance(at, datetime):
-        at = whole(at, "at", least=1)
     with opened(path) as source:
         return read(source, at=at).checked(partial)
 
@@ -109,6 +107,8 @@ def read(
     source: Source, observe: Observer | None = None, at: int | datetime | None = None
 ) -> Replay:
     """One pass over every line. Damage ends it, and is returned with the part before."""
+    if at is not None and not isinstance(at, datetime):
+        at = whole(at, "at", least=1)
     if source.folded and observe is None and at is None:
         last, folded = JournalHead.of(source.folded), source.folded.state
         return Replay(last, folded, foreign=source.foreign, file=source.name)

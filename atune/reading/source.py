@@ -8,6 +8,9 @@ from atune.journal.header import MAX_HEADER_BYTES
 from atune.storage.protocol import Readable
 from atune.storage.signatures import SQLITE_MAGIC
 
+# The reason of each move in a translation of another tuner's file.
+TRANSLATED = "optuna"
+
 
 @dataclass(frozen=True)
 class Foreign:

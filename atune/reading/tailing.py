@@ -43,7 +43,7 @@ class Tail(Generic[Watcher]):
                 self._advance()
         except (AtuneError, OSError) as error:
             self.trouble = str(error)
-            if not isinstance(error, AtuneError) or isinstance(error, OSError):
+            if isinstance(error, OSError):
                 self._stamps = None  # Such a fault may pass with no change to the file.
         return self.seen is not before
 

@@ -57,8 +57,6 @@ class Trial:
     def __init__(self, owner: Owner, facts: Facts, study: object = None) -> None:
         self._given, self._facts, self._home = owner, facts, messages.owners
         self._study = study
-        # Whether a framework's callback has begun to report for it.
-        self._has_trained = False
         self._key = None if isinstance(owner, Remote) else self._home.add(owner)
         self.number = facts.number
         # Which run of a fan this is, from 0. None in a study without fans.

@@ -24,7 +24,7 @@ _OWN_WORDS = re.compile(
     "|bad result|time limit|could not start|worker died|left by an earlier run|KeyboardInterrupt"
     "|trials|deadline|patience|target|continue|prune|pause|start|resume|SIG[A-Z]{2,6}[12]?"
     r"|rerun of trial \d+|no heartbeat for [\d.e+]+ s|its process is gone|it gave its trials up"
-    "|it was running when it was imported|its line is lost|grid|signal|end of shift"
+    "|it was running when it was imported|its line is lost|grid|signal|end of shift|failures"
 )
 # `requeue` and `reproduce` tell by an error's start whether the objective itself failed.
 _ERROR_START = re.compile(r"(replicate \d+: )?(cancelled\b|its worker\b|TimeLimit\b)?")

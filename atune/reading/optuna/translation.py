@@ -25,14 +25,13 @@ from atune.reading.optuna import writes
 from atune.reading.optuna.calls import Call, Op, Reading
 from atune.reading.optuna.files import read_optuna
 from atune.reading.optuna.ranges import Param
-from atune.reading.source import Foreign, Source
+from atune.reading.source import TRANSLATED, Foreign, Source
 from atune.storage.memory import MemoryStorage
 from atune.storage.protocol import Readable
 
 # The user attributes to give a new study or trial.
 SourceFields = Callable[[Call], Mapping[str, Any]]
 
-_WHY = "optuna"
 _TAKEN_AS_UTC = "its times name no zone, and are taken as UTC, in which Optuna 5 writes them"
 _UNKNOWN_ZONE = (
     "its times are local to a zone that it does not name, and are read as UTC. "
@@ -172,7 +171,7 @@ class Translation(NewJournal):
     def _add_trial(self, draft: Draft, call: Call, attrs: Mapping[str, Any]) -> None:
         study, template = self._studies[call.target], call.content
         if template is None:
-            why = _WHY if call.worker else "its line is lost"
+            why = TRANSLATED if call.worker else "its line is lost"
             number = writes.start_trial(draft, study, call.created, why)
             for key, value in attrs.items():
                 draft.add("trial_attr", study=study.id, trial=number, epoch=1, key=key, value=value)
@@ -199,7 +198,7 @@ class Translation(NewJournal):
             state, values = call.content
             if state is trial.state is RUNNING:
                 raise _Refused(f"trial {trial.number} of {study.config.name!r} was running already")
-            writes.set_state(draft, study, trial, state, values, _WHY)
+            writes.set_state(draft, study, trial, state, values, TRANSLATED)
         else:
             self._set_attrs(draft, study, trial, call)
 
