@@ -11,7 +11,7 @@ import os
 import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from subprocess import PIPE
 from typing import Any
 
@@ -94,12 +94,12 @@ class Isolated(Runner):
             pass  # The server was killed.
         finally:
             log.flush(is_last=True)
-            server.secrets.now()  # Or a silent trial's would count as the server's.
+            secrets = server.secrets.now()
             if reply is None:
                 server.close(wait=True)
             else:
                 self._servers[slot] = server
-        return _outcome(reply or Reply(KILLED, b"", ""), slot)
+        return _outcome(reply or Reply(KILLED, b"", ""), slot).hiding(secrets)
 
     def _ready_server(self, slot: Slot) -> bool:
         """Wait until the slot's server can take a trial. False if the worker leaves first."""
@@ -133,10 +133,10 @@ class Isolated(Runner):
     def _start(self, slot: Slot) -> _Server:
         server = self._servers[slot] = _Server(slot)
         main = vars(sys.modules["__main__"])
-        script = {name: main.get(name) for name in ("__file__", "__spec__")}
-        script["__spec__"] = script["__spec__"] and script["__spec__"].name
-        file, module, fd = *script.values(), server.secrets.file.fileno()
-        send(server.control, Setup(self._pickled, self._preload, sys.argv, file, module, fd))
+        file, module = main.get("__file__"), getattr(main.get("__spec__"), "name", None)
+        fd = server.secrets.file.fileno()
+        with suppress(ConnectionError):  # It ended as it started, which the next message finds.
+            send(server.control, Setup(self._pickled, self._preload, sys.argv, file, module, fd))
         return server
 
 
