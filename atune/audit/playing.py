@@ -48,7 +48,7 @@ class Happening:
 
 
 @dataclass(slots=True)
-class _Attempt:
+class _Running:
     worker: int
     heard_micros: int
     resumed_step: int
@@ -68,7 +68,7 @@ class Recording:
     has_pauses: bool = False
     # The start and end of each trial that was imported whole.
     spans: list[tuple[int, int]] = field(default_factory=list)
-    _running: dict[int, _Attempt] = field(default_factory=dict)
+    _running: dict[int, _Running] = field(default_factory=dict)
     _saved_step: dict[int, int] = field(default_factory=dict)
 
     def see(self, state: JournalState, record: Record) -> None:
@@ -107,7 +107,7 @@ class Recording:
         self.has_pauses |= target == "paused"
         if target == "running":
             resumed = self._saved_step.get(number, -1)
-            self._running[number] = _Attempt(worker, record["time"], resumed, move)
+            self._running[number] = _Running(worker, record["time"], resumed, move)
             self.workers.add(worker)
             self.most_running = max(self.most_running, len(self._running))
             self.has_times &= record["why"] != TRANSLATED  # Optuna dates no report.
@@ -140,7 +140,7 @@ class Recording:
                 Happening(number, "constraints", {"values": record["constraints"]})
             )
         if state == "running":
-            self._running[number] = _Attempt(record["worker"], record["time"], -1, claim)
+            self._running[number] = _Running(record["worker"], record["time"], -1, claim)
         else:
             self._add(record, state, "values").is_cut = state in ("pruned", "paused")
 

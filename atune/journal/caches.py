@@ -1,17 +1,14 @@
 """What others have derived from a study, and can derive again."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-
-if TYPE_CHECKING:
-    from atune.journal.view import StudyView
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 # Takes the bytes of an array, and gives the index that they will have in `Saved.arrays`.
 Keep = Callable[[Any], int]
-# Gives a cache as JSON. A sampler's thread may be adding to that cache meanwhile.
-Saver = Callable[["StudyView", Keep], Any]
+# Given the latest view, it gives a cache as JSON. A sampler's thread may be adding to it meanwhile.
+Saver = Callable[[Any, Keep], Any]
 
 
 class Saved(NamedTuple):

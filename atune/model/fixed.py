@@ -12,7 +12,7 @@ from atune.model.distributions import (
     Distribution,
     FloatDistribution,
     IntDistribution,
-    exact_key,
+    in_own_type,
 )
 from atune.model.errors import UsageError
 from atune.model.plain import reals, scalar
@@ -39,11 +39,11 @@ class GivenParams:
 
     def suggest_categorical(self, name: str, choices: Sequence[Choice]) -> Choice:
         value = scalar(self._given(name), f"the value of {name!r}")
-        plain = CategoricalDistribution(list(choices)).choices
-        same = [i for i, each in enumerate(plain) if exact_key(each) == exact_key(value)]
-        for index in same or [i for i, each in enumerate(plain) if each == value]:
-            return list(choices)[index]  # As it was given, which matters for a member of an enum.
-        raise UsageError(f"the value {value!r} of {name!r} is not one of the choices {list(plain)}")
+        plain = CategoricalDistribution(list(choices))
+        if (index := plain.index_of_equal(value)) is None:
+            known = list(plain.choices)
+            raise UsageError(f"the value {value!r} of {name!r} is not one of the choices {known}")
+        return list(choices)[index]  # As it was given, which matters for a member of an enum.
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
         if isinstance(distribution, CategoricalDistribution):
@@ -53,7 +53,7 @@ class GivenParams:
         if not (distribution.growth or distribution.contains(value)):
             text = "the value %r of %r lies outside %s"
             logging.getLogger("atune").warning(text, value, name, distribution)
-        return value
+        return in_own_type(value, distribution)
 
     def report(self, value: Any, step: int, *, checkpoint: str | None = None) -> None:
         pass

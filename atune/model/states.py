@@ -7,10 +7,9 @@ from atune.model.spelling import SharedWord
 
 
 class _FailedOrFail(str):
-    """Our name for that state, which stands in for Optuna's in a comparison, a set or a dict."""
+    """Our name for that state, which equals Optuna's too."""
 
-    def __hash__(self) -> int:
-        return hash("FAIL")
+    __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
         return other in ("FAILED", "FAIL")

@@ -2,9 +2,11 @@
 
 import errno
 import fcntl
+import glob
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -27,6 +29,9 @@ def as_storage_errors(verb: str, path: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise StorageError(f"cannot {verb} {path}: {error.strerror or error}") from None
+
+
+_ABANDONED_SECONDS = 3600
 
 
 def beside(path: str, suffix: str) -> str:
@@ -131,7 +136,12 @@ def publish(path: str, content: bytes, *, like: str | None = None, synced: bool 
 
 def replace(path: str, parts: Iterable[bytes], like: str) -> None:
     """Make `path` anew, whole or not at all, beside the journal `like`. It is not synced."""
-    with draft_beside(like) as draft:
+    # A worker that was killed in here has left a draft, which may be large.
+    for left in glob.glob(glob.escape(beside(path, "")) + "*.tmp"):
+        with suppress(OSError):
+            if time.time() - os.stat(left).st_mtime > _ABANDONED_SECONDS:
+                os.unlink(left)
+    with draft_beside(path) as draft:
         # Private at first: whoever opened it before its mode is set could read all that follows.
         with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             share(file.fileno(), draft, like)

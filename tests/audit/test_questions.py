@@ -195,6 +195,21 @@ def test_what_changed_part_way(cluster, journal):
     assert (found["space"]["evidence"]["change"], found["space"]["trials"]) == ("gained new", [4])
 
 
+@pytest.mark.parametrize("highest", [1.0, 2.0])
+def test_a_range_for_each_branch_is_no_change_of_range(cluster, journal, highest):
+    ranges = {"adam": (1e-5, 1e-2), "sgd": (1e-3, 1.0)}
+
+    def objective(trial):
+        return trial.suggest_float("rate", *ranges[trial.suggest_categorical("by", [*ranges])])
+
+    cluster.worker().optimize(objective, 12)
+    ranges["sgd"] = 1e-3, highest
+    cluster.worker().optimize(objective, 24)
+    found = [f["evidence"] for f in findings(cluster.save(journal), "changes")]
+    changed = [(e["before"], e["after"]) for e in found if e["what"] == "range of rate"]
+    assert changed == [("float from 0.001 to 1.0", "float from 0.001 to 2.0")] * (highest == 2)
+
+
 def test_one_library_more_is_no_change_of_versions(cluster, journal):
     cluster.worker().optimize(bowl, 2)
     cluster.worker(sampler=samplers.Tpe()).optimize(bowl, 4)

@@ -267,7 +267,7 @@ def ended_each_way(library):
     "idiom",
     [
         "[t.state.name for t in study.trials]",
-        "[t.state.name in {'FAIL', 'PRUNED'} for t in study.trials]",
+        "[t.state.name in ('FAIL', 'PRUNED') for t in study.trials]",
         "[[t.state == number for number in range(5)] for t in study.trials]",
         "study.direction == 1, study.direction == 2, study.direction.name",
         "[(t.values == [0.5], [0.5] == t.values, t.values != [0.5]) for t in study.trials]",
@@ -292,7 +292,7 @@ def test_an_idiom_gives_what_it_gives_in_optuna(idiom):
 def test_atunes_own_spellings_hold_beside_optunas():
     study = ended_each_way(atune)
     best, frame = study.best_trial, study.trials_dataframe()
-    assert study.trials[2].state.name == "FAILED"
+    assert study.trials[2].state.name in {"FAILED"}
     assert all(state == state.name.lower() for state in atune.TrialState)
     assert best.values == (0.5,) and {(0.5,): 1}[best.values] and best.values != (0.5, 1)
     assert pickle.loads(pickle.dumps(best)).values == [0.5]

@@ -221,3 +221,11 @@ def test_a_prior_that_another_sampler_tried_is_tried_as_without_it(journal, tmp_
     mine.optimize(training, n_trials=TRIALS)
     mine.set_user_attr("enough for the next history", "x" * summary_file.EVERY_BYTES)
     assert_carries_on_as_without(journal, "Auto", tmp_path, more=1)
+
+
+def test_the_draft_of_a_worker_that_was_killed_long_ago_is_removed(journal):
+    history = grown(journal, "Asha")
+    old, recent = (history.with_name(f".{history.name}.{token}.tmp") for token in "ab")
+    old.touch(), recent.touch(), os.utime(old, (0, 0))
+    join(journal, "Asha", TRIALS + 30)
+    assert (old.exists(), recent.exists()) == (False, True)

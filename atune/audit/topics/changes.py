@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -11,10 +12,13 @@ from atune.audit.topics.provenance import provenance_changes
 from atune.journal.records import Record
 from atune.journal.values import decode_members
 from atune.journal.words import show_component, show_distribution, show_members, show_time
+from atune.model.distributions import Distribution
 from atune.model.states import COMPLETE
 
 # A seq, a worker, a time, and what held from there on.
 Setting = tuple[int, int, int, str]
+# A range that depends on a continuous parameter differs in every trial.
+_MOST_RANGES = 64
 
 
 def changes(case: Case) -> Iterator[Finding]:
@@ -42,6 +46,7 @@ def _all_changes(case: Case) -> Iterator[Finding]:
     ]
     yield from _changes_of(case, "code", code)
     yield from _changes_of(case, "budget", [_setting(start, _budget(start)) for start in starts])
+    yield from _range_changes(case)
     yield from _space_changes(case)
     yield from provenance_changes(case)
 
@@ -70,17 +75,42 @@ def _changes_of(case: Case, what: str, settings: Iterable[Setting]) -> Iterator[
         before = value
 
 
-def _space_changes(case: Case) -> Iterator[Finding]:
-    study, distributions = case.study, case.replayed.state.distributions
-    by_name: dict[str, list[Setting]] = defaultdict(list)
+def _range_changes(case: Case) -> Iterator[Finding]:
+    """Branches may have ranges of their own. So one has changed only if a new run gave it up."""
+    distributions = case.replayed.state.distributions
+    starts = [start["seq"] for start in case.noted.records["start"]]
+    by_name: dict[str, dict[str, Setting]] = defaultdict(dict)
     for (name, reference), where in case.noted.ranges.items():
-        each = distributions[reference]
-        # An open range is meant to move, so only its declaration counts.
-        growth = getattr(each, "growth", None)
-        by_name[name].append((*where, str(growth) if growth else show_distribution(each)))
-    for name, settings in by_name.items():
-        # Ranges that depend on other parameters differ in every trial: show the first few.
-        yield from _changes_of(case, f"range of {name}", settings[:6])
+        text = _declared(distributions[reference])
+        by_name[name].setdefault(text, (*where, text))
+    varying = {name: sorted(each.values()) for name, each in by_name.items() if len(each) > 1}
+    last_used = {
+        (name, _declared(each)): trial.moves[0]
+        for trial in (case.study.trials if varying else ())
+        for name, each in trial.space().items()
+        if name in varying
+    }
+    for name, settings in varying.items():
+        earlier: list[Setting] = []
+        for new in settings[:_MOST_RANGES]:
+            for old in earlier:
+                until = last_used.get((name, old[3]), old[0])
+                if until < new[0] and (not starts or any(until < seq < new[0] for seq in starts)):
+                    earlier.remove(old)
+                    yield from _changes_of(case, f"range of {name}", [old, new])
+                    break
+            earlier.append(new)
+
+
+@lru_cache(maxsize=256)
+def _declared(distribution: Distribution) -> str:
+    """An open range is meant to move, so only its declaration counts."""
+    growth = getattr(distribution, "growth", None)
+    return str(growth) if growth else show_distribution(distribution)
+
+
+def _space_changes(case: Case) -> Iterator[Finding]:
+    study = case.study
     # A name may be conditional, so it is new only if all later trials have it, and the reverse.
     complete = [t for t in study.trials if t.state is COMPLETE]
     spans: dict[str, list[int]] = {}
