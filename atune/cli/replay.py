@@ -20,7 +20,7 @@ from atune.cli.output import (
 )
 from atune.cli.study_text import print_summary, print_trials, trial_line
 from atune.journal.state import JournalState, StudyState
-from atune.journal.words import count_of, show_time
+from atune.journal.words import show_time
 from atune.model.clock import SystemClock, to_datetime, to_micros
 from atune.model.states import TrialState
 from atune.reading.replaying import JournalHead, Replay, replay
@@ -164,8 +164,9 @@ def _what_if(
 
 
 def _warn(result: Replay, at: int | datetime | None) -> None:
+    # The recovery goldens of format 1 hold the words of the first and the last warning.
     if result.damage:
-        warn(f"only the part before the damage is shown, up to seq {result.head.seq}")
+        warn(f"shown is the sound part, up to seq {result.head.seq}")
         raise result.damage
     if isinstance(at, int) and at != result.head.seq:
         warn(
@@ -179,8 +180,8 @@ def _warn(result: Replay, at: int | datetime | None) -> None:
         )
     if torn := result.torn:
         warn(
-            f"an incomplete write of {count_of(torn.lines, 'line')} follows from line {torn.line}. "
-            "It is harmless and does not count"
+            f"from line {torn.line} on, {torn.lines} line(s) are no whole commit and do not count. "
+            "That is no damage: the next writer seals them"
         )
 
 

@@ -6,12 +6,12 @@ import glob
 import os
 import shutil
 import stat
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from atune.model.clock import SystemClock
 from atune.model.errors import StorageError
 
 # The first two are one number on Linux, and two on macOS.
@@ -42,9 +42,9 @@ def beside(path: str, suffix: str) -> str:
 
 
 @contextmanager
-def draft_beside(path: str) -> Iterator[str]:
+def draft_beside(path: str, suffix: str = "tmp") -> Iterator[str]:
     """A fresh name under which to make a file whole. Whatever is left under it is removed."""
-    draft = beside(path, f"{os.urandom(6).hex()}.tmp")
+    draft = beside(path, f"{os.urandom(6).hex()}.{suffix}")
     try:
         yield draft
     finally:
@@ -137,11 +137,11 @@ def publish(path: str, content: bytes, *, like: str | None = None, synced: bool 
 def replace(path: str, parts: Iterable[bytes], like: str) -> None:
     """Make `path` anew, whole or not at all, beside the journal `like`. It is not synced."""
     # A worker that was killed in here has left a draft, which may be large.
-    for left in glob.glob(glob.escape(beside(path, "")) + "*.tmp"):
+    for left in glob.glob(glob.escape(beside(like, "")) + "*.summary.tmp"):
         with suppress(OSError):
-            if time.time() - os.stat(left).st_mtime > _ABANDONED_SECONDS:
+            if SystemClock().now_micros() / 1e6 - os.stat(left).st_mtime > _ABANDONED_SECONDS:
                 os.unlink(left)
-    with draft_beside(path) as draft:
+    with draft_beside(like, "summary.tmp") as draft:
         # Private at first: whoever opened it before its mode is set could read all that follows.
         with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             share(file.fileno(), draft, like)

@@ -175,7 +175,7 @@ def test_a_reader_that_stops_early_does_not_keep_clean_from_its_work(journal):
 
     (study := atune.create_study("s", journal)).optimize(objective, 2)
     assert status_when_nobody_reads("clean", journal, "--yes") == 0
-    assert [(trial.folder / "model").exists() for trial in study.trials] == [True, False]
+    assert [(trial.saved_folder / "model").exists() for trial in study.trials] == [True, False]
 
 
 def test_importing_and_replaying_load_only_what_they_use(journal, played):

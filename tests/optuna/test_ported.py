@@ -192,7 +192,7 @@ def test_ask_and_tell():
 
 
 def test_a_state_or_a_direction_equals_its_own_spellings_and_no_other():
-    theirs = {state.name: state for state in TrialState}
+    theirs = {state.name: state for state in TrialState} | {"FAILED": TrialState.FAIL}
     for state in atune.TrialState:
         name = state.name
         for other in TrialState:

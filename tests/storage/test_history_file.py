@@ -224,8 +224,8 @@ def test_a_prior_that_another_sampler_tried_is_tried_as_without_it(journal, tmp_
 
 
 def test_the_draft_of_a_worker_that_was_killed_long_ago_is_removed(journal):
-    history = grown(journal, "Asha")
-    old, recent = (history.with_name(f".{history.name}.{token}.tmp") for token in "ab")
+    grown(journal, "Asha")
+    old, recent = (journal.with_name(f".{journal.name}.{token}.summary.tmp") for token in "ab")
     old.touch(), recent.touch(), os.utime(old, (0, 0))
     join(journal, "Asha", TRIALS + 30)
     assert (old.exists(), recent.exists()) == (False, True)
