@@ -69,7 +69,7 @@ def write(scratch, keep):
 
 
 def crowd(scratch, keep):
-    for count, repeats in ((8, 3), (64, 1)):
+    for count, repeats in ((8, 3), (64, 3)):
         rates = medians(lambda name, n=count: write_rate(name, scratch, n), CONTENDERS, repeats)
         compare(f"write, {count} processes", rates, "trials/s", higher_is_better=True)
 

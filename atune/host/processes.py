@@ -8,6 +8,8 @@ from enum import Enum
 from hashlib import sha256
 from typing import Any
 
+from atune.host.process_status import status_of
+
 
 class Life(Enum):
     RUNNING = "running"
@@ -19,7 +21,7 @@ class Life(Enum):
 def this_process() -> dict[str, Any]:
     """Enough for another process to tell this one from any that has or will have its pid."""
     found: dict[str, Any] = {"host": socket.gethostname(), "pid": os.getpid()}
-    if (machine := _machine()) and (status := _status(os.getpid())):
+    if (machine := _machine()) and (status := status_of(os.getpid())):
         found |= {"machine": machine, "started": status[1]}
     return found
 
@@ -29,7 +31,7 @@ def life_of(process: Mapping[str, Any]) -> Life:
     pid = process.get("pid", 0)
     if not 0 < pid < 2**31 or "machine" not in process or process["machine"] != _machine():
         return Life.UNKNOWN
-    status = _status(pid)
+    status = status_of(pid)
     if status is None:
         try:
             os.kill(pid, 0)  # /proc may hide other users' processes.
@@ -42,19 +44,6 @@ def life_of(process: Mapping[str, Any]) -> Life:
     if started != process.get("started") or state in "ZX":
         return Life.GONE
     return Life.STOPPED if state in "Tt" else Life.RUNNING
-
-
-def is_stopped(pid: int) -> bool:
-    status = _status(pid)
-    return status is not None and status[0] == "T"
-
-
-def has_ended(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return True
-    return (status := _status(pid)) is not None and status[0] in "ZX"
 
 
 def _machine() -> str | None:
@@ -72,13 +61,3 @@ def _machine() -> str | None:
     with suppress(OSError):
         parts.append(os.readlink("/proc/self/ns/time"))
     return sha256(repr(parts).encode()).hexdigest()[:16]
-
-
-def _status(pid: int) -> tuple[str, int] | None:
-    """The state letter and the start time: fields 3 and 22 in proc_pid_stat(5)."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            fields = stat.read().rpartition(b")")[2].split()
-        return fields[0].decode(), int(fields[19])
-    except (OSError, IndexError):
-        return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from atune.host.processes import Life
-from atune.storage.heartbeats import GONE
+from atune.storage.beating import GONE
 
 # A quiet worker's `heartbeat` lines start this far apart and double: 172 lines in a week.
 _FIRST_LINE_SECONDS, _LAST_LINE_SECONDS = 60.0, 3600.0

@@ -7,7 +7,7 @@ import random
 import threading
 
 from atune.host.processes import Life
-from atune.storage.heartbeats import GONE
+from atune.storage.beating import GONE
 
 MAX_STEPS = 200_000
 

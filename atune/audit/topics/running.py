@@ -9,7 +9,8 @@ from atune.audit.topics.work import unstopped
 from atune.host.processes import Life, life_of
 from atune.journal.words import show_micros, show_time, show_trials
 from atune.model.states import PAUSED, RUNNING, WAITING
-from atune.storage.heartbeats import GONE, Heartbeats, heartbeat_path
+from atune.storage.beating import GONE
+from atune.storage.heartbeats import Heartbeats, heartbeat_path
 from atune.study.failover import Failover
 
 _LIVES = {
