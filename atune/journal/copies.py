@@ -16,7 +16,7 @@ def copy_of(state: JournalState) -> JournalState:
     """Either can be folded further, and the other stays as it is."""
     twin = _copy(state)
     twin.writer_version, twin.workers = state.writer_version, [*map(_copy, state.workers)]
-    twin.studies = [each if each.idle_in else _copy_study(each) for each in state.studies]
+    twin.studies = [each if each.idle_in else copy_study(each) for each in state.studies]
     for study in twin.studies:
         study.idle_in += 1
     twin.named = {name: twin.studies[study.id] for name, study in state.named.items()}
@@ -26,13 +26,13 @@ def copy_of(state: JournalState) -> JournalState:
 def own_study(state: JournalState, study_id: int) -> StudyState:
     """The study, as an object that may be changed and whose caches may be filled."""
     if (study := state.studies[study_id]).idle_in > 1:
-        study = state.studies[study_id] = _copy_study(study)
+        study = state.studies[study_id] = copy_study(study)
         state.named = {name: state.studies[each.id] for name, each in state.named.items()}
     study.idle_in = 0
     return study
 
 
-def _copy_study(study: StudyState) -> StudyState:
+def copy_study(study: StudyState) -> StudyState:
     twin = _copy(study)
     twin.trials, twin.caches, twin.idle_in = [*map(_copy, study.trials)], Caches(), 0
     twin.open = {state: [*numbers] for state, numbers in study.open.items()}

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from atune.analysis.charts_table import Table
 from atune.audit.auditing import findings_of
@@ -18,8 +18,8 @@ from atune.audit.evidence import Evidence
 from atune.audit.findings import Case
 from atune.audit.topics.running import sign_of_life
 from atune.audit.topics.work import unstopped
-from atune.journal.caches import Caches
 from atune.journal.commits import Line
+from atune.journal.copies import copy_study
 from atune.journal.state import JournalState, StudyState
 from atune.model.clock import SystemClock
 from atune.model.errors import AtuneError, NotFound
@@ -180,13 +180,8 @@ def _slow_content(replayed: Replay, noted: Evidence, name: str) -> Content:
 
 
 def _copied(replayed: Replay, study: StudyState) -> Replay:
-    """With one study that later lines leave alone. Its finished trials are shared."""
-    own = {spec.name: copy(getattr(study, spec.name)) for spec in fields(study)}
-    twin = StudyState(**own)
-    twin.open, twin.caches = deepcopy(study.open), Caches()
-    for number in itertools.chain(*twin.open.values()):
-        trial = twin.trials[number] = copy(twin.trials[number])
-        trial.reports = list(trial.reports)
+    """With one study, which later lines leave alone."""
+    twin = copy_study(study)
     state = replace(
         replayed.state,
         studies=[twin if each is study else each for each in replayed.state.studies],
