@@ -8,6 +8,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -102,8 +103,12 @@ class Process:
 
     def wait_for_output(self, pattern: str) -> None:
         what = f"{self.name} to say {pattern!r}"
-        wait_until(lambda: re.search(pattern, self.output) or not self._process.is_alive(), what)
-        require(re.search(pattern, self.output), f"waited in vain for {what}")
+        with suppress(Broken):
+            wait_until(
+                lambda: re.search(pattern, self.output) or not self._process.is_alive(), what
+            )
+        complaint = f"waited in vain for {what}; it last said: {self._last_words()}"
+        require(re.search(pattern, self.output), complaint)
 
     def wait(self, patience_seconds: float = PATIENCE_SECONDS) -> int:
         """Its exit status."""
