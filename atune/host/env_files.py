@@ -1,4 +1,4 @@
-"""The secrets in `.env` files, which a program may read without our environment showing it."""
+"""The variables in `.env` files, which a program may read without our environment showing it."""
 
 import os
 import re
@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-
-from atune.host.secrets import secrets_among
 
 _NAMES = (".env", ".env.local")
 _MOST_BYTES = 2**20
@@ -18,7 +16,7 @@ _ASSIGNMENT = re.compile(
 _COMMENT = re.compile(r"(?:\s#.*|\s*)$")
 
 
-def secrets_in_env_files(command: Sequence[str]) -> list[str]:
+def variables_in_env_files(command: Sequence[str]) -> list[tuple[str, str]]:
     """Of the files that `command` names, and of the nearest to its files and the working folder."""
     paths = [Path(argument.rpartition("=")[2]) for argument in command]
     files = [path for path in paths if os.path.isfile(path)]
@@ -26,7 +24,7 @@ def secrets_in_env_files(command: Sequence[str]) -> list[str]:
     for start in {Path(), *(path.parent for path in files)}:
         with suppress(OSError):  # The working folder may be gone.
             found.update(_nearest(start.resolve()))
-    return secrets_among([pair for path in sorted(found) for pair in _variables(path)])
+    return [pair for path in sorted(found) for pair in _variables(path)]
 
 
 def _nearest(start: Path) -> Iterator[Path]:

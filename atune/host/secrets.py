@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+from atune.host.env_files import variables_in_env_files
 from atune.host.identity import user_name
 from atune.model.distributions import CategoricalDistribution, Space
 from atune.model.errors import UsageError
@@ -136,7 +137,9 @@ def named_secrets(arguments: Sequence[str]) -> list[str]:
 
 
 def _known_secrets() -> list[str]:
-    return _secrets_in(tuple(os.environ.items()), tuple(sys.argv[1:]))
+    # A library for settings may have read a file without putting it in the environment.
+    variables = (*os.environ.items(), *variables_in_env_files(sys.argv))
+    return _secrets_in(variables, tuple(sys.argv[1:]))
 
 
 @lru_cache(maxsize=2)

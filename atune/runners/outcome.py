@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from atune.host.env_files import secrets_in_env_files
 from atune.host.secrets import without_secrets
 from atune.journal.values import encode_floats
 from atune.model.errors import UsageError
@@ -101,9 +100,7 @@ def failed(why: str, error: str, kind: str | None = None, trace: Sequence[str] =
 
 
 def _recordable(texts: Sequence[str]) -> list[str]:
-    # A library for settings may have read these without putting them in the environment.
-    secrets = secrets_in_env_files(sys.argv)
-    return [storable(without_secrets(text, secrets), MAX_ERROR_CHARACTERS) for text in texts]
+    return [storable(without_secrets(text), MAX_ERROR_CHARACTERS) for text in texts]
 
 
 def told(values: Any, state: TrialState | str | None, error: Any, objectives: int) -> Outcome:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from atune.host.env_files import secrets_in_env_files
+from atune.host.env_files import variables_in_env_files
 from atune.host.job import this_job
-from atune.host.secrets import without_assigned_secrets, without_secrets
+from atune.host.secrets import secrets_among, without_assigned_secrets, without_secrets
 from atune.runners.trial import Trial
 from atune.storage.logs import LogWriter, log_name
 
@@ -15,7 +15,7 @@ def hidden_output(
     text: str, command: Sequence[str], also: Iterable[str] = (), is_cut: bool = False
 ) -> str:
     """What `command` printed, without our secrets or those that it may have read by itself."""
-    known = (*also, *secrets_in_env_files(command))
+    known = (*also, *secrets_among(variables_in_env_files(command)))
     return without_assigned_secrets(without_secrets(text, known, is_cut))
 
 
