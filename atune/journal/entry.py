@@ -13,6 +13,8 @@ from atune.model.trial import Checkpoint, Replicate, Values, objective_value
 
 # The system attribute with the enqueued values of a told trial for which no range was known.
 RANGELESS = "atune:rangeless"
+# The one that marks a trial whose objective read its checkpoint before its first parameter.
+CHECKPOINT_FIRST = "atune:checkpoint_first"
 
 
 class Described(FrozenDict[Distribution]):

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from atune.journal.carried import carried_key, is_carried
-from atune.journal.entry import TrialEntry
+from atune.journal.entry import CHECKPOINT_FIRST, TrialEntry
 from atune.journal.state import JournalState, StudyState
 from atune.model.frozen import EMPTY, FrozenDict, Numbers, SortedParams
 from atune.model.states import RUNNING
@@ -60,6 +60,7 @@ def freeze(
         replicate,
         partial(objective_seed, config.seed, trial.number, replicate) if is_ours else None,
         trial.checkpoint(replicate),
+        CHECKPOINT_FIRST in extras.system_attrs,
         note.fidelity if note else None,
     )
     return with_background(frozen, background)

@@ -1,10 +1,10 @@
 """What an objective gets from a finished trial, so that the study's files stay as they are.
 
 A reader who asks a snapshot for its `checkpoint` wants the study's. An objective must get none, or
-it would skip its training. Only an objective calls `suggest_*`, and that tells the two apart.
+it would skip its training. Only an objective calls `suggest_*`, and that tells the two apart. An
+objective that reads the checkpoint first is refused, and the journal says which ones do.
 """
 
-import logging
 import tempfile
 from functools import cached_property
 
@@ -37,8 +37,11 @@ class Rerun:
         self._lent = saved
         return saved
 
-    def suggest(self, is_complete: bool, exposed: str | None) -> None:
-        """`exposed` is a checkpoint of the study's at a path that the objective chose itself."""
+    def suggest(self, may_resume: bool, exposed: str | None) -> None:
+        """`may_resume` says that the objective may have been the one to read the checkpoint.
+
+        `exposed` is a checkpoint of the study's at a path that the objective chose itself.
+        """
         if exposed:
             raise UsageError(
                 f"trial {self._number} saved {exposed!r} outside trial.folder, and running it "
@@ -47,15 +50,8 @@ class Rerun:
             )
         if self._has_reported:  # It may be the next call of the objective.
             self.end()
-        if self._lent and not is_complete:
+        if self._lent and may_resume:
             raise self._cannot_resume()
-        if self._lent and not self._has_begun:
-            logging.getLogger("atune").warning(
-                "the checkpoint of trial %d was read before its first parameter, so an objective "
-                "that resumes from it trains no further. %s",
-                self._number,
-                _FROM_THE_START,
-            )
         self._has_begun = True
 
     def report(self, step: int, reference: str | None) -> None:
@@ -68,11 +64,7 @@ class Rerun:
     def _cannot_resume(self) -> UsageError:
         return UsageError(
             f"the checkpoint of trial {self._number} was read before its first parameter, and an "
-            f"objective that trains on from it could replace or remove it. {_FROM_THE_START}"
+            "objective that resumes from it would skip its training or replace the study's files. "
+            "To train from the start, pass a fresh study.best_trial and call suggest_* before "
+            "reading trial.checkpoint, or pass atune.FixedTrial(trial.params, seed=trial.seed)"
         )
-
-
-_FROM_THE_START = (
-    "To train from the start, pass a fresh study.best_trial and call suggest_* before reading "
-    "trial.checkpoint, or pass atune.FixedTrial(trial.params, seed=trial.seed)"
-)

@@ -65,6 +65,8 @@ class Background(NamedTuple):
     replicate: int | None
     seed: Callable[[], int] | None
     checkpoint: Checkpoint | None
+    # Whether its objective read `checkpoint` before its first parameter.
+    is_checkpoint_first: bool
     fidelity: int | None
 
 
@@ -199,7 +201,8 @@ class FrozenTrial(_Traceable):
         known, exposed = background_of(self), None
         if known and known.place and (saved := known.checkpoint):
             exposed = saved.reference if known.place.is_elsewhere(saved.reference) else None
-        rerun_of(self).suggest(self.state is COMPLETE, exposed)
+        may_resume = self.state is not COMPLETE or bool(known and known.is_checkpoint_first)
+        rerun_of(self).suggest(may_resume, exposed)
         return GivenParams._given(self, name)
 
 

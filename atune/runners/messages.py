@@ -38,6 +38,9 @@ class Owner(Protocol):
     def earlier_checkpoint(self) -> Checkpoint | None: ...
     def folder(self) -> str: ...
 
+    def note_checkpoint_first(self) -> None:
+        """The objective has read its checkpoint before its first parameter. See `Rerun`."""
+
     def ask_study(self, message: str, *arguments: Any) -> Any:
         """A message for the `Exposed` study."""
 

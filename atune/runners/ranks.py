@@ -239,7 +239,8 @@ class _Following:
     def _ignore(self, *arguments: object) -> None:
         return None
 
-    set_attr = set_constraints = set_cost = record_file = stand_in = _ignore
+    set_attr = set_constraints = set_cost = record_file = _ignore
+    note_checkpoint_first = stand_in = _ignore
 
 
 class Follower:

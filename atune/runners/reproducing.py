@@ -299,6 +299,9 @@ class _Comparison:
     def set_cost(self, cost: float) -> None:
         pass
 
+    def note_checkpoint_first(self) -> None:
+        pass
+
     def record_file(self, path: str, content: Content) -> None:
         self._spared.claim(path)
 

@@ -63,6 +63,7 @@ class Trial:
         self.replicate = facts.replicate
         # The step to train to, under a multi-fidelity sampler; for an enqueued trial, the last.
         self.fidelity = facts.fidelity
+        self._has_suggested = self._has_read_checkpoint = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Trial, (self._remote(), self._facts)
@@ -129,6 +130,7 @@ class Trial:
     @property
     def checkpoint(self) -> Checkpoint | None:
         """The step and reference to carry on from, if there is one."""
+        self._has_read_checkpoint = True
         return self._owner.checkpoint()
 
     def suggest_float(
@@ -163,14 +165,20 @@ class Trial:
                 distribution = interned(kind(*arguments))
         except UsageError as error:
             raise UsageError(f"parameter {name!r}: {error}") from None
-        owner = self._given if self._home is messages.owners else self._owner  # Spares a call.
-        return owner.suggest(name, distribution)
+        return self._value_of(name, distribution)
 
     def suggest(self, name: str, distribution: Distribution) -> Any:
         """A value from any distribution. Asking for a name again gives the same value."""
         if not isinstance(distribution, Distribution):
             raise UsageError(f"{name!r} needs a distribution, not {distribution!r}")
-        return self._owner.suggest(name, distribution)
+        return self._value_of(name, distribution)
+
+    def _value_of(self, name: str, distribution: Distribution) -> Any:
+        owner = self._given if self._home is messages.owners else self._owner  # Spares a call.
+        if self._has_read_checkpoint and not self._has_suggested:
+            owner.note_checkpoint_first()
+        self._has_suggested = True
+        return owner.suggest(name, distribution)
 
     def report(self, value: Any, step: int, *, checkpoint: str | None = None) -> None:
         """Record the value, or one for each objective, after `step` units of the resource.

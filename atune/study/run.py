@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from atune.journal.draft import Draft
-from atune.journal.entry import Report, TrialEntry
+from atune.journal.entry import CHECKPOINT_FIRST, Report, TrialEntry
 from atune.journal.snapshots import by_key
 from atune.journal.state import StudyState
 from atune.journal.values import encode_floats, encode_value
@@ -161,6 +161,10 @@ class Run:
 
     def checkpoint(self) -> Checkpoint | None:
         return self.folders.current(self._checkpoint)
+
+    def note_checkpoint_first(self) -> None:
+        if CHECKPOINT_FIRST not in self._extras.system_attrs:
+            self.attempt.add("trial_attr", key=CHECKPOINT_FIRST, value=True, system=True)
 
     def earlier_checkpoint(self) -> Checkpoint | None:
         """The one before the latest, for an objective that knows that no step is left."""

@@ -53,19 +53,33 @@ def test_it_trains_from_the_start_and_leaves_the_studys_files_alone(study, journ
     assert {path.name for path in best.saved_folder.iterdir()} == {"3.pt", "model"}
 
 
-def test_a_look_at_its_checkpoint_does_not_change_how_it_is_run_afterwards(study):
+def test_a_look_at_its_checkpoint_does_not_change_how_it_is_run_afterwards(study, caplog):
     objective, best = training("x folder checkpoint"), study.best_trial
     assert best.checkpoint.step == 3
     assert objective(best) == best.value and objective.trained == [1, 2, 3]
+    assert not caplog.text
 
 
+@pytest.mark.parametrize("isolate", [False, True])
 @pytest.mark.parametrize("order", ["checkpoint x folder", "folder checkpoint x"])
-def test_one_that_reads_the_checkpoint_first_gets_the_trained_model(study, journal, order, caplog):
-    before, objective = contents(journal.parent), training(order)
-    assert objective(study.best_trial) == study.best_value
-    assert objective.trained == [] and "trains no further" in caplog.text
-    with pytest.raises(atune.UsageError, match="could replace or remove"):
-        training(order, steps=4)(study.best_trial)
+def test_one_that_reads_the_checkpoint_first_is_refused(journal, order, isolate):
+    atune.create_study("s", journal).optimize(objective := training(order), 1, isolate=isolate)
+    best, before = atune.replay(journal).study().best_trial, contents(journal.parent)
+    for _ in range(2):
+        with pytest.raises(atune.UsageError, match="would skip its training"):
+            objective(best)
+    assert objective(atune.FixedTrial(best.params, seed=best.seed)) == best.value
+    assert objective.trained == [1, 2, 3] and contents(journal.parent) == before
+
+
+def test_another_function_can_score_the_trained_model_but_not_train_it_on(study, journal):
+    def score(trial):
+        return float(Path(trial.checkpoint.reference).read_text()) / trial.suggest_float("x", 0, 1)
+
+    before = contents(journal.parent)
+    assert score(study.best_trial) == pytest.approx(3)
+    with pytest.raises(atune.UsageError, match="replace the study's files"):
+        training("checkpoint x folder", steps=4)(study.best_trial)
     assert contents(journal.parent) == before
 
 
@@ -75,7 +89,7 @@ def test_a_pruned_trial_is_trained_to_the_end_but_not_from_the_studys_checkpoint
     study.tell(trial, state="pruned")
     before, x = contents(journal.parent), study.best_params["x"]
     assert training("x folder checkpoint")(study.best_trial) == x + x + x
-    with pytest.raises(atune.UsageError, match="could replace or remove"):
+    with pytest.raises(atune.UsageError, match="replace the study's files"):
         training("checkpoint x folder", steps=1)(study.best_trial)
     assert contents(journal.parent) == before
 
