@@ -10,6 +10,7 @@ from atune.journal import fold
 from atune.journal.copies import copy_of, own_study
 from atune.journal.fold import fold_all
 from atune.storage import reopening
+from tests.cluster.harness import until
 from tests.journal.reading import golden, records_in
 from tests.storage.test_summary_file import folded, spelled_out
 from tests.support import bowl, outcomes
@@ -92,5 +93,12 @@ def test_a_journal_that_has_grown_long_is_freed_with_its_handle(
     study.optimize(bowl, n_trials=trials)
     live = weakref.ref(study._session.journal)
     del study
-    gc.collect(), gc.collect()
-    assert (live() is not None) == is_kept
+
+    def is_freed():
+        gc.collect(), gc.collect()
+        return live() is None
+
+    if is_kept:
+        assert not is_freed()
+    else:  # The monitor's thread holds it for a moment longer.
+        until(is_freed)
