@@ -137,7 +137,7 @@ class _Tree:
             self.root.runs[known:] = array("q", range(known, known + len(events)))
             self._seen = view.seq
         self._view = view if view.seq > self._view.seq else self._view
-        self.lay_out(len(self.seqs))
+        self._lay_out()
 
     def run(self, index: int) -> tuple[TrialEntry, Params, Space]:
         trial, seq = self._study.trials[self._numbers[index]], self.seqs[index]
@@ -161,8 +161,8 @@ class _Tree:
                 node.names.append(name)
             node.keys.append(0 if name is None else _digest(step_key(name, params[name])))
 
-    def lay_out(self, count: int) -> None:
-        for index in range(self._laid_out, count):
+    def _lay_out(self) -> None:
+        for index in range(self._laid_out, len(self.seqs)):
             trial, _, space = self.run(index)
             if trial.state_at(self.seqs[index]) is PAUSED or trial.objective_value() is not None:
                 group = self.carried if is_carried(trial) else self.own
@@ -285,12 +285,10 @@ class Paths:
 
     @cached_property
     def _own(self) -> Mapping[_Layout, Sequence[int]]:
-        self._tree.lay_out(self.count)
         return {layout: runs for layout, runs in self._tree.own.items() if runs[0] < self.count}
 
     @cached_property
     def _carried(self) -> set[_Layout]:
-        self._tree.lay_out(self.count)
         return {layout for layout, runs in self._tree.carried.items() if runs[0] < self.count}
 
 

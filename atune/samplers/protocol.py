@@ -89,8 +89,8 @@ class Traits(NamedTuple):
     after_trial: Callable[[StudyView, FrozenTrial], object] | None = None
     # Its draws depend on no result, so one can be taken before the last result is written.
     ignores_history: bool = False
-    # The part of the known space that a first request covers, if not all of it.
-    proposable: Callable[[StudyConfig, Space], Space] | None = None
+    # The part of the known space that a first request covers.
+    proposable: Callable[[StudyConfig, Space], Space] = lambda config, space: space
     # It is a `FiniteSampler`.
     is_finite: bool = False
     # An answer that another trial holds is moved to an untried point nearby.

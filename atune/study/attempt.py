@@ -266,8 +266,7 @@ class Attempt:
                     return False
                 held, view = Held(trial.extras.fixed, EMPTY, None, first=True), self.worker.view()
                 space = first_space(study, view, self.number)
-                if proposable := self.components.sampler_traits.proposable:
-                    space = proposable(study.config, space)
+                space = self.components.sampler_traits.proposable(study.config, space)
             prepare(self.components.sampler_traits, shared(view))
             drawn = decide(self.components.sampler, shared(view), self.number, space, held)
             check_note(self.components.sampler, drawn.note)

@@ -387,8 +387,7 @@ class Loop:
         if not is_foreseeable(study, ending.number, ending.distributions):
             return None
         view = self._worker.view()
-        space, proposable = view.known_space, components.sampler_traits.proposable
-        space = proposable(study.config, space) if proposable else space
+        space = components.sampler_traits.proposable(study.config, view.known_space)
         early = first_draw(components.sampler, view, number, space)
         check_note(components.sampler, early.drawn.note)
         return early

@@ -90,9 +90,8 @@ def _check_ranges(
     algorithm: Algorithm, view: StudyView, trial: TrialEntry, space: Space, first: bool
 ) -> Outcome:
     due, fixed = view.known_space if first else space, trial.extras.fixed
-    if first and (proposable := Traits.of(algorithm.component).proposable):
-        due = proposable(view.config, due)
     if first:
+        due = Traits.of(algorithm.component).proposable(view.config, due)
         due = {k: d for k, d in due.items() if k not in fixed or can_hold(d, fixed[k])}
     if any(getattr(each, "growth", None) for each in due.values()):
         due = live_space(view, trial.number, due)
