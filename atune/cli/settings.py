@@ -21,7 +21,7 @@ from atune.model.distributions import (
 from atune.model.errors import UsageError
 from atune.model.plain import real, text
 from atune.runners.program_arguments import STYLES
-from atune.runners.program_metrics import Metric
+from atune.runners.program_patterns import Metric
 from atune.runners.program_result import ResultFile
 from atune.runners.protocol import GRACE_SECONDS
 from atune.study import failover

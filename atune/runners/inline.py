@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from atune.host import forks
 from atune.model.errors import NeedsCheckpoint, RankLost, StorageError, TrialPruned
 from atune.runners import outcome
+from atune.runners.fingerprints import fingerprint
 from atune.runners.outcome import Outcome
-from atune.runners.protocol import CannotStart, Objective, Runner, Slot, fingerprint
+from atune.runners.protocol import CannotStart, Objective, Runner, Slot
 from atune.runners.trial import Trial
 
 # The errors are no fault of these parameters, and every other trial would meet them too.

@@ -20,12 +20,13 @@ import cloudpickle
 from atune.host.helper import readable
 from atune.runners import messages, outcome
 from atune.runners.child_secrets import NotedSecrets
+from atune.runners.fingerprints import fingerprint
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
-from atune.runners.protocol import CannotStart, Objective, Runner, Slot, fingerprint
+from atune.runners.protocol import CannotStart, Objective, Runner, Slot
 from atune.runners.trial import Trial
 from atune.storage.logs import LogWriter
 

@@ -10,22 +10,26 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from atune.model.errors import TrialPruned, UsageError
 from atune.runners import keeper, outcome
 from atune.runners import program_arguments as arguments
+from atune.runners.fingerprints import digest
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.program_lines import MAX_LINE_BYTES, Line, Splitter
-from atune.runners.program_metrics import BadMetric, Metric, Scanner
+from atune.runners.program_metrics import Scanner
 from atune.runners.program_output import BadMessage, Listener
+from atune.runners.program_patterns import BadMetric, Metric
 from atune.runners.program_result import BadResultFile, ResultFile
 from atune.runners.protocol import CannotStart, Runner, Slot
 from atune.runners.trial import Trial
 from atune.storage.logs import LogWriter
 
 _STDERR_BYTES, _STDERR_CHARACTERS = 2**13, 1500
+_SCRIPTS = (".py", ".sh", ".R", ".r", ".jl", ".js", ".lua", ".m", ".pl", ".rb")
 _NO_RESULT = (
     "no line such as `atune: value 0.93` on standard output, and no --metric or --result-file"
 )
@@ -72,7 +76,12 @@ class Program(Runner):
         return self.result_file.path_for(trial) if self.result_file else None
 
     def describe(self) -> dict[str, str]:
-        return {"objective": "Program"}
+        """Its scripts, and how its result is read. The digest of an argument could leak it."""
+        texts = [*map(str, self.metrics), *(self.result_file.keys if self.result_file else ())]
+        for script in (Path(each) for each in self.command if each.endswith(_SCRIPTS)):
+            with suppress(OSError, ValueError):
+                texts += [script.read_text("utf-8", "replace")] if script.is_file() else []
+        return {"objective": "Program"} | ({"code": digest(texts)} if texts else {})
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:
         command = arguments.command_line(self.command, trial, self.style, self.switches)

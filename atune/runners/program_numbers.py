@@ -4,17 +4,18 @@ import re
 
 from atune.journal.trial_rules import MAX_STEP
 
+NUMBER = r"[-+]?(?:(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?|inf(?:inity)?|nan)"
 _VALUE = re.compile(
-    r"""
+    rf"""
     (?:[a-z_][\w.]*+\(|['"])?+  # As in tensor(0.31) and np.float32(0.31).
     (?P<list>[(\[]++)?+
-    (?P<number>[-+]?(?:(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?\d++)?|inf(?:inity)?|nan))
-    %?(?(list)[)\]])[)\]}'"]*+  # A list must end after its first number.
+    (?P<number>{NUMBER})
+    %?(?(list)[)\]])[)\]}}'"]*+  # A list must end after its first number.
     (?:[.:]|[,;|](?!\s*[-+.\d]).*)?  # The next field may follow, but no more digits.
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_STEP = re.compile(r"\[?(\d{1,16})(?:\.0*)?(?:/\d+)?[)\]]?[,:;|]?")
+_STEP = re.compile(r"""[(\['"]?(\d{1,16})(?:\.0*)?(?:/\d+)?[)\]}'"]*+[,:;|]?""")
 
 
 def read_value(text: str) -> float:
@@ -27,7 +28,7 @@ def read_value(text: str) -> float:
 
 
 def read_step(text: str) -> int:
-    """3, also in `3:`, `3.0` and `3/10`."""
+    """3, also in `3:`, `'3'}`, `3.0` and `3/10`."""
     found = _STEP.fullmatch(text.strip())
     if not found or int(found[1]) > MAX_STEP:
         raise ValueError("is not a whole number from 0 to 2**53")

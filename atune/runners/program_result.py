@@ -130,15 +130,23 @@ def _parsed(text: str) -> Any:
     return text
 
 
-def _at(content: Any, key: str) -> Any:
-    """A key as it stands, or else a path such as `history.val_loss.-1`."""
-    if isinstance(content, dict) and key in content:
-        return content[key]
+def _at(content: Any, path: str) -> Any:
+    """A key as it stands, or else a path such as `history.val_loss.-1`. Keys may hold dots."""
+    parts = path.split(".")
+    for count in range(len(parts), 0, -1):
+        item, rest = _item(content, ".".join(parts[:count])), parts[count:]
+        if item is not _MISSING and rest:
+            item = _at(item, ".".join(rest))
+        if item is not _MISSING:
+            return item
+    return _MISSING
+
+
+def _item(content: Any, key: str) -> Any:
     if isinstance(content, list):
         with suppress(ValueError, IndexError):
             return content[int(key)]
-    first, dot, rest = key.partition(".")
-    return _at(_at(content, first), rest) if dot else _MISSING
+    return content.get(key, _MISSING) if isinstance(content, dict) else _MISSING
 
 
 def _number(item: Any, hide: Callable[[str], str]) -> float:

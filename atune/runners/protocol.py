@@ -1,17 +1,14 @@
 """What every way of running an objective is given, and gives back."""
 
-import inspect
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from hashlib import sha256
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from atune.model.errors import UsageError
-from atune.model.plain import storable
 from atune.runners.outcome import Outcome
 from atune.runners.trial import Trial
 
@@ -67,24 +64,7 @@ class Runner(ABC):
     def describe(self) -> dict[str, str]:
         """What a `start` record says of the objective."""
 
-
-def fingerprint(objective: Any) -> dict[str, str]:
-    """Name the objective and digest its source, so that an audit can see it change."""
-    function = _definition(objective)
-    fields = {"objective": storable(getattr(function, "__qualname__", "objective"), 200)}
-    try:
-        source = inspect.getsource(function)
-    except (OSError, TypeError):
-        return fields
-    return fields | {"code": sha256(source.encode(errors="replace")).hexdigest()[:16]}
-
-
-def source_file(objective: Any) -> str | None:
-    """None for one that was typed, as in a notebook."""
-    module = sys.modules.get(getattr(_definition(objective), "__module__", ""))
-    return getattr(module, "__file__", None)
-
-
-def _definition(objective: Any) -> Any:
-    function = getattr(objective, "func", objective)  # Look inside a functools.partial.
-    return function if inspect.isroutine(function) else type(function)
+    @cached_property
+    def description(self) -> dict[str, str]:
+        """It travels with the runner, because a worker elsewhere may not have the source."""
+        return self.describe()

@@ -25,10 +25,11 @@ from atune.model.errors import TrialPruned, UsageError
 from atune.model.states import COMPLETE, FAILED, PRUNED, RUNNING, WAITING
 from atune.model.trial import Checkpoint, Values
 from atune.runners.choosing import runner_for
+from atune.runners.fingerprints import source_file
 from atune.runners.messages import Exposed
 from atune.runners.originals import originals
 from atune.runners.outcome import Outcome
-from atune.runners.protocol import GRACE_SECONDS, Objective, Runner, Slot, source_file
+from atune.runners.protocol import GRACE_SECONDS, Objective, Runner, Slot
 from atune.runners.recorded_files import Content, recorded_files
 from atune.runners.sparing import Spared, sparing
 from atune.runners.trial import Facts, Trial

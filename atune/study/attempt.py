@@ -14,7 +14,7 @@ from atune.journal.words import show_members
 from atune.model.distributions import Distribution, Space
 from atune.model.errors import Conflict, NeedsCheckpoint, ResultNotWritten, StorageError
 from atune.model.frozen import EMPTY
-from atune.model.plain import user_key
+from atune.model.plain import storable, user_key
 from atune.model.printable import printable
 from atune.model.states import COMPLETE, FAILED, PRUNED, RUNNING, WAITING
 from atune.reading.study import describe_lead
@@ -330,8 +330,8 @@ class Attempt:
         if self.lost and outcome.state is not WAITING:
             log.warning("trial %d is no longer this worker's: its result is not used", self.number)
         elif outcome.state is FAILED:
-            error = printable(outcome.error or "")
-            log.warning("trial %d failed: %.500s%s", self.number, error, self._shown_params())
+            error = printable(storable(outcome.error or "", 500))  # A program's cause comes last.
+            log.warning("trial %d failed: %s%s", self.number, error, self._shown_params())
         elif log.isEnabledFor(logging.INFO):
             result = ", ".join(map(repr, outcome.values)) if outcome.values else outcome.why
             result += printable(f": {outcome.message}") if outcome.message else ""

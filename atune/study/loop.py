@@ -25,8 +25,9 @@ from atune.model.errors import AtuneError, ResultNotWritten, StorageError, TooMa
 from atune.model.states import COMPLETE, FAILED, PAUSED, WAITING
 from atune.model.trial import FrozenTrial
 from atune.runners import outcome
+from atune.runners.fingerprints import source_file
 from atune.runners.outcome import Outcome
-from atune.runners.protocol import GRACE_SECONDS, Runner, Slot, source_file
+from atune.runners.protocol import GRACE_SECONDS, Runner, Slot
 from atune.runners.threads import work_in_threads
 from atune.runners.trial import Trial
 from atune.samplers.asking import FirstDraw, first_draw
@@ -86,7 +87,7 @@ class Loop:
     ) -> None:
         self.session, self.runner, self.budget, self.callbacks = session, runner, budget, callbacks
         self._worker, self._plan, self._is_last = session.worker, plan, is_last
-        self._streak, self._code = streak or FailureStreak(), runner.describe()
+        self._streak, self._code = streak or FailureStreak(), runner.description
         self.home = home
         grace = 0.0 if runner.is_inline else plan.grace
         self.signals = SignalGuard(session.journal.is_busy_in, lambda: self.stop("signal"), grace)

@@ -11,12 +11,13 @@ from click.testing import CliRunner
 
 import atune
 from atune.cli import main
-from atune.runners import program_metrics
+from atune.runners import program_patterns
 from atune.runners.program import Program
 from atune.runners.program_arguments import STYLES
 from atune.runners.program_lines import Splitter
-from atune.runners.program_metrics import Metric, Scanner
+from atune.runners.program_metrics import Scanner
 from atune.runners.program_numbers import read_value
+from atune.runners.program_patterns import Metric
 from atune.runners.program_result import ResultFile
 from tests.support import need_module, run_atune
 
@@ -79,6 +80,22 @@ def test_a_number_is_read_through_punctuation_unless_it_could_mean_two_things():
             2,
         ),
         (r"(a|b)=(?P<value>\S+) at (?P<step>\d+)", ["b=7 at 20\n"], {20: 7}, 7),
+        (LOSS, ["loss=3 best_loss=9\nloss=2 val/loss=8\nbest_loss=7\n"], {1: 3, 2: 2}, 2),
+        (EPOCH_AND_LOSS, ["epoch 1 ema_loss=8 loss=3 best_loss=9\n"], {1: 3}, 3),
+        (LOSS, ["loss=mse\nval_loss=3\nval_loss=2\n"], {1: 3, 2: 2}, 2),
+        (r"(?i)loss=([0-9.+eE-]+)", ["Loss=1e-1 BestLoss=9\n"], {1: 0.1}, 0.1),
+        (LOSS, ["loss=3 and so loss=3.0\n"], {1: 3}, 3),
+        (LOSS, ["\r[9/9, loss=3] loss=2\n"], {1: 2}, 2),
+        (r"(\d+): loss=(\S+)", ["1: loss=3 2: loss=2\n"], {2: 2}, 2),
+        (r"loss=([\d.]+)", ["loss=3\nloss=nan\nloss=2\nloss=N/A\n"], {1: 3, 2: 2}, 2),
+        (r"loss=(?!nan)(\S+)", ["loss=3\nloss=nan\n"], {1: 3}, 3),
+        (r"val loss=([\d.]+)", ["val loss=3\ntest loss=-1\n"], {1: 3}, 3),
+        (
+            r"'eval_loss': (?P<value>\S+).*'epoch': (?P<step>\S+)",
+            ["{'eval_loss': '3', 'epoch': '1'}\n{'eval_loss': 2, 'epoch': 2.0}\n"],
+            {1: 3, 2: 2},
+            2,
+        ),
     ],
 )
 def test_matches_are_reports_and_the_last_is_the_result(pattern, pieces, reports, result):
@@ -100,12 +117,17 @@ def test_a_step_is_reported_once_every_objective_has_it():
         (r"loss=([\d.]+)", "echo loss=1e-05", "only a part of a number"),
         (r"loss.*(\d+\.\d+)", "echo loss=12.5", "only a part of a number"),
         (r"loss.*?([\d.]+)", "echo loss=-2.5", "only a part of a number"),
+        (r"loss=([\d.]+)", "echo loss=1; echo loss=nan", "'nan', does not fit its group"),
+        (r"loss=([\d.]+)", "echo loss=1; echo loss=-0.2 best_loss=1", "does not fit"),
+        (r"loss: (\d+\.\d+)", "echo loss: 0.5; echo loss: 1e-05", "'1e-05', does not fit"),
+        (LOSS, "echo loss=2, best loss=1", "one of several"),
+        (LOSS, "echo train_loss=1; echo val_loss=2", "give the whole name"),
         (r"loss=(\S+) epoch (\d+)", "echo loss=0.5 epoch 1", "the first is the step"),
         (r"(?:a|aa)+=(\d)", f"echo {'a' * 80}=x", "too slow on a line of 82"),
     ],
 )
 def test_a_log_without_a_result_fails_its_trial_with_the_cause(pattern, script, error, monkeypatch):
-    monkeypatch.setattr(program_metrics, "MATCH_SECONDS", 0.1)
+    monkeypatch.setattr(program_patterns, "MATCH_SECONDS", 0.1)
     [trial] = tune(script, pattern)
     assert trial.state == "failed" and error in trial.error
 
@@ -137,6 +159,7 @@ def test_a_secret_that_is_caught_or_written_stays_out_of_the_error(pattern):
         ('{"a": 1, "loss": 0.5}'.encode("utf-16"), [], 0.5),
         (b'{"note": "caf\xe9", "a.b": "0.5"}', ["a.b"], 0.5),
         (b'{"val": {"loss": [2, 1, 0.5]}}', ["val.loss.-1"], 0.5),
+        (b'{"val": {}, "val.loss": [2, 0.5]}', ["val.loss.-1"], 0.5),
         (b"[0.5]", [], 0.5),
         (b'{"a": 1, "b": 2}', [], "has no key 'loss': it has a, b"),
         (b'{"loss": true}', [], "has true where a number should be"),
@@ -157,6 +180,23 @@ def test_a_file_from_an_earlier_trial_is_neither_a_result_nor_deleted():
     missing, first, stale, again = tune(script, file=ResultFile("r"), trials=4)
     assert "cannot read r: No such file" in missing.error and "left from earlier" in stale.error
     assert first.value == again.value == 7 and Path("r").read_text() == "7\n"
+
+
+def test_a_changed_metric_or_script_is_named_and_a_changed_argument_is_not():
+    def is_noticed(pattern, *arguments):
+        call = ["run", "j.jsonl", "--float", "x=0:1", "-n", "1", "--metric", pattern]
+        return "code has changed" in run_atune(*call, "--", "sh", "t.sh", *arguments).stderr
+
+    Path("t.sh").write_text("echo loss=1 val_loss=2")
+    assert not is_noticed(LOSS) and not is_noticed(LOSS, "--token=hunter2")
+    assert is_noticed(r"val_loss=(\S+)")
+    Path("t.sh").write_text("echo loss=3")
+    assert is_noticed(LOSS)
+
+
+def test_the_log_shows_the_end_of_a_long_error(caplog):
+    tune("seq 1000 >&2; echo the cause >&2; exit 1")
+    assert "exit status 1" in caplog.messages[0] and "the cause" in caplog.messages[0]
 
 
 def test_a_second_worker_is_refused_a_shared_result_file():

@@ -115,3 +115,21 @@ def test_a_rerun_that_was_killed_is_finished_by_the_next_call(journal):
     subprocess.run([sys.executable, "-c", f"{code}os.kill(os.getpid(), 9))", journal])
     assert study.counts["running"] == 1 and study.rerun_failed(bowl) == []
     assert study.trials[2].state == "complete"
+
+
+def test_a_change_is_noticed_however_the_objective_is_written(run_cell):
+    cells = [
+        "def train(t, data): return SIGN\nstudy.optimize(lambda t: train(t, None), n_trials=COUNT)",
+        "class O:\n def __call__(self, t): return SIGN\nstudy.optimize(O(), COUNT)",
+        "class O:\n def f(self, t): return self.g()\n def g(self): return SIGN\n"
+        "study.optimize(O().f, COUNT)",
+        "def outer(f): return lambda t: f()\ndef g(): return SIGN\nstudy.optimize(outer(g), COUNT)",
+        "%%time\ndef objective(t): return SIGN\nstudy.optimize(objective, COUNT)",
+    ]
+    for cell in cells:
+        run_cell("import atune; study = atune.create_study()")
+        shown = [
+            run_cell(cell.replace("SIGN", sign).replace("COUNT", count))
+            for sign, count in [("1", "1"), ("1", "2"), ("-1", "2")]
+        ]
+        assert ["code has changed" in each for each in shown] == [False, False, True], cell
