@@ -10,7 +10,7 @@ from atune.model.checkpoint import Checkpoint as Checkpoint
 from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.fixed import GivenParams
-from atune.model.frozen import EMPTY
+from atune.model.frozen import EMPTY, FrozenDict
 from atune.model.rerun import Rerun
 from atune.model.spelling import no_such_member
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
@@ -196,6 +196,11 @@ class FrozenTrial(_Traceable):
 
     def report(self, value: Any, step: int, *, checkpoint: str | None = None) -> None:
         rerun_of(self).report(step, checkpoint)
+
+    def set_user_attr(self, key: str, value: Any) -> None:
+        """As in Optuna, it shows in this object alone, and not in the study."""
+        attrs = {**self.user_attrs, key: value}
+        object.__setattr__(self, "user_attrs", FrozenDict(sorted(attrs.items())))
 
     def _given(self, name: str) -> Any:
         known, exposed = background_of(self), None

@@ -71,6 +71,11 @@ class Study(StudyReader):
     def scheduler(self) -> Scheduler:
         return self._session.components.scheduler
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "pruner":  # Optuna's code sets it, and nothing here would read it.
+            raise UsageError("a study has no pruner: give scheduler= to create_study or load_study")
+        super().__setattr__(name, value)
+
     @contextmanager
     def folded(self) -> Iterator[Folded]:
         with self._session.journal.read(fresh=True) as state, self._session.worker.read() as study:

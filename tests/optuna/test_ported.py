@@ -221,6 +221,17 @@ def test_a_member_that_only_optuna_has_names_ours():
         study.set_metric_names(["loss"])
 
 
+def test_a_pruner_that_is_assigned_is_refused():
+    with pytest.raises(atune.UsageError, match="give scheduler="):
+        atune.create_study().pruner = atune.schedulers.Median()
+
+
+def test_an_attribute_set_on_a_finished_trial_shows_in_that_object_alone():
+    (study := atune.create_study()).optimize(parabola, 1)
+    (best := study.best_trial).set_user_attr("test", 0.9)
+    assert best.user_attrs == {"test": 0.9} and study.best_trial.user_attrs == {}
+
+
 def test_given_parameters_are_checked_and_keep_their_kind(caplog):
     Kind = enum.StrEnum("Kind", "a b")
     trial = atune.FixedTrial({"kind": "b", "flag": True, "x": 9})
