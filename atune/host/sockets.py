@@ -1,6 +1,8 @@
 """Connections between our own processes. Each side proves that it has the key before any pickle."""
 
 import os
+import socket
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,7 +29,7 @@ class Address(NamedTuple):
     key: bytes
 
     def connect(self) -> Connection:
-        connection = Client(self.place)
+        _check_user(connection := Client(self.place))
         if not connection.poll(_HANDSHAKE_SECONDS):
             raise TimeoutError
         answer_challenge(connection, self.key)
@@ -70,7 +72,18 @@ class Server:
 
     def _greet(self, connection: Connection) -> None:
         with connection, suppress(*BROKEN):
+            _check_user(connection)
             deliver_challenge(connection, self.address.key)
             answer_challenge(connection, self.address.key)
             self._serve(connection)
         self._open.discard(connection)
+
+
+def _check_user(connection: Connection) -> None:
+    """A local key is in every pickled trial, and so in a saved model that holds a callback."""
+    with socket.socket(fileno=os.dup(connection.fileno())) as ours:
+        ours.setblocking(True)  # A default timeout would otherwise change the connection too.
+        if sys.platform == "linux" and ours.family == socket.AF_UNIX:
+            peer = ours.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+            if struct.unpack("iII", peer)[1] not in (os.geteuid(), 0):
+                raise AuthenticationError("the other end belongs to another user")

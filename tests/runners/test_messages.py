@@ -1,7 +1,10 @@
 """A `Trial` in another process behaves as it does in its worker's."""
 
 import multiprocessing
+import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
@@ -73,6 +76,23 @@ def test_a_process_without_the_key_is_not_heard():
         server.address._replace(key=b"a guess").connect()
     server.stop()
     assert heard == []
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="it takes on another user")
+def test_another_user_is_not_heard_even_with_the_key():
+    heard = []
+    (server := Server(heard.append)).start()
+    script = (
+        "import os, pickle, sys; address = pickle.load(sys.stdin.buffer); "
+        "os.seteuid(int(sys.argv[1])); address.connect()"
+    )
+    for user, status in [("65534", 1), ("0", 0)]:
+        call = [sys.executable, "-c", "import hmac;" + script, user]
+        done = subprocess.run(call, input=pickle.dumps(server.address), capture_output=True)
+        assert done.returncode == status and (not status or b"EOFError" in done.stderr)
+    until(lambda: heard)
+    server.stop()
+    assert len(heard) == 1
 
 
 def test_a_slow_sampler_that_needs_no_history_blocks_no_report():
