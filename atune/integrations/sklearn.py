@@ -258,7 +258,13 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
 
     def _choose_best(self, X: Any, y: Any, fit_params: Mapping[str, Any]) -> None:
         results, metric = self.cv_results_, self.refit if self.multimetric_ else "score"
-        self.best_index_ = self._select_best_index(self.refit, metric, results)
+        # A `refit` function may use `argmax`, which would pick the NaN of a pruned trial.
+        rows = np.flatnonzero(results["state"] == COMPLETE.value)
+        complete = {
+            key: [column[row] for row in rows] if isinstance(column, list) else column[rows]
+            for key, column in results.items()
+        }
+        self.best_index_ = int(rows[self._select_best_index(self.refit, metric, complete)])
         self.best_params_ = results["params"][self.best_index_]
         self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:

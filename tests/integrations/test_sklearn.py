@@ -307,3 +307,16 @@ def test_a_trial_that_was_set_aside_is_not_the_best(journal):
     search = ridge(storage=journal).fit(X, y)
     assert first != search.best_index_ == search.study_.best_trial.number
     assert search.cv_results_["rank_test_score"][first] == 3
+
+
+def test_a_refit_function_chooses_among_the_complete_trials():
+    def best(results):
+        return np.argmax(results["mean_test_score"])
+
+    space = {"alpha": stats.loguniform(1e-3, 1e3)}
+    settings = {"sampler": Random(), "scheduler": Median(n_startup_trials=1), "random_state": 2}
+    chosen, usual = (
+        SearchCV(Ridge(), space, refit=it, **settings).fit(X, y) for it in (best, True)
+    )
+    assert "pruned" in chosen.cv_results_["state"][: chosen.best_index_]
+    assert (chosen.best_index_, chosen.best_params_) == (usual.best_index_, usual.best_params_)
