@@ -124,7 +124,8 @@ def test_every_value_reaches_the_app_exactly_and_the_best_can_be_pasted(sweep):
     )
     values = [1, 1.0, True, None, "1", "2", "a, b", 'it\'s "é"\\', [1, "2"], "[1]", {"k": ["x"]}]
     fixed = ["++x=0.1234567890123456", "epochs=3", "+code=str(7)", "~db"]
-    sweep(f"+v={listed}", *fixed, "hydra.sweeper.sampler=Grid", "hydra.sweeper.n_trials=99")
+    first = [f"+v={listed}", *fixed, "hydra.sweeper.sampler=Grid", "hydra.sweeper.n_trials=99"]
+    sweep(*first)
     assert sorted(repr(cfg["v"]) for *_, cfg in seen()) == sorted(map(repr, [*values, 3, ""]))
     assert {(c["x"], c["code"], "db" in c) for *_, c in seen()} == {
         (0.1234567890123456, "7", False)
@@ -132,6 +133,8 @@ def test_every_value_reaches_the_app_exactly_and_the_best_can_be_pasted(sweep):
     best = results()
     sweep(*shlex.split(best["best_overrides"]), "+again=range(1)", "hydra.sweeper.study_name=b")
     assert seen()[-1][2] == seen()[best["best_trial"]][2] | {"again": 0}
+    sweep(*first)  # It still finds its own study.
+    assert results() == best
 
 
 def test_groups_are_swept_under_any_package_for_several_objectives(sweep, monkeypatch):
