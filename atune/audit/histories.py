@@ -175,7 +175,7 @@ def _history(
     if study.config.seed_protocol.width > 1:
         seeds = [replicate.seed for replicate in trial.extras.replicates]
     else:  # Only atune's own workers hand out seeds, and they always record a view.
-        seeds = [objective_seed(study.config.seed, trial.number)] if seeded else []
+        seeds = [objective_seed(study.config.seed, trial.seed_of())] if seeded else []
     gaps = {
         "who ran it": not any(attempt.who.host for attempt in attempts),
         "what its sampler knew": knowledge is None,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from atune.journal.entry import Described, Note, TrialEntry
+from atune.journal.entry import SEED_OF, Described, Note, TrialEntry
 from atune.journal.records import Record
 from atune.journal.state import JournalState, StudyState
 from atune.journal.values import encode_distribution, encode_members
@@ -88,6 +88,11 @@ class Draft:
         self._created.append(study.id)
         self._add({"op": op, "study": study.id, "trial": number, **fields})
         return number
+
+    def keep_seed(self, study: StudyState, number: int, source: TrialEntry) -> None:
+        """Give a new trial the seed of the one whose training it carries on."""
+        where = {"study": study.id, "trial": number}
+        self.add("trial_attr", **where, key=SEED_OF, value=source.seed_of(), system=True)
 
     def move(
         self, study: StudyState, number: int, source: TrialState, target: TrialState, **fields: Any

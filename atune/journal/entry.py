@@ -15,6 +15,9 @@ from atune.model.trial import Checkpoint, Replicate, Values, objective_value
 RANGELESS = "atune:rangeless"
 # The one that marks a trial whose objective read its checkpoint before its first parameter.
 CHECKPOINT_FIRST = "atune:checkpoint_first"
+# The one with the number of the trial whose seed a fork keeps. With another seed it might split
+# its data anew, and be scored on rows that its parent has trained on.
+SEED_OF = "atune:seed_of"
 
 
 class Described(FrozenDict[Distribution]):
@@ -223,6 +226,11 @@ class TrialEntry:
     def objective_value(self) -> Values | None:
         last = self.last_report() if self.reports else None
         return objective_value(self.state, self.values, last.values if last else None)
+
+    def seed_of(self) -> int:
+        """The trial number from which its objective's seed is derived."""
+        kept = self.extras.system_attrs.get(SEED_OF)
+        return kept if type(kept) is int and 0 <= kept < self.number else self.number
 
     def checkpoint(self, replicate: int | None = None) -> Checkpoint | None:
         """The latest checkpoint: the trial's own, or else the one that it was forked from."""

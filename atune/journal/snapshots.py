@@ -58,7 +58,7 @@ def freeze(
         tuple(trial.rangeless()),
         tuple(params),
         replicate,
-        partial(objective_seed, config.seed, trial.number, replicate) if is_ours else None,
+        partial(objective_seed, config.seed, trial.seed_of(), replicate) if is_ours else None,
         trial.checkpoint(replicate),
         CHECKPOINT_FIRST in extras.system_attrs,
         note.fidelity if note else None,

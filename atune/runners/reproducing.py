@@ -236,6 +236,7 @@ class _Comparison:
             facts = Facts(
                 study=(folders.journal_id, folders.study_id),
                 study_seed=config.seed,
+                seed_of=trial.seed_of(),
                 objectives=len(config.signs),
                 may_pause=True,
                 may_fork=True,

@@ -36,6 +36,8 @@ class Facts(NamedTuple):
     # The ids of the journal and of the study.
     study: tuple[str, int]
     study_seed: int
+    # The trial number from which the seed is derived.
+    seed_of: int
     objectives: int
     may_pause: bool
     may_fork: bool
@@ -111,8 +113,8 @@ class Trial:
 
     @property
     def seed(self) -> int:
-        """A 32-bit seed for the objective's own randomness, the same in every attempt."""
-        return objective_seed(self._facts.study_seed, self.number, self.replicate)
+        """A 32-bit seed for the objective's own randomness, the same in every attempt and fork."""
+        return objective_seed(self._facts.study_seed, self._facts.seed_of, self.replicate)
 
     @property
     def params(self) -> dict[str, Any]:

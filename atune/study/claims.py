@@ -177,7 +177,7 @@ def _add_subject(draft: Draft, study: StudyState, order: _Order) -> int:
     checkpoints = [_checkpoint_at(parent, index, assignment.step) for index in curves]
     if not all(checkpoints):
         raise UsageError(f"the scheduler cannot fork trial {parent.number}: it has no checkpoint")
-    return draft.create(
+    number = draft.create(
         study,
         why="fork",
         parent=parent.number,
@@ -185,6 +185,8 @@ def _add_subject(draft: Draft, study: StudyState, order: _Order) -> int:
         checkpoints=[list(checkpoint or ()) for checkpoint in checkpoints],
         plan=plan,
     )
+    draft.keep_seed(study, number, parent)
+    return number
 
 
 def _checkpoint_at(trial: TrialEntry, replicate: int | None, step: int | None) -> Checkpoint | None:

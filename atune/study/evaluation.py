@@ -90,7 +90,7 @@ def _end_replicate(attempt: Attempt, index: int, values: Values) -> None:
     cost, attempt.cost = attempt.cost, None
 
     def write(draft: Draft, study: StudyState, trial: TrialEntry) -> None:
-        seed = objective_seed(study.config.seed, trial.number, index)
+        seed = objective_seed(study.config.seed, trial.seed_of(), index)
         fields = {"index": index, "seed": seed, "values": encode_floats(values), "cost": cost}
         draft.add_to(study, trial, "replicate", **fields)
         draft.sync = True

@@ -145,6 +145,8 @@ def _create_successor(draft: Draft, study: StudyState, trial: TrialEntry) -> Non
         checkpoints=[list(checkpoint) for checkpoint in extras.inherited] or None,
         plan=encode_members(extras.plan) or None,
     )
+    if extras.inherited:
+        draft.keep_seed(study, number, trial)
     if trial.draws:
         fields = draft.draw(*trial.drawn(), trial.note())
         draft.add("params", study=study.id, trial=number, view=trial.view, **fields)

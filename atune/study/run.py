@@ -70,7 +70,7 @@ class Run:
             self._config, trial = study.config, study.trials[attempt.number]
             self._extras, self._known_reports = trial.extras, len(trial.reports)
             self._resumed = self._checkpoint = trial.checkpoint(replicate)
-            self._is_sure = False
+            self._seed_of, self._is_sure = trial.seed_of(), False
             if self._resumed:
                 reached = attempt.fidelity or study.furthest_step
                 self._is_sure = has_steps_left(trial, replicate, reached, bool(attempt.fidelity))
@@ -92,6 +92,7 @@ class Run:
         facts = Facts(
             study=(attempt.worker.journal.id, attempt.worker.study_id),
             study_seed=config.seed,
+            seed_of=self._seed_of,
             objectives=len(config.signs),
             may_pause=attempt.components.pausing is not None,
             may_fork=attempt.components.scheduler_traits.forks,

@@ -11,6 +11,7 @@ from atune.schedulers.mutation import mutated
 from atune.seeding.streams import Stream
 from tests.schedulers.cases import decisions, learner, steps_of
 from tests.support import records
+from tools.goldens.files import GOLDEN
 
 
 def test_forks_find_a_schedule_that_beats_every_fixed_rate():
@@ -45,6 +46,32 @@ def test_the_worst_of_a_round_gives_way_to_a_fork_of_the_best_at_that_step(journ
     assert create["checkpoints"] == [[3, repr(best.intermediates[2].values[0])]]
     assert (fork["prunes"], fork["evidence"]["rank"], fork["evidence"]["count"]) == (1, 4, 4)
     assert create["more"] and fork["more"]  # One commit, with the two moves that follow.
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_fork_keeps_the_seed_of_the_trial_whose_training_it_carries_on(journal, width):
+    def objective(trial):
+        seeds.setdefault(trial.number, set()).add(trial.seed)
+        return learner(trial)
+
+    seeds, protocol = {}, atune.SeedProtocol(width)
+    study = atune.create_study(storage=journal, scheduler=Pbt(4), seed_protocol=protocol)
+    study.optimize(objective, 10)
+    trials = atune.replay(journal).study().trials
+    forks = [trial for trial in trials if trial.parent is not None]
+    assert any(trials[fork.parent].parent is not None for fork in forks)
+    assert all(seeds[fork.number] == seeds[fork.parent] for fork in forks)
+    assert len(set().union(*seeds.values())) == 4 * width
+    for trial in trials:
+        assert {trial.seed, *(each.seed for each in trial.replicates)} <= seeds[trial.number]
+
+
+def test_a_fork_that_was_stored_with_a_seed_of_its_own_keeps_that():
+    before, now = (
+        atune.replay(GOLDEN / f"studies/{name}.jsonl") for name in ("population", "forks")
+    )
+    assert len({trial.seed for trial in before.study().trials}) == 3
+    assert now.study().trials[2].seed == now.study().trials[0].seed
 
 
 def test_without_a_trial_left_for_a_fork_the_loser_goes_on(journal):

@@ -197,8 +197,8 @@ class Breeder:
 
 
 @story
-def population(stage):
-    """A scheduler that pauses, forks and resumes."""
+def forks(stage):
+    """A scheduler that pauses, forks and resumes. The fork keeps its parent's seed."""
 
     def objective(trial):
         rate = trial.suggest_float("rate", 0.0, 1.0)
