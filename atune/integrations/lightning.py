@@ -7,13 +7,14 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 import inspect
 import math
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
+from atune.integrations.model_state import Constants, Tallies
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 
@@ -64,6 +65,19 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._training = Training(self._trial, self._metric)
         return self._training.start
 
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        if not (self._training and stage == "fit"):
+            return
+        connector = trainer._checkpoint_connector
+
+        def load(*arguments: Any) -> None:
+            """The model is whole by now, and no hook comes before its weights are replaced."""
+            del connector._restore_modules_and_callbacks
+            self._constants, self._tallies = Constants(module), Tallies(module)
+            connector._restore_modules_and_callbacks(*arguments)
+
+        connector._restore_modules_and_callbacks = load
+
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if not self._training:
             return
@@ -73,6 +87,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         loop = trainer.fit_loop
         _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
         _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
+        # A module may reset its metrics in `on_train_start`, which comes after ours.
+        _after(loop, "on_run_start", lambda: self._restore_tallies(trainer))
         # The first epoch's order is drawn right after this, long before the epoch starts.
         _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
 
@@ -82,6 +98,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
             if not self._training.resumes_itself:
                 self._rescale_schedules(trainer)
+                self._rescale_place(trainer)
             self._restore_data_order(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -93,12 +110,14 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop):
-            for name in ("on_advance_end", "_load_combined_loader_states"):
+            for name in ("on_advance_end", "on_run_start", "_load_combined_loader_states"):
                 vars(loop).pop(name, None)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if not (self._training and self._training.start and trainer.state.fn == "fit"):
             return
+        if not self._training.resumes_itself:
+            self._constants.restore(checkpoint["callbacks"][self.state_key]["constants"])
         for theirs in trainer.checkpoint_callbacks:
             # A fork's `ModelCheckpoint` starts afresh, or it would delete its parent's files.
             state = checkpoint["callbacks"].pop(theirs.state_key, None)
@@ -131,10 +150,15 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         training = self._training
         assert training
         self._is_due, values = False, training.values_in(trainer.callback_metrics)
+        split = torch_state.split_of(*_data_sets(trainer))
+        torch_state.check_split(training.start and self._saved.get("split"), split)
         now = torch_state.random_state(_generators(trainer))
         states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
+        self._saved |= {"split": split, "constants": self._constants.digests}
+        self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
         self._saved["per_epoch"] = _steps_per_epoch(trainer)
+        self._saved["length"] = trainer.num_training_batches
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
@@ -150,6 +174,20 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             for schedule in schedules:
                 schedule.last_epoch = round(schedule.last_epoch * now / then)
                 schedules += getattr(schedule, "_schedulers", ())
+
+    def _rescale_place(self, trainer: Any) -> None:
+        """Within an epoch, such a fork has got through the same share of the batches."""
+        then, now = self._saved["length"], trainer.num_training_batches
+        if (batches := self._saved.get("batches")) and then != now and math.isfinite(then + now):
+            batches = batches * now // then
+            self._saved["batches"] = batches = batches - batches % trainer.accumulate_grad_batches
+            place = trainer.fit_loop.epoch_loop.batch_progress.current
+            place.ready = place.started = place.processed = place.completed = batches
+
+    def _restore_tallies(self, trainer: Any) -> None:
+        if self._training and self._training.resumes_itself:
+            saved = self._saved["tallies"]
+            self._tallies.restore(saved[trainer.global_rank % len(saved)])
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
@@ -188,6 +226,13 @@ def _steps_per_epoch(trainer: Any) -> int | None:
         return None
     steps: int = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
     return steps
+
+
+def _data_sets(trainer: Any) -> Iterator[list[Any]]:
+    """Those for training, and those for validation."""
+    for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop):
+        loaders = getattr(loop._combined_loader, "flattened", ())
+        yield [getattr(loader, "dataset", None) for loader in loaders]
 
 
 def _generators(trainer: Any) -> list[Any]:

@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import numpy as np
 
+from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 
 torch = import_extra("torch")
@@ -42,6 +44,23 @@ def set_random_state(state: Mapping[str, Any], generators: Iterable[Any]) -> Non
         torch.cuda.set_rng_state(state["cuda"])
 
 
+def split_of(train: Iterable[Any], valid: Iterable[Any]) -> str | None:
+    """A digest of the validation rows, if `random_split` or the like took them from the others."""
+    subset = torch.utils.data.Subset
+    sizes = {len(each.dataset) for each in train if isinstance(each, subset)}
+    held_out = (each for each in valid if isinstance(each, subset) and len(each.dataset) in sizes)
+    rows = [np.sort(np.asarray(each.indices, np.int64)).tobytes() for each in held_out]
+    return sha256(b"".join(rows)).hexdigest() if rows else None
+
+
+def check_split(saved: str | None, ours: str | None) -> None:
+    if saved and ours and saved != ours:
+        raise UsageError(
+            "the data is split differently than before the checkpoint, so the model would be "
+            "scored on rows that it has trained on. Seed the split with a constant or trial.seed"
+        )
+
+
 def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:
     """Of optimizers and rate schedulers that are new. A warm-up's rate of 0 would say nothing."""
     groups = [
@@ -49,7 +68,7 @@ def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> An
         for optimizer in optimizers
         for group in optimizer.param_groups
     ]
-    return _plain([groups, [scheduler.state_dict() for scheduler in schedulers]])
+    return plain([groups, [scheduler.state_dict() for scheduler in schedulers]])
 
 
 def apply_settings(
@@ -77,11 +96,11 @@ def _changed(now: Any, old: Any, new: Any) -> Any:
     return now * new / old if has_moved else new
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(member) for key, member in value.items()}
+        return {key: plain(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if isinstance(value, torch.Tensor | np.generic) and value.ndim == 0:
         return value.item()
     return value if isinstance(value, int | float | str) else None

@@ -13,6 +13,7 @@ from typing import Any
 
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
+from atune.integrations.model_state import Constants
 from atune.integrations.torch_state import torch
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -21,7 +22,7 @@ transformers = import_extra("transformers")
 
 # Every schedule of Transformers that counts steps is one of these.
 _Schedule = torch.optim.lr_scheduler.LambdaLR
-_SETTINGS_FILE = "initial_settings.pt"
+_OUR_FILE = "atune.pt"
 # While it trains, the trainer saves when we say so, and all that a resume needs.
 _ARGUMENTS = {
     "save_strategy": "steps",
@@ -41,9 +42,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def __init__(self, trial: Any, metric: str | Sequence[str]) -> None:
         self._trial, self._metric = trial, metric
         self._training: Training | None = None
+        self._trainer: Any = None
         self._metrics: dict[str, float] = {}
         self._has_stepped = self._is_rescaled = False
-        self._settings: Any = None
+        # What each checkpoint is to hold for us, and what the one to start from holds.
+        self._facts: dict[str, Any] = {}
+        self._saved: dict[str, Any] = {}
 
     @contextmanager
     def training(self, trainer: Any) -> Iterator[str | None]:
@@ -55,15 +59,25 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
         self._training = training = Training(self._trial, self._metric)
         training.check_ranks()
-        trainer.args = copy.copy(theirs)
+        valid = trainer.eval_dataset
+        valid = valid.values() if isinstance(valid, dict) else [valid]
+        self._facts = {"split": torch_state.split_of([trainer.train_dataset], valid)}
+        self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
+        torch_state.check_split(self._saved.get("split"), self._facts["split"])
+        self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
-        trainer._load_optimizer_and_scheduler = lambda path: self._load(trainer, training, path)
-        trainer._init_training_state = lambda *given: self._place(trainer, *given)
+        overrides = {
+            "_load_from_checkpoint": self._load_weights,
+            "_load_optimizer_and_scheduler": self._load_optimizer,
+            "_init_training_state": self._place,
+        }
+        vars(trainer).update(overrides)
         try:
             yield training.start
         finally:
-            self._training, trainer.args = None, theirs
-            del trainer._load_optimizer_and_scheduler, trainer._init_training_state
+            self._training, self._trainer, trainer.args = None, None, theirs
+            for name in overrides:
+                delattr(trainer, name)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._training.start:
@@ -71,10 +85,13 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             saved = state.load_from_json(Path(self._training.start, "trainer_state.json"))
             state.best_model_checkpoint = self._training.relocated(saved.best_model_checkpoint)
             self._training.needs(state.best_model_checkpoint)
-        elif self._training and self._settings is None:
-            self._settings = torch_state.initial_settings(
-                [more["optimizer"]], [more["lr_scheduler"]]
-            )
+            if self._training.resumes_itself:  # Or `training_loss` would be of this run alone.
+                trainer = self._trainer
+                trainer._total_loss_scalar, trainer._initial_global_step = self._saved["loss"]
+        elif self._training:
+            pair = [more["optimizer"]], [more["lr_scheduler"]]
+            self._facts.setdefault("settings", torch_state.initial_settings(*pair))
+            self._facts.setdefault("constants", Constants(more["model"]).digests)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
@@ -96,32 +113,43 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._metrics, self._has_stepped = {}, False
         path = self._training.folder / f"checkpoint-{state.global_step}"
         if args.should_save:
-            torch.save(self._settings, path / _SETTINGS_FILE)
+            total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()
+            loss = total, self._trainer._initial_global_step
+            torch.save(self._facts | {"loss": loss}, path / _OUR_FILE)
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
 
-    def _place(self, trainer: Any, max_steps: int, per_epoch: int, *more: Any) -> Any:
+    def _place(self, max_steps: int, per_epoch: int, *more: Any) -> Any:
         """The epochs and batches that are done. The trainer divides its steps by `per_epoch`."""
+        trainer, self._facts["per_epoch"] = self._trainer, per_epoch
         place = type(trainer)._init_training_state(trainer, max_steps, per_epoch, *more)
         state, args, self._is_rescaled = trainer.state, trainer.args, False
         epochs, share = divmod(state.epoch or 0, 1)
         if epochs and share and per_epoch == max_steps:  # A stream, which has no length.
             batches = round(share * max_steps * args.gradient_accumulation_steps)
             return int(epochs), 0 if args.ignore_data_skip else batches
-        if args.eval_strategy == "epoch" and not share and place != (epochs, 0):
-            # A fork with another batch size. Its steps name other checkpoints than its parent's.
-            state.global_step, state.best_global_step = int(epochs) * per_epoch, None
-            self._is_rescaled = True
-            return int(epochs), 0
-        return place
+        if (then := self._saved.get("per_epoch", per_epoch)) == per_epoch or args.max_steps > 0:
+            return place
+        # A fork with another batch size. Its steps name other checkpoints than its parent's.
+        state.global_step, state.best_global_step = state.global_step * per_epoch // then, None
+        state.compute_steps(args, max_steps)
+        self._is_rescaled, (epochs, steps) = True, divmod(state.global_step, per_epoch)
+        return epochs, 0 if args.ignore_data_skip else steps * args.gradient_accumulation_steps
 
-    def _load(self, trainer: Any, training: Training, path: str | None) -> None:
+    def _load_weights(self, *arguments: Any) -> None:
+        trainer = self._trainer
+        self._facts["constants"] = (constants := Constants(trainer.model)).digests
+        type(trainer)._load_from_checkpoint(trainer, *arguments)
+        if self._saved and self._training and not self._training.resumes_itself:
+            constants.restore(self._saved["constants"])
+
+    def _load_optimizer(self, path: str | None) -> None:
+        trainer = self._trainer
         pair = [trainer.optimizer], [trainer.lr_scheduler]
-        self._settings = torch_state.initial_settings(*pair)
+        self._facts["settings"] = torch_state.initial_settings(*pair)
         type(trainer)._load_optimizer_and_scheduler(trainer, path)
-        if training.start:
-            saved = torch.load(Path(training.start, _SETTINGS_FILE))
-            torch_state.apply_settings(*pair, saved, self._settings)
+        if self._saved:
+            torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
             if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
                 trainer.lr_scheduler.last_epoch = trainer.state.global_step
 

@@ -290,8 +290,7 @@ def test_a_fork_with_another_batch_size_trains_for_the_epochs_that_are_left(size
     parent = make("transformers", warmup_steps=0)
     options = {"per_device_train_batch_size": size, "also": [lambda trial: Watch()]}
     fork = make("transformers", warmup_steps=0, **options)
-    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
-    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    fork_of(parent, fork)
     assert epochs == [3, 4, 4] and rates == pytest.approx([0.25, 0, 0])
 
 
@@ -312,9 +311,129 @@ def test_under_lightning_such_a_fork_keeps_its_place_in_a_schedule_of_steps(size
 
     parent = make("lightning", schedule="linear")
     fork = make("lightning", schedule="linear", fit=fit, also=[lambda trial: Watch()])
-    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
-    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    fork_of(parent, fork)
     assert rates[:2] == pytest.approx([0.25, 0])
+
+
+def fork_of(parent, fork, steps=4):
+    """Trial 2, which is forked halfway."""
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, steps // 2, max_resource=steps))
+    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    assert study.trials[2].parent is not None
+    return study.trials[2]
+
+
+@pytest.mark.parametrize("size", [3, 12])
+def test_a_fork_with_another_batch_size_goes_on_from_the_middle_of_an_epoch(framework, size, make):
+    from torch.nn.modules.module import register_module_forward_pre_hook
+    from torch.utils.data import DataLoader
+
+    def of_size(size):
+        if framework == "transformers":
+            options = {"eval_strategy": "steps", "eval_steps": 12 // size, "num_train_epochs": 3}
+            return make(framework, per_device_train_batch_size=size, **options)
+
+        def fit(trainer, model, train, valid):
+            trainer.fit(model, DataLoader(train.dataset, size), valid)
+
+        return make(framework, max_epochs=3, val_check_interval=0.5, fit=fit)
+
+    def count(module, inputs):
+        if module.training and getattr(module, "out_features", 9) <= 2:
+            rows.append(len(inputs[0]))
+
+    def fork(trial):
+        with register_module_forward_pre_hook(count):
+            return of_size(size)(trial)
+
+    rows = []
+    trial = fork_of(of_size(6), fork, steps=6)
+    assert trial.state == "complete" and [*trial.intermediate_values] == [4, 5, 6]
+    assert sum(rows) == 36
+
+
+@pytest.mark.parametrize("is_seeded", [True, False])
+def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, is_seeded, make):
+    import torch
+
+    def building(setting):
+        def alter(model):
+            model.loss = torch.nn.BCEWithLogitsLoss(pos_weight=torch.full([2], setting))
+            model.register_buffer("ramp", torch.arange(3) * setting)
+            model.register_buffer("calls", torch.tensor(0))
+            [*model.modules()][2].register_forward_hook(lambda *_: model.calls.add_(1) and None)
+            next(model.parameters()).data += 0 if is_seeded else setting / 100
+            models.append(model)
+
+        return make(framework, alter=alter)
+
+    def fork(trial):
+        building(2.0)(trial)
+        forked.append(models[-1])
+        return 0.0
+
+    models, forked = [], []
+    fork_of(building(1.0), fork)
+    assert forked[0].loss.pos_weight.tolist() == [2, 2]
+    # Unless both began with the same weights, it may be random, and the weights suit it.
+    assert forked[0].ramp.tolist() == ([0, 2, 4] if is_seeded else [0, 1, 2])
+    assert forked[0].calls > 1.4 * models[0].calls
+
+
+def test_a_split_stays_the_same_in_a_fork_and_one_that_changes_is_refused(framework, make):
+    import torch
+    from torch.utils.data import random_split
+
+    seeded = make(framework, split=lambda data: random_split(data, [18, 6]))
+    assert fork_of(seeded, seeded).state == "complete"
+    source = torch.Generator().manual_seed(0)
+    changing = make(framework, split=lambda data: random_split(data, [18, 6], source))
+    with pytest.raises(atune.TooManyFailures, match="split differently"):
+        atune.create_study(scheduler=PauseEachStep()).optimize(changing, 1)
+
+
+@pytest.mark.parametrize("interval", [1.0, 0.5])
+def test_what_a_lightning_module_has_counted_outlasts_a_pause(interval, make):
+    need_module("lightning")
+    import torchmetrics
+
+    def alter(model):
+        def trained(output, batch, index):
+            model.mean(output["loss"])
+            model.log("loss", model.mean, on_step=False, on_epoch=True)
+
+        def validated():
+            model.best.update(loss := model.trainer.callback_metrics["val_loss"])
+            model.least, model.calls["all"] = min(model.least, loss), model.calls["all"] + 1
+            curve.append(loss.item())
+
+        model.mean, model.best = torchmetrics.MeanMetric(), torchmetrics.MaxMetric()
+        model.least, model.curve, model.calls = 9.0, (curve := []), calls
+        model.on_train_batch_end, model.on_validation_end = trained, validated
+        model.on_train_start = model.best.reset
+        models.append(model)
+
+    def counted(**settings):
+        objective = make("lightning", alter=alter, val_check_interval=interval)
+        atune.create_study(**settings).optimize(objective, 1)
+        last = models[-1]
+        mean = last.trainer.callback_metrics["loss"]
+        return last.best.compute().item(), last.least, last.curve, mean.item()
+
+    models, calls = [], {"all": 0}
+    calm = counted()
+    calls_when_calm = calls["all"]
+    assert counted(scheduler=PauseEachStep()) == calm
+    assert calls["all"] > 2 * calls_when_calm  # The repeated step is not taken back.
+
+
+def test_the_training_loss_of_transformers_covers_the_steps_before_a_pause(make):
+    need_module("transformers")
+    objective = make("transformers", result=lambda output: output.training_loss, logging_steps=3)
+    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
+    for study in (calm, paused):
+        study.optimize(objective, 1)
+    assert paused.best_value == pytest.approx(calm.best_value, rel=1e-6)
 
 
 def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):

@@ -3,8 +3,21 @@
 import atune
 
 
+def unsplit(data):
+    return data, data
+
+
 def lightning_objective(
-    *, schedule="step", patience=None, package="lightning", workers=0, also=(), fit=None, **options
+    *,
+    schedule="step",
+    patience=None,
+    package="lightning",
+    workers=0,
+    also=(),
+    fit=None,
+    alter=id,
+    split=unsplit,
+    **options,
 ):
     import importlib
 
@@ -48,14 +61,16 @@ def lightning_objective(
         data = TensorDataset(x := torch.randn(24, 4), x.sum(1, keepdim=True))
         torch.manual_seed(trial.seed)
         model = Net(trial.suggest_float("rate", 0.01, 0.1), trial.suggest_float("decay", 0, 0.1))
+        alter(model)
+        train, valid = split(data)
         callbacks = [Callback(trial, "val_loss"), *(make(trial) for make in also)]
         if patience:
             callbacks.append(pl.callbacks.EarlyStopping("val_loss", 10.0, patience))
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
         settings = {"max_epochs": 4, "enable_checkpointing": False} | quiet | options
         trainer = pl.Trainer(callbacks=callbacks, **settings)
-        loader = DataLoader(data, 6, shuffle=True, num_workers=workers)
-        (fit or pl.Trainer.fit)(trainer, model, loader, DataLoader(data, 12))
+        loader = DataLoader(train, 6, shuffle=True, num_workers=workers)
+        (fit or pl.Trainer.fit)(trainer, model, loader, DataLoader(valid, 12))
         if best := trainer.checkpoint_callback:
             return best.best_model_score.item()
         return trainer.callback_metrics["val_loss"].item()
@@ -78,7 +93,17 @@ def fit_with_a_seeded_sampler(trainer, model, train, valid):
     trainer.fit(model, DataLoader(train.dataset, 6, sampler=sampler), valid)
 
 
-def transformers_objective(output_dir, *, patience=None, also=(), stream=False, **options):
+def transformers_objective(
+    output_dir,
+    *,
+    patience=None,
+    also=(),
+    stream=False,
+    alter=id,
+    split=unsplit,
+    result=None,
+    **options,
+):
     import torch
     import transformers
 
@@ -111,16 +136,17 @@ def transformers_objective(output_dir, *, patience=None, also=(), stream=False, 
         callbacks = [Callback(trial, "eval_loss"), *(make(trial) for make in also)]
         if patience:
             callbacks.append(transformers.EarlyStoppingCallback(patience, 10.0))
-        model = transformers.BertForSequenceClassification(config)
+        alter(model := transformers.BertForSequenceClassification(config))
+        train, valid = split(rows)
         trainer = transformers.Trainer(
             model,
             arguments,
-            train_dataset=Stream(rows) if stream else rows,
-            eval_dataset=rows,
+            train_dataset=Stream(train) if stream else train,
+            eval_dataset=valid,
             callbacks=callbacks,
         )
-        trainer.train()
-        return trainer.evaluate()["eval_loss"]
+        output = trainer.train()
+        return result(output) if result else trainer.evaluate()["eval_loss"]
 
     return objective
 
