@@ -5,6 +5,7 @@ it would skip its training. Only an objective calls `suggest_*`, and that tells 
 objective that reads the checkpoint first is refused, and the journal says which ones do.
 """
 
+import logging
 import tempfile
 from functools import cached_property
 
@@ -52,6 +53,12 @@ class Rerun:
             self.end()
         if self._lent and may_resume:
             raise self._cannot_resume()
+        if self._lent and not self._has_begun:  # By a reader, or by some other function.
+            logging.getLogger("atune").warning(
+                "the checkpoint of trial %d was read before its first parameter. A function that "
+                "resumes from it has the trained model, and trains no further",
+                self._number,
+            )
         self._has_begun = True
 
     def report(self, step: int, reference: str | None) -> None:

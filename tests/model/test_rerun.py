@@ -53,11 +53,10 @@ def test_it_trains_from_the_start_and_leaves_the_studys_files_alone(study, journ
     assert {path.name for path in best.saved_folder.iterdir()} == {"3.pt", "model"}
 
 
-def test_a_look_at_its_checkpoint_does_not_change_how_it_is_run_afterwards(study, caplog):
+def test_a_look_at_its_checkpoint_does_not_change_how_it_is_run_afterwards(study):
     objective, best = training("x folder checkpoint"), study.best_trial
     assert best.checkpoint.step == 3
     assert objective(best) == best.value and objective.trained == [1, 2, 3]
-    assert not caplog.text
 
 
 @pytest.mark.parametrize("isolate", [False, True])
@@ -72,12 +71,12 @@ def test_one_that_reads_the_checkpoint_first_is_refused(journal, order, isolate)
     assert objective.trained == [1, 2, 3] and contents(journal.parent) == before
 
 
-def test_another_function_can_score_the_trained_model_but_not_train_it_on(study, journal):
+def test_another_function_can_score_the_trained_model_but_not_train_it_on(study, journal, caplog):
     def score(trial):
         return float(Path(trial.checkpoint.reference).read_text()) / trial.suggest_float("x", 0, 1)
 
     before = contents(journal.parent)
-    assert score(study.best_trial) == pytest.approx(3)
+    assert score(study.best_trial) == pytest.approx(3) and "trains no further" in caplog.text
     with pytest.raises(atune.UsageError, match="replace the study's files"):
         training("checkpoint x folder", steps=4)(study.best_trial)
     assert contents(journal.parent) == before
