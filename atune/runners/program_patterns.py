@@ -21,11 +21,16 @@ _INSIDE_A_NUMBER = re.compile(
 )
 # In a pattern, where a name begins: at the start, or after `.*`. Escapes and sets are passed over.
 _BEFORE_A_NAME = re.compile(
-    r"(?P<gap>^(?:\(\?[a-z]+\))?|\.[*+]\??)(?=[A-Za-z])|\\.|\[\^?\]?(?:\\.|[^]\\])*\]"
+    r"(?P<lead>^(?:\(\?[a-z]+\))?|\.(?P<repeat>[*+]\??))(?=[A-Za-z]|\[[A-Za-z]{2}\])"
+    r"|\\.|\[\^?\]?(?:\\.|[^]\\])*\]"
 )
-_NOT_WITHIN_A_NAME = r"(?<!\w[/.-]?)"
+_NOT_WITHIN_A_NAME = r"(?<![^\W\d]\d{0,9}[/.-]?)"
 # In a line, read backwards from a value: its name and what follows that, as in `val/loss': `.
-_LABEL = regex.compile(r"(?r)[^\W\d][\w/.-]{0,80}\W{1,8}")
+_LABEL = regex.compile(r"(?r)(?P<name>[^\W\d][\w/.-]{0,80}(?<=\w))\W{1,80}")
+# What ([\d.]+) cannot match, with its padding.
+_ODD_NUMBER = re.compile(
+    rf"(?:(\s)\s{{0,20}}|(?<![\w.]))(?=[-+ni]|[\d.]{{1,30}}e)(?P<number>{NUMBER})\b", re.IGNORECASE
+)
 
 
 class BadMetric(Exception):
@@ -67,7 +72,10 @@ class Metric:
 
 
 def _guarded(piece: re.Match[str]) -> str:
-    return piece[0] + ("" if piece["gap"] is None else _NOT_WITHIN_A_NAME)
+    guarded = piece[0] + ("" if piece["lead"] is None else _NOT_WITHIN_A_NAME)
+    if piece["repeat"] and piece.string[: piece.start()][-1:].isalpha():
+        return rf"(?:[\w/.-]{piece['repeat']}|{guarded})"  # `val.*loss` may be one name.
+    return guarded
 
 
 class Found(NamedTuple):
@@ -88,32 +96,49 @@ class Finder:
 
     def __init__(self, metric: Metric) -> None:
         self._metric, self._seconds_left = metric, MATCH_SECONDS
-        self._has_whole_name = False
-        # The label and the text of the latest value.
-        self._label = self._text = ""
-        self._has_several_labels = False
+        self._label = self._name = self._text = ""  # Of the latest value.
+        self._has_several_names = False
+        # How many values had the whole name, and the values under longer ones since the last.
+        self._whole_count = 0
+        self._longer: set[str] = set()
 
     def find(self, line: Line) -> Found | Unclear | None:
         self._seconds_left = min(MATCH_SECONDS, self._seconds_left + _SECONDS_PER_LINE)
-        matches = self._search(line.text)
+        matches, longer = self._search(line.text)
         if not matches:
-            return self._passed_over(line.text)
+            return self._passed_over(line.text) or self._outnumbering(longer)
         match, group = matches[-1], self._metric.value
         try:
             value = self._value(match)
         except ValueError as error:  # Such as `val_loss=N/A`, before the first evaluation.
             return Unclear(match[group], line.text, str(error))
-        label = _LABEL.match(line.text, 0, match.start(group))
-        before, self._label, self._text = self._label, label[0] if label else "", match[group]
-        self._has_whole_name |= match.re is self._metric.whole_names
-        self._has_several_labels |= before.strip() not in ("", self._label.strip())
+        self._note(match)
         if self._is_one_of_several(matches, value, line.is_redrawn):
             why = "is one of several that its line has: add the text that comes before it"
             return Unclear(match[group], line.text, why)
-        if self._has_several_labels and not self._has_whole_name:
+        if self._has_several_names and not self._whole_count:
             why = "follows only a part of a name, which several names have: give the whole name"
             return Unclear(match[group], line.text, why)
         return Found(value, match[self._metric.step] if self._metric.step else None)
+
+    def _note(self, match: re.Match[str]) -> None:
+        self._text = match[self._metric.value]
+        self._whole_count += match.re is self._metric.whole_names
+        self._longer.clear()
+        if label := _LABEL.match(match.string, 0, match.start(self._metric.value)):
+            self._has_several_names |= self._name not in ("", label["name"])
+            self._label, self._name = label[0], label["name"]
+
+    def _outnumbering(self, longer: list[re.Match[str]]) -> Unclear | None:
+        """The whole name may have been only a baseline's, and the longer one be meant."""
+        if not longer:
+            return None
+        text = longer[-1][self._metric.value]
+        if len(self._longer) <= self._whole_count:
+            self._longer.add(text)
+        why = r"is under a longer name than the first: give that name, or put \s before yours"
+        is_outnumbered = len(self._longer) > self._whole_count
+        return Unclear(text, longer[-1].string, why) if is_outnumbered else None
 
     def _value(self, match: re.Match[str]) -> float:
         group = self._metric.value
@@ -137,19 +162,24 @@ class Finder:
 
     def _passed_over(self, text: str) -> Unclear | None:
         r"""A value that only its form keeps from matching, as ([\d.]+) does nan and -0.2."""
-        if not self._label or self._label not in text or self._metric.skips_on_purpose:
+        if not self._text or self._metric.skips_on_purpose:
             return None
-        labelled = re.compile(rf"(?<={re.escape(self._label)}){NUMBER}\b", re.IGNORECASE)
-        numbers = labelled.findall(text)
-        if numbers and self._search(labelled.sub(lambda _: self._text, text)):
-            return Unclear(numbers[-1], text, r"does not fit its group: capture it with (\S+)")
+        odd = [match["number"] for match in _ODD_NUMBER.finditer(text)]
+        plain = _ODD_NUMBER.sub(lambda match: (match[1] or "") + self._text, text) if odd else text
+        if self._name and self._name in text:  # Or its padding differs, or it has no decimals.
+            labelled = re.compile(rf"{re.escape(self._label.rstrip())}\s*({NUMBER})", re.IGNORECASE)
+            odd += labelled.findall(text)[:1]
+            plain = labelled.sub(lambda _: self._label + self._text, plain)
+        if plain != text and self._search(plain)[0]:
+            return Unclear(odd[-1], text, r"does not fit its pattern: capture it with \s*(\S+)")
         return None
 
-    def _search(self, text: str) -> list[re.Match[str]]:
-        """Matches within longer names count only while the log has shown no others."""
+    def _search(self, text: str) -> tuple[list[re.Match[str]], list[re.Match[str]]]:
+        """The matches that count, and if none, those within longer names."""
         loose = self._matches(self._metric.pattern, text)
-        whole = loose and self._matches(self._metric.whole_names, text)
-        return whole if whole or self._has_whole_name else loose
+        if whole := loose and self._matches(self._metric.whole_names, text):
+            return whole, []
+        return ([], loose) if self._whole_count else (loose, [])
 
     def _matches(self, pattern: "regex.Pattern[str]", text: str) -> list[re.Match[str]]:
         began = time.thread_time()
