@@ -1,6 +1,5 @@
 """A digest of data, estimators and scorers that is the same in every process."""
 
-import dis
 import inspect
 import sys
 from functools import cache
@@ -12,6 +11,7 @@ from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from atune.model.errors import UsageError
+from atune.runners.fingerprints import loaded_names
 
 
 def digest(value: Any, what: str) -> str:
@@ -91,17 +91,10 @@ def _class(kind: type) -> list[Any]:
 def _code(function: FunctionType) -> list[Any]:
     """Its instructions, and the values that they read."""
     code = function.__code__
-    named = {name: function.__globals__.get(name) for name in _names(code, "LOAD_GLOBAL")}
-    attributes = _names(code, "LOAD_ATTR", "LOAD_METHOD")
+    named = {name: function.__globals__.get(name) for name in loaded_names(code, "LOAD_GLOBAL")}
+    attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD")
     for name, it in list(named.items()):
         if isinstance(it, ModuleType) and not _is_library(it.__name__):
             named[name] = {key: vars(it).get(key) for key in attributes}
     closed = inspect.getclosurevars(function).nonlocals
     return [code, function.__defaults__, function.__kwdefaults__, closed, named]
-
-
-def _names(code: CodeType, *operations: str) -> set[str]:
-    """The names that it loads so, in its comprehensions and inner functions too."""
-    inner = (_names(each, *operations) for each in code.co_consts if isinstance(each, CodeType))
-    loads = (each for each in dis.get_instructions(code) if each.opname in operations)
-    return {each.argval for each in loads}.union(*inner)

@@ -1,22 +1,39 @@
 """A digest of an objective's code, so that a later run and an audit can see it change."""
 
+import dis
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, cached_property, partial
 from hashlib import sha256
 from tokenize import TokenError
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from atune.model.plain import storable
+
+# A longer or deeper list or dict is data, and no table of models.
+_MOST_MEMBERS, _DEEPEST = 100, 2
+# What each of these wraps. Values are told by their type, since asking them may have effects.
+_WRAPPED: dict[type, Callable[[Any], Iterable[Any]]] = {
+    staticmethod: lambda it: [it.__func__],
+    classmethod: lambda it: [it.__func__],
+    property: lambda it: [it.fget],
+    cached_property: lambda it: [it.func],
+    type(cache(len)): lambda it: [it.__wrapped__],
+    MethodType: lambda it: [it.__func__, type(it.__self__)],
+    partial: lambda it: [it.func, *it.args, *it.keywords.values()],
+    dict: lambda it: [*it.values()] if len(it) <= _MOST_MEMBERS else [],
+    **dict.fromkeys((list, tuple), lambda it: it if len(it) <= _MOST_MEMBERS else []),
+}
 
 
 def fingerprint(objective: Any) -> dict[str, str]:
     """Its name, and a digest of it and of the functions and classes of its file that it uses."""
     definition = _definition(objective)
     fields = {"objective": storable(getattr(definition, "__qualname__", "objective"), 200)}
-    texts = [_text(function) for function in _functions_used(definition)]
+    texts = [text for code in _code_used(objective) if (text := _text(code))]
     return fields | ({"code": digest(texts)} if texts else {})
 
 
@@ -35,53 +52,55 @@ def _definition(objective: Any) -> Any:
     return function if inspect.isroutine(function) else type(function)
 
 
-def _functions_used(definition: Any) -> list[FunctionType]:
-    module, seen, queue = getattr(definition, "__module__", None), set(), [definition]
-    functions = []
-    for each in queue:
+def loaded_names(code: CodeType, *operations: str) -> set[str]:
+    """The names that it loads so, in its comprehensions and inner functions too."""
+    inner = (loaded_names(it, *operations) for it in code.co_consts if isinstance(it, CodeType))
+    loads = (each for each in dis.get_instructions(code) if each.opname in operations)
+    return {each.argval for each in loads}.union(*inner)
+
+
+def _code_used(objective: Any) -> Iterator[Any]:
+    definition = _definition(objective)
+    module = getattr(definition, "__module__", None)
+    queue, seen = [(definition, 0), (objective, 0)], set()
+    for each, depth in queue:
         if id(each) in seen:
             continue
         seen.add(id(each))
-        if type(each) is FunctionType and not hasattr(each, "__wrapped__"):
-            functions.append(each)
-        queue += (it for it in _referred_to(each) if _is_code(it) and it.__module__ == module)
-    return functions
-
-
-def _is_code(value: object) -> bool:
-    """By its type alone, since asking a user's data or a proxy anything may have effects."""
-    return issubclass(type(value), FunctionType | type)
+        if unwrap := _WRAPPED.get(type(each)):
+            queue += ((it, depth + 1) for it in unwrap(each) if depth < _DEEPEST)
+        elif issubclass(type(each), FunctionType | type) and each.__module__ == module:
+            queue += ((it, 0) for it in _referred_to(each))
+            yield each
 
 
 def _referred_to(code: Any) -> Iterator[Any]:
-    if inspect.ismethod(code):
-        yield from (code.__func__, type(code.__self__))
-    elif isinstance(code, type):
-        for member in vars(code).values():
-            yield member.__func__ if type(member) in (staticmethod, classmethod) else member
-        yield from code.__bases__
-    elif hasattr(code, "__wrapped__"):
+    if isinstance(code, type):
+        yield from (*vars(code).values(), *code.__bases__)
+    elif "__wrapped__" in vars(code):
         yield code.__wrapped__
-    elif type(code) is FunctionType:
-        yield from map(code.__globals__.get, _names(code.__code__))
+    else:
+        yield from map(code.__globals__.get, sorted(loaded_names(code.__code__, "LOAD_GLOBAL")))
         for cell in code.__closure__ or ():
             with suppress(ValueError):  # The variable has no value yet.
                 yield cell.cell_contents
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _text(function: FunctionType) -> str:
-    """A lambda's source is its whole line, `n_trials` included, and a `%%time` cell keeps none."""
-    if function.__name__ != "<lambda>":
+def _text(code: Any) -> str:
+    if isinstance(code, type):
+        return _settings(it for name, it in vars(code).items() if not name.startswith("_"))
+    if "__wrapped__" in vars(code):
+        return ""
+    # A lambda's source is its whole line, `n_trials` included, and a `%%time` cell keeps none.
+    if code.__name__ != "<lambda>" and source_file(code):
         with suppress(OSError, SyntaxError, TokenError):  # Its file may have been edited since.
-            return inspect.getsource(function)
-    return _compiled(function.__code__)
+            return inspect.getsource(code)
+    defaults = *(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()
+    return _compiled(code.__code__) + _settings(defaults)
+
+
+def _settings(values: Iterable[Any]) -> str:
+    return " ".join(repr(it) for it in values if type(it) in (bool, int, float, str))
 
 
 def _compiled(part: Any) -> str:

@@ -124,7 +124,12 @@ def test_a_change_is_noticed_however_the_objective_is_written(run_cell):
         "class O:\n def f(self, t): return self.g()\n def g(self): return SIGN\n"
         "study.optimize(O().f, COUNT)",
         "def outer(f): return lambda t: f()\ndef g(): return SIGN\nstudy.optimize(outer(g), COUNT)",
-        "%%time\ndef objective(t): return SIGN\nstudy.optimize(objective, COUNT)",
+        "%%time\ndef objective(t, x=SIGN): return x\nstudy.optimize(objective, COUNT)",
+        "class Config: x = SIGN\nstudy.optimize(lambda t: Config.x, COUNT)",
+        "class A:\n @property\n def x(self): return SIGN\n"
+        "MODELS = {'a': A}\nstudy.optimize(lambda t: MODELS['a']().x, COUNT)",
+        "import functools\n@functools.cache\ndef g(): return SIGN\ndef f(t, h): return h()\n"
+        "study.optimize(functools.partial(f, h=g), COUNT)",
     ]
     for cell in cells:
         run_cell("import atune; study = atune.create_study()")
@@ -133,3 +138,10 @@ def test_a_change_is_noticed_however_the_objective_is_written(run_cell):
             for sign, count in [("1", "1"), ("1", "2"), ("-1", "2")]
         ]
         assert ["code has changed" in each for each in shown] == [False, False, True], cell
+
+
+def test_timing_a_cell_or_defining_another_function_is_no_change(run_cell):
+    cell = "def objective(trial): return 1.5.real\nstudy.optimize(objective, 1)"
+    run_cell(f"import atune; study = atune.create_study()\n{cell}")
+    shown = run_cell(f"%%time\ndef real(): pass\n{cell}")
+    assert "none was run" in shown and "code has changed" not in shown
