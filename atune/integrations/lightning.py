@@ -14,7 +14,7 @@ from typing import Any
 
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
-from atune.integrations.model_state import Constants, Tallies
+from atune.integrations.constants import Constants
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 
@@ -66,39 +66,43 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         return self._training.start
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
-        if not (self._training and stage == "fit"):
+        if not ((training := self._training) and stage == "fit"):
             return
-        connector = trainer._checkpoint_connector
+        from atune.integrations.tallies import Tallies  # It needs what Lightning installs.
+
+        connector, loop = trainer._checkpoint_connector, trainer.fit_loop
 
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
             del connector._restore_modules_and_callbacks
             self._constants, self._tallies = Constants(module), Tallies(module)
             connector._restore_modules_and_callbacks(*arguments)
+            if training.start and not training.resumes_itself:
+                self._constants.restore(self._saved["constants"])
 
         connector._restore_modules_and_callbacks = load
+        if training.resumes_itself:  # The first attempt has done that, and a module may count it.
+            trainer.num_sanity_val_steps = 0
+        # The hooks come before early stopping and a plateau's scheduler have seen the result.
+        _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
+        _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
+        # A module may reset its metrics in `on_train_start`, which comes after ours.
+        _after(loop, "on_run_start", lambda: self._restore_tallies(trainer))
+        # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
+        _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if not self._training:
             return
         self._training.check_ranks()
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
-        # The hooks come before early stopping and a plateau's scheduler have seen the result.
-        loop = trainer.fit_loop
-        _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
-        _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
-        # A module may reset its metrics in `on_train_start`, which comes after ours.
-        _after(loop, "on_run_start", lambda: self._restore_tallies(trainer))
-        # The first epoch's order is drawn right after this, long before the epoch starts.
-        _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
             torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
             if not self._training.resumes_itself:
-                self._rescale_schedules(trainer)
-                self._rescale_place(trainer)
+                self._rescale(trainer)
             self._restore_data_order(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -116,8 +120,6 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if not (self._training and self._training.start and trainer.state.fn == "fit"):
             return
-        if not self._training.resumes_itself:
-            self._constants.restore(checkpoint["callbacks"][self.state_key]["constants"])
         for theirs in trainer.checkpoint_callbacks:
             # A fork's `ModelCheckpoint` starts afresh, or it would delete its parent's files.
             state = checkpoint["callbacks"].pop(theirs.state_key, None)
@@ -157,32 +159,32 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"split": split, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
-        self._saved["per_epoch"] = _steps_per_epoch(trainer)
-        self._saved["length"] = trainer.num_training_batches
+        self._saved["pace"] = _pace(trainer)
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
         training.report(values, path, is_last, trainer.is_global_zero)
 
-    def _rescale_schedules(self, trainer: Any) -> None:
-        """A fork with another batch size takes more or fewer steps to the same epoch."""
-        then, now = self._saved.get("per_epoch"), _steps_per_epoch(trainer)
-        if then and now and then != now:
-            configs = trainer.lr_scheduler_configs
-            schedules = [each.scheduler for each in configs if each.interval == "step"]
-            for schedule in schedules:
-                schedule.last_epoch = round(schedule.last_epoch * now / then)
-                schedules += getattr(schedule, "_schedulers", ())
-
-    def _rescale_place(self, trainer: Any) -> None:
-        """Within an epoch, such a fork has got through the same share of the batches."""
-        then, now = self._saved["length"], trainer.num_training_batches
-        if (batches := self._saved.get("batches")) and then != now and math.isfinite(then + now):
-            batches = batches * now // then
-            self._saved["batches"] = batches = batches - batches % trainer.accumulate_grad_batches
+    def _rescale(self, trainer: Any) -> None:
+        """A fork with another batch size takes more or fewer steps to the same place."""
+        then, now, old = self._saved["pace"], _pace(trainer), self._saved.get("batches", 0)
+        if then == now or not math.isfinite(then[0] + now[0]):
+            return
+        self._saved["batches"] = new = old * now[0] // then[0] // now[1] * now[1]
+        if old:
             place = trainer.fit_loop.epoch_loop.batch_progress.current
-            place.ready = place.started = place.processed = place.completed = batches
+            place.ready = place.started = place.processed = place.completed = new
+        if trainer.max_steps > 0:  # Steps and not epochs end the training.
+            return
+        before, after = (
+            trainer.current_epoch * math.ceil(length / per_step) + batches // per_step
+            for (length, per_step), batches in ((then, old), (now, new))
+        )
+        schedules = [it.scheduler for it in trainer.lr_scheduler_configs if it.interval == "step"]
+        for schedule in schedules:
+            schedule.last_epoch = round(schedule.last_epoch * after / before)
+            schedules += getattr(schedule, "_schedulers", ())
 
     def _restore_tallies(self, trainer: Any) -> None:
         if self._training and self._training.resumes_itself:
@@ -220,12 +222,9 @@ def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
     return trainer.optimizers, [config.scheduler for config in trainer.lr_scheduler_configs]
 
 
-def _steps_per_epoch(trainer: Any) -> int | None:
-    """None if steps and not epochs end the training, or the data has no length."""
-    if trainer.max_steps > 0 or math.isinf(trainer.num_training_batches):
-        return None
-    steps: int = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-    return steps
+def _pace(trainer: Any) -> tuple[Any, int]:
+    """The batches of an epoch, which may be infinite, and of an optimizer's step."""
+    return trainer.num_training_batches, trainer.accumulate_grad_batches
 
 
 def _data_sets(trainer: Any) -> Iterator[list[Any]]:

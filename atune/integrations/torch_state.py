@@ -1,7 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -46,11 +46,21 @@ def set_random_state(state: Mapping[str, Any], generators: Iterable[Any]) -> Non
 
 def split_of(train: Iterable[Any], valid: Iterable[Any]) -> str | None:
     """A digest of the validation rows, if `random_split` or the like took them from the others."""
-    subset = torch.utils.data.Subset
-    sizes = {len(each.dataset) for each in train if isinstance(each, subset)}
-    held_out = (each for each in valid if isinstance(each, subset) and len(each.dataset) in sizes)
+    sizes = {len(each.dataset) for each in _subsets(train)}
+    held_out = (each for each in _subsets(valid) if len(each.dataset) in sizes)
     rows = [np.sort(np.asarray(each.indices, np.int64)).tobytes() for each in held_out]
     return sha256(b"".join(rows)).hexdigest() if rows else None
+
+
+def _subsets(data_sets: Iterable[Any], depth: int = 4) -> Iterator[Any]:
+    """Also within a `ConcatDataset`, or a data set that adds a transform."""
+    data = torch.utils.data
+    for each in data_sets:
+        if isinstance(each, data.Subset):
+            yield each
+        if isinstance(each, data.Dataset) and depth:
+            is_joined = isinstance(each, data.ConcatDataset)
+            yield from _subsets(each.datasets if is_joined else vars(each).values(), depth - 1)
 
 
 def check_split(saved: str | None, ours: str | None) -> None:

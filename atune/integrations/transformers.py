@@ -13,7 +13,7 @@ from typing import Any
 
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
-from atune.integrations.model_state import Constants
+from atune.integrations.constants import Constants
 from atune.integrations.torch_state import torch
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart

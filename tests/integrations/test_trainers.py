@@ -31,6 +31,7 @@ TRAININGS = {
     ),
     "lightning each second epoch": ({"check_val_every_n_epoch": 2}, 2),
     "lightning within epochs": ({"val_check_interval": 2, "max_epochs": 3}, 6),
+    "lightning counting its steps beforehand": ({"schedule": "linear", "val_check_interval": 2}, 8),
     "lightning by steps": (
         {"max_epochs": -1, "max_steps": 18, "val_check_interval": 3}
         | {"check_val_every_n_epoch": None},
@@ -352,6 +353,21 @@ def test_a_fork_with_another_batch_size_goes_on_from_the_middle_of_an_epoch(fram
     assert sum(rows) == 36
 
 
+@pytest.mark.parametrize(("size", "accumulated"), [(5, 1), (9, 1), (6, 3), (2, 4)])
+def test_a_fork_from_the_middle_of_an_epoch_ends_with_its_schedule(size, accumulated, make):
+    need_module("lightning")
+    from torch.utils.data import DataLoader
+
+    def fit(trainer, model, train, valid):
+        trainer.fit(model, DataLoader(train.dataset, size), valid)
+        left.append(trainer.optimizers[0].param_groups[0]["lr"])
+
+    left, options = [], {"schedule": "linear", "max_epochs": 3, "val_check_interval": 0.5}
+    fork = make("lightning", fit=fit, accumulate_grad_batches=accumulated, **options)
+    fork_of(make("lightning", **options), fork, steps=6)
+    assert left == [0]
+
+
 @pytest.mark.parametrize("is_seeded", [True, False])
 def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, is_seeded, make):
     import torch
@@ -382,12 +398,16 @@ def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, i
 
 def test_a_split_stays_the_same_in_a_fork_and_one_that_changes_is_refused(framework, make):
     import torch
-    from torch.utils.data import random_split
+    from torch.utils.data import ConcatDataset, random_split
 
     seeded = make(framework, split=lambda data: random_split(data, [18, 6]))
     assert fork_of(seeded, seeded).state == "complete"
     source = torch.Generator().manual_seed(0)
-    changing = make(framework, split=lambda data: random_split(data, [18, 6], source))
+
+    def wrapped(data):
+        return [ConcatDataset([part]) for part in random_split(data, [18, 6], source)]
+
+    changing = make(framework, split=wrapped)
     with pytest.raises(atune.TooManyFailures, match="split differently"):
         atune.create_study(scheduler=PauseEachStep()).optimize(changing, 1)
 
@@ -395,20 +415,34 @@ def test_a_split_stays_the_same_in_a_fork_and_one_that_changes_is_refused(framew
 @pytest.mark.parametrize("interval", [1.0, 0.5])
 def test_what_a_lightning_module_has_counted_outlasts_a_pause(interval, make):
     need_module("lightning")
+    import torch
     import torchmetrics
 
     def alter(model):
         def trained(output, batch, index):
             model.mean(output["loss"])
             model.log("loss", model.mean, on_step=False, on_epoch=True)
+            model.total += (loss := model.training_step(batch, index))
+            model.rows.extend(batch[0].numpy())
+            model.group.update(loss.sigmoid().expand(2), torch.tensor([index % 2, 1]))
 
         def validated():
-            model.best.update(loss := model.trainer.callback_metrics["val_loss"])
+            model.best.update(loss := model.trainer.callback_metrics.get("val_loss", 5.0))
             model.least, model.calls["all"] = min(model.least, loss), model.calls["all"] + 1
-            curve.append(loss.item())
+            curve.append(float(loss))
+            model.tracker.increment()
+            model.tracker.update(loss)
+            model.range.update(loss)
+            model.range.compute()
 
         model.mean, model.best = torchmetrics.MeanMetric(), torchmetrics.MaxMetric()
+        model.group = torchmetrics.MetricCollection(
+            [kind("binary") for kind in (torchmetrics.AUROC, torchmetrics.AveragePrecision)]
+        )
+        model.tracker = torchmetrics.MetricTracker(torchmetrics.SumMetric(), maximize=True)
+        model.range = torchmetrics.MinMaxMetric(torchmetrics.SumMetric())
         model.least, model.curve, model.calls = 9.0, (curve := []), calls
+        model.total, model.rows = 0.0, []
         model.on_train_batch_end, model.on_validation_end = trained, validated
         model.on_train_start = model.best.reset
         models.append(model)
@@ -417,8 +451,10 @@ def test_what_a_lightning_module_has_counted_outlasts_a_pause(interval, make):
         objective = make("lightning", alter=alter, val_check_interval=interval)
         atune.create_study(**settings).optimize(objective, 1)
         last = models[-1]
-        mean = last.trainer.callback_metrics["loss"]
-        return last.best.compute().item(), last.least, last.curve, mean.item()
+        numbers = [last.best.compute(), last.least, last.trainer.callback_metrics["loss"]]
+        numbers += [last.total.item(), last.range.min_val, *last.tracker.compute_all()]
+        numbers += [*last.group.compute().values(), len(last.rows)]
+        return [*map(float, numbers), *last.curve]
 
     models, calls = [], {"all": 0}
     calm = counted()
