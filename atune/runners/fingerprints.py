@@ -1,11 +1,12 @@
 """A digest of an objective's code, so that a later run and an audit can see it change."""
 
+import ast
 import dis
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from hashlib import sha256
 from tokenize import TokenError
 from types import CodeType, FunctionType, MethodType
@@ -87,16 +88,27 @@ def _referred_to(code: Any) -> Iterator[Any]:
 
 
 def _text(code: Any) -> str:
-    if isinstance(code, type):
-        return _settings(it for name, it in vars(code).items() if not name.startswith("_"))
     if "__wrapped__" in vars(code):
         return ""
     # A lambda's source is its whole line, `n_trials` included, and a `%%time` cell keeps none.
-    if code.__name__ != "<lambda>" and source_file(code):
-        with suppress(OSError, SyntaxError, TokenError):  # Its file may have been edited since.
+    module: Any = sys.modules.get(code.__module__)
+    if code.__name__ != "<lambda>" and getattr(module, "__file__", None):
+        with suppress(OSError, TypeError, SyntaxError, TokenError):  # Its file may have changed.
+            if isinstance(code, type):
+                return _classes_in(inspect.getsource(module)).get(code.__name__, "")
             return inspect.getsource(code)
+    if isinstance(code, type):
+        return _settings(it for name, it in vars(code).items() if not name.startswith("_"))
     defaults = *(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values()
     return _compiled(code.__code__) + _settings(defaults)
+
+
+@lru_cache(maxsize=1)
+def _classes_in(source: str) -> dict[str, str]:
+    """`inspect` would parse the whole file for each one."""
+    lines, nodes = source.split("\n"), ast.walk(ast.parse(source))
+    classes = (node for node in nodes if isinstance(node, ast.ClassDef))
+    return {node.name: "\n".join(lines[node.lineno - 1 : node.end_lineno]) for node in classes}
 
 
 def _settings(values: Iterable[Any]) -> str:

@@ -122,7 +122,7 @@ class Finder:
         return Found(value, match[self._metric.step] if self._metric.step else None)
 
     def _note(self, match: re.Match[str]) -> None:
-        self._text = match[self._metric.value]
+        self._text = match[self._metric.value][:40]
         self._whole_count += match.re is self._metric.whole_names
         self._longer.clear()
         if label := _LABEL.match(match.string, 0, match.start(self._metric.value)):

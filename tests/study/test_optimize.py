@@ -2,6 +2,8 @@ import itertools
 import logging
 import math
 import os
+import subprocess
+import sys
 import threading
 from datetime import UTC, datetime
 
@@ -267,6 +269,19 @@ def test_failures_are_logged_without_their_terminal_escapes(caplog):
         atune.create_study().optimize(objective, n_trials=2)
     assert caplog.messages[1].startswith("trial 0 complete")
     assert caplog.messages[2] == r"trial 1 failed: ValueError: \x1b]0;owned\x07"
+
+
+def test_a_classs_source_is_part_of_the_code_and_what_it_computes_is_not(tmp_path):
+    def digest(epochs):
+        (script := tmp_path / "train.py").write_text(
+            f"import os, atune\nclass Config:\n    epochs, process = {epochs}, os.getpid()\n"
+            f"atune.create_study('s', 'j').optimize(lambda t: Config.epochs, {next(counts)})"
+        )
+        subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+        return records(tmp_path / "j", "start")[-1]["code"]
+
+    counts = itertools.count(1)
+    assert digest(10) == digest(10) != digest(50)
 
 
 def test_the_journal_says_which_code_ran_under_which_budget_and_why_it_stopped(journal):
