@@ -5,9 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 from atune.integrations.torch_state import torch
-
-# A larger tensor is no setting.
-_MOST_ELEMENTS = 2**16
+from atune.model.errors import UsageError
 
 
 class Constants:
@@ -15,9 +13,9 @@ class Constants:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._own = {name: tensor.detach().clone() for name, tensor, _ in _constants(model)}
+        self._own = {name: tensor.detach().cpu().clone() for name, tensor, _ in _constants(model)}
         weights = (each for each in model.parameters() if each.requires_grad and _is_plain(each))
-        self.digests = {
+        self.digests: dict[str, Any] = {
             "weights": _digest(each.flatten()[:8] for each in weights),
             "constants": {name: _digest([tensor]) for name, tensor in self._own.items()},
         }
@@ -27,19 +25,28 @@ class Constants:
         # Or else one may differ by chance, and the weights have been trained to suit it.
         is_seeded_alike = parents["weights"] == self.digests["weights"]
         for name, tensor, is_setting in _constants(self._model):
-            is_unchanged = name in self._own and parents["constants"].get(name) == _digest([tensor])
-            if is_unchanged and (is_setting or is_seeded_alike):
-                tensor.detach().copy_(self._own[name])
+            own, loaded = self.digests["constants"].get(name), _digest([tensor])
+            if own in (None, loaded) or loaded != parents["constants"].get(name):
+                continue
+            if not (is_setting or is_seeded_alike):
+                raise UsageError(
+                    f"a fork cannot tell whether its buffer {name!r} is tuned or random, since its "
+                    "first weights are not its parent's. Seed with trial.seed before the model is "
+                    "built, or register a tuned buffer with persistent=False"
+                )
+            tensor.detach().copy_(self._own[name])
 
 
 def _constants(model: Any) -> Iterator[tuple[str, Any, bool]]:
     """Each with its name, and whether it is plainly a setting."""
     for path, module in model.named_modules():
         is_loss = isinstance(module, torch.nn.modules.loss._Loss)
-        for members in (module.named_buffers, module.named_parameters):
-            for name, it in members(path, recurse=False):
-                if _is_plain(it) and not it.requires_grad and it.numel() <= _MOST_ELEMENTS:
-                    yield name, it, is_loss or it.numel() == 1
+        weights = module.named_parameters(path, recurse=False)
+        frozen = ((name, it) for name, it in weights if not it.requires_grad)
+        numbers = [(name, it) for name, it in frozen if _is_plain(it) and it.numel() == 1]
+        for name, it in (*module.named_buffers(path, recurse=False), *numbers):
+            if _is_plain(it):
+                yield name, it, is_loss or it.numel() == 1
 
 
 def _is_plain(tensor: Any) -> bool:
@@ -49,4 +56,6 @@ def _is_plain(tensor: Any) -> bool:
 
 
 def _digest(tensors: Iterable[Any]) -> str:
-    return sha256(repr([each.tolist() for each in tensors]).encode()).hexdigest()
+    flat = (each.detach().cpu().flatten() for each in tensors)
+    copies = (each.clone(memory_format=torch.contiguous_format) for each in flat if each.numel())
+    return sha256(b"".join(each.view(torch.uint8).numpy().tobytes() for each in copies)).hexdigest()

@@ -389,10 +389,11 @@ def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, i
         return 0.0
 
     models, forked = [], []
-    fork_of(building(1.0), fork)
-    assert forked[0].loss.pos_weight.tolist() == [2, 2]
-    # Unless both began with the same weights, it may be random, and the weights suit it.
-    assert forked[0].ramp.tolist() == ([0, 2, 4] if is_seeded else [0, 1, 2])
+    trial = fork_of(building(1.0), fork)
+    if not is_seeded:
+        assert "'ramp' is tuned or random" in trial.error
+        return
+    assert forked[0].loss.pos_weight.tolist() == [2, 2] and forked[0].ramp.tolist() == [0, 2, 4]
     assert forked[0].calls > 1.4 * models[0].calls
 
 
