@@ -133,8 +133,9 @@ def test_every_value_reaches_the_app_exactly_and_the_best_can_be_pasted(sweep):
     best = results()
     sweep(*shlex.split(best["best_overrides"]), "+again=range(1)", "hydra.sweeper.study_name=b")
     assert seen()[-1][2] == seen()[best["best_trial"]][2] | {"again": 0}
-    sweep(*first)  # It still finds its own study.
-    assert results() == best
+    jobs = seen()
+    sweep(*first)  # It still finds its own study, which is finished.
+    assert seen() == jobs
 
 
 def test_groups_are_swept_under_any_package_for_several_objectives(sweep, monkeypatch):
