@@ -121,7 +121,7 @@ def column_types(table: Table) -> dict[str, ColumnType]:
 
 def trial_frame(pandas: ModuleType, state: JournalState, study: StudyState) -> Any:
     """The trials as a data frame. Left to infer types, pandas would make floats of integers."""
-    from atune.reading.state_column import StateColumn  # It needs pandas.
+    from atune.reading.frames import StateColumn, TrialFrame  # It needs pandas.
 
     table = trial_table(state, [study])
     rows = list(table.rows())
@@ -131,7 +131,7 @@ def trial_frame(pandas: ModuleType, state: JournalState, study: StudyState) -> A
         if name != "study"
     }
     columns["state"] = pandas.Series(StateColumn.of([trial.state for trial in study.trials]))
-    return pandas.DataFrame(columns)
+    return TrialFrame(columns)
 
 
 def _common_kind(cells: list[Any]) -> type | None:

@@ -288,6 +288,7 @@ def ended_each_way(library):
         "[*frame.sort_values('number', ascending=False)[1:].state.isin({'FAIL'})]",
         "[*frame.query('state == \"COMPLETE\"').number]",
         '[*frame.query(\'state not in ["FAIL", "RUNNING"]\').number]',
+        "[*frame.dropna().number], [*frame[1:].dropna(subset=['value']).number]",
         "[*frame.state.map({'COMPLETE': 1, 'FAIL': 2}).fillna(0)]",
         "[*frame.state.str.lower().str[:4].isin(['fail'])]",
     ],

@@ -1,4 +1,4 @@
-"""The `state` column of a data frame. Importing this needs pandas."""
+"""A data frame of trials on which code for Optuna's works. Importing this needs pandas."""
 
 import copy
 from collections.abc import Sequence
@@ -9,6 +9,22 @@ import numpy as np
 import pandas
 
 from atune.model.states import TrialState
+
+# Optuna has no such columns, and a sound trial leaves them empty.
+_OPTIONAL = ("worker", "parent_number", "error", "set_aside")
+
+
+class TrialFrame(pandas.DataFrame):  # type: ignore[misc]
+    @property
+    def _constructor(self) -> type["TrialFrame"]:
+        return TrialFrame
+
+    def dropna(self, **options: Any) -> Any:
+        """By default it passes over the optional columns, or it would leave no row."""
+        needed = [name for name in self.columns if name not in _OPTIONAL]
+        if needed and options.get("axis", 0) in (0, "index") and options.get("subset") is None:
+            options["subset"] = needed
+        return super().dropna(**options)
 
 
 class StateColumn(pandas.arrays.StringArray):  # type: ignore[misc]
