@@ -88,10 +88,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             if self._training.resumes_itself:  # Or `training_loss` would be of this run alone.
                 trainer = self._trainer
                 trainer._total_loss_scalar, trainer._initial_global_step = self._saved["loss"]
-        elif self._training:
-            pair = [more["optimizer"]], [more["lr_scheduler"]]
-            self._facts.setdefault("settings", torch_state.initial_settings(*pair))
-            self._facts.setdefault("constants", Constants(more["model"]).digests)
+        elif self._training:  # Loading a checkpoint of the user's own has noted these already.
+            if "settings" not in self._facts:
+                pair = [more["optimizer"]], [more["lr_scheduler"]]
+                self._facts["settings"] = torch_state.initial_settings(*pair)
+            if "constants" not in self._facts:
+                self._facts["constants"] = Constants(more["model"]).digests
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:

@@ -1,12 +1,11 @@
 """FrozenTrial snapshots of the fold's state."""
 
 from functools import partial
-from typing import Any
 
 from atune.journal.carried import carried_key, is_carried
 from atune.journal.entry import CHECKPOINT_FIRST, TrialEntry
 from atune.journal.state import JournalState, StudyState
-from atune.model.frozen import EMPTY, FrozenDict, Numbers, SortedParams
+from atune.model.frozen import FrozenDict, Numbers, SortedParams, by_key
 from atune.model.states import RUNNING
 from atune.model.trial import Background, FrozenTrial, Intermediate, Place, with_background
 from atune.seeding.streams import objective_seed
@@ -64,10 +63,6 @@ def freeze(
         note.fidelity if note else None,
     )
     return with_background(frozen, background)
-
-
-def by_key(mapping: Any) -> FrozenDict[Any]:
-    return FrozenDict({key: mapping[key] for key in sorted(mapping)}) if mapping else EMPTY
 
 
 def _millis(micros: int | None) -> int | None:

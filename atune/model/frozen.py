@@ -69,3 +69,7 @@ class Numbers(tuple[float, ...]):
 
 
 EMPTY: FrozenDict[Any] = FrozenDict()
+
+
+def by_key(mapping: Any) -> FrozenDict[Any]:
+    return FrozenDict({key: mapping[key] for key in sorted(mapping)}) if mapping else EMPTY

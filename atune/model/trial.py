@@ -10,7 +10,7 @@ from atune.model.checkpoint import Checkpoint as Checkpoint
 from atune.model.distributions import Space
 from atune.model.errors import UsageError
 from atune.model.fixed import GivenParams
-from atune.model.frozen import EMPTY, FrozenDict
+from atune.model.frozen import EMPTY, by_key
 from atune.model.rerun import Rerun
 from atune.model.spelling import no_such_member
 from atune.model.states import COMPLETE, PRUNED, WAITING, TrialState
@@ -199,8 +199,7 @@ class FrozenTrial(_Traceable):
 
     def set_user_attr(self, key: str, value: Any) -> None:
         """As in Optuna, it shows in this object alone, and not in the study."""
-        attrs = {**self.user_attrs, key: value}
-        object.__setattr__(self, "user_attrs", FrozenDict(sorted(attrs.items())))
+        object.__setattr__(self, "user_attrs", by_key({**self.user_attrs, key: value}))
 
     def _given(self, name: str) -> Any:
         known, exposed = background_of(self), None

@@ -10,7 +10,7 @@ import pandas
 
 from atune.model.states import TrialState
 
-# Optuna has no such columns, and a sound trial leaves them empty.
+# Optuna has no such columns, and a sound trial may leave them empty.
 _OPTIONAL = ("worker", "parent_number", "error", "set_aside")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import feasible_leaders, is_unmeasured, leaders
-from atune.journal.snapshots import by_key, freeze
+from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
 from atune.journal.view import StudyView
 from atune.journal.words import rounded, show_members
@@ -15,6 +15,7 @@ from atune.model.config import Direction, StudyConfig
 from atune.model.distributions import Distribution
 from atune.model.errors import NoResult, UsageError
 from atune.model.extras import import_extra
+from atune.model.frozen import by_key
 from atune.model.plain import whole
 from atune.model.printable import printable
 from atune.model.spelling import knows_optunas, no_such_member

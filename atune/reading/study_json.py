@@ -9,10 +9,11 @@ from typing import Any
 from atune.journal.entry import TrialEntry
 from atune.journal.ranking import leaders
 from atune.journal.recovery import Void
-from atune.journal.snapshots import by_key, freeze
+from atune.journal.snapshots import freeze
 from atune.journal.state import JournalState, StudyState
 from atune.model.distributions import Space, distribution_to_plain
 from atune.model.errors import Damage
+from atune.model.frozen import by_key
 from atune.model.trial import FrozenTrial
 
 _FIELDS = [spec.name for spec in fields(FrozenTrial)]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from atune.journal.draft import Draft
 from atune.journal.entry import CHECKPOINT_FIRST, Report, TrialEntry
-from atune.journal.snapshots import by_key
 from atune.journal.state import StudyState
 from atune.journal.values import encode_floats, encode_value
 from atune.model.aggregates import aggregate
 from atune.model.distributions import Space
 from atune.model.errors import NeedsCheckpoint
+from atune.model.frozen import by_key
 from atune.model.states import COMPLETE, PAUSED, PRUNED
 from atune.model.trial import Checkpoint, Values
 from atune.runners.messages import Exposed
