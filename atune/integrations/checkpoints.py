@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+from atune.integrations.same_data import SameData
 from atune.integrations.torch_state import from_all_ranks
 from atune.model.errors import TrialPruned
 from atune.model.trial import FrozenTrial, rerun_of
@@ -46,6 +47,7 @@ class Training:
         self.step = start.step if start else 0
         self.start: str | None = start.reference if start else None
         self._needed = [self.start]
+        self.data = SameData(trial, self.folder)
 
     @property
     def resumes_itself(self) -> bool:

@@ -7,7 +7,7 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 import inspect
 import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
@@ -81,8 +81,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
                 self._constants.restore(self._saved["constants"])
 
         connector._restore_modules_and_callbacks = load
-        if training.resumes_itself:  # The first attempt has done that, and a module may count it.
-            trainer.num_sanity_val_steps = 0
+        if training.start:  # The first attempt has done that, and a module may count it.
+            trainer._run_sanity_check = lambda: _make_validation_data(trainer)
         # The hooks come before early stopping and a plateau's scheduler have seen the result.
         _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
         _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
@@ -113,6 +113,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._is_due = trainer.state.fn == "fit" and not trainer.sanity_checking
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        vars(trainer).pop("_run_sanity_check", None)
         for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop):
             for name in ("on_advance_end", "on_run_start", "_load_combined_loader_states"):
                 vars(loop).pop(name, None)
@@ -152,12 +153,13 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         training = self._training
         assert training
         self._is_due, values = False, training.values_in(trainer.callback_metrics)
-        split = torch_state.split_of(*_data_sets(trainer))
-        torch_state.check_split(training.start and self._saved.get("split"), split)
+        loaders = getattr(trainer.fit_loop.epoch_loop.val_loop._combined_loader, "flattened", ())
+        may_differ = trainer.reload_dataloaders_every_n_epochs or not training.resumes_itself
+        training.data.keep(loaders, may_differ, trainer.is_global_zero)
         now = torch_state.random_state(_generators(trainer))
         states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
-        self._saved |= {"split": split, "constants": self._constants.digests}
+        self._saved["constants"] = self._constants.digests
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
         self._saved["pace"] = _pace(trainer)
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
@@ -227,11 +229,13 @@ def _pace(trainer: Any) -> tuple[Any, int]:
     return trainer.num_training_batches, trainer.accumulate_grad_batches
 
 
-def _data_sets(trainer: Any) -> Iterator[list[Any]]:
-    """Those for training, and those for validation."""
-    for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop):
-        loaders = getattr(loop._combined_loader, "flattened", ())
-        yield [getattr(loader, "dataset", None) for loader in loaders]
+def _make_validation_data(trainer: Any) -> None:
+    """Where the sanity check did, so that data which is drawn at random is drawn alike."""
+    is_made_once = not trainer.reload_dataloaders_every_n_epochs
+    if trainer.enable_validation and trainer.num_sanity_val_steps and is_made_once:
+        trainer.validating = True
+        trainer.fit_loop.epoch_loop.val_loop.setup_data()
+        trainer.training = True
 
 
 def _generators(trainer: Any) -> list[Any]:

@@ -2,12 +2,11 @@
 
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from hashlib import sha256
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
-from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 
 torch = import_extra("torch")
@@ -44,31 +43,16 @@ def set_random_state(state: Mapping[str, Any], generators: Iterable[Any]) -> Non
         torch.cuda.set_rng_state(state["cuda"])
 
 
-def split_of(train: Iterable[Any], valid: Iterable[Any]) -> str | None:
-    """A digest of the validation rows, if `random_split` or the like took them from the others."""
-    sizes = {len(each.dataset) for each in _subsets(train)}
-    held_out = (each for each in _subsets(valid) if len(each.dataset) in sizes)
-    rows = [np.sort(np.asarray(each.indices, np.int64)).tobytes() for each in held_out]
-    return sha256(b"".join(rows)).hexdigest() if rows else None
-
-
-def _subsets(data_sets: Iterable[Any], depth: int = 4) -> Iterator[Any]:
-    """Also within a `ConcatDataset`, or a data set that adds a transform."""
-    data = torch.utils.data
-    for each in data_sets:
-        if isinstance(each, data.Subset):
-            yield each
-        if isinstance(each, data.Dataset) and depth:
-            is_joined = isinstance(each, data.ConcatDataset)
-            yield from _subsets(each.datasets if is_joined else vars(each).values(), depth - 1)
-
-
-def check_split(saved: str | None, ours: str | None) -> None:
-    if saved and ours and saved != ours:
-        raise UsageError(
-            "the data is split differently than before the checkpoint, so the model would be "
-            "scored on rows that it has trained on. Seed the split with a constant or trial.seed"
-        )
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The global generators are as they were afterwards."""
+    before = random_state(())
+    for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        reseed(seed)
+    try:
+        yield
+    finally:
+        set_random_state(before, ())
 
 
 def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:

@@ -59,11 +59,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
         self._training = training = Training(self._trial, self._metric)
         training.check_ranks()
-        valid = trainer.eval_dataset
-        valid = valid.values() if isinstance(valid, dict) else [valid]
-        self._facts = {"split": torch_state.split_of([trainer.train_dataset], valid)}
+        is_main = trainer.is_world_process_zero()
+        training.data.keep(_validation_loaders(trainer), not training.resumes_itself, is_main)
+        self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
-        torch_state.check_split(self._saved.get("split"), self._facts["split"])
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
@@ -154,6 +153,13 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
             if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
                 trainer.lr_scheduler.last_epoch = trainer.state.global_step
+
+
+def _validation_loaders(trainer: Any) -> list[Any]:
+    """Plain ones, since the trainer's own are wrapped for each rank and device."""
+    given, workers = trainer.eval_dataset, trainer.args.dataloader_num_workers
+    data_sets = given.values() if isinstance(given, dict) else [given]
+    return [torch.utils.data.DataLoader(each, num_workers=workers) for each in data_sets]
 
 
 def _resuming(train: Callable[..., Any]) -> Callable[..., Any]:

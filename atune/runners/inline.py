@@ -1,6 +1,7 @@
 """Running the objective as a plain call."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from atune.host import forks
@@ -16,6 +17,8 @@ _FOR_THE_WORKER = (
     *(KeyboardInterrupt, SystemExit),
     *(StorageError, NeedsCheckpoint, RankLost, CannotStart),
 )
+# For an integration that must act before the objective has built its callback.
+before_each_call: list[Callable[[Trial], None]] = []
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Inline(Runner):
 def call(objective: Objective, trial: Trial) -> Outcome:
     """Whatever the objective raises fails its trial, unless it is meant for the worker."""
     try:
+        for prepare in before_each_call:
+            prepare(trial)
         result = forks.call_here(objective, trial)
     except TrialPruned as signal:
         return outcome.gave_up(signal)

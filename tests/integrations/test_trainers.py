@@ -11,6 +11,7 @@ from tests.integrations.trainings import (
     PauseEachStep,
     fit_after_finding_a_rate,
     fit_with_a_seeded_sampler,
+    fork_of,
     lightning_objective,
     transformers_objective,
 )
@@ -316,14 +317,6 @@ def test_under_lightning_such_a_fork_keeps_its_place_in_a_schedule_of_steps(size
     assert rates[:2] == pytest.approx([0.25, 0])
 
 
-def fork_of(parent, fork, steps=4):
-    """Trial 2, which is forked halfway."""
-    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, steps // 2, max_resource=steps))
-    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
-    assert study.trials[2].parent is not None
-    return study.trials[2]
-
-
 @pytest.mark.parametrize("size", [3, 12])
 def test_a_fork_with_another_batch_size_goes_on_from_the_middle_of_an_epoch(framework, size, make):
     from torch.nn.modules.module import register_module_forward_pre_hook
@@ -395,22 +388,6 @@ def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, i
         return
     assert forked[0].loss.pos_weight.tolist() == [2, 2] and forked[0].ramp.tolist() == [0, 2, 4]
     assert forked[0].calls > 1.4 * models[0].calls
-
-
-def test_a_split_stays_the_same_in_a_fork_and_one_that_changes_is_refused(framework, make):
-    import torch
-    from torch.utils.data import ConcatDataset, random_split
-
-    seeded = make(framework, split=lambda data: random_split(data, [18, 6]))
-    assert fork_of(seeded, seeded).state == "complete"
-    source = torch.Generator().manual_seed(0)
-
-    def wrapped(data):
-        return [ConcatDataset([part]) for part in random_split(data, [18, 6], source)]
-
-    changing = make(framework, split=wrapped)
-    with pytest.raises(atune.TooManyFailures, match="split differently"):
-        atune.create_study(scheduler=PauseEachStep()).optimize(changing, 1)
 
 
 @pytest.mark.parametrize("interval", [1.0, 0.5])

@@ -3,10 +3,6 @@
 import atune
 
 
-def unsplit(data):
-    return data, data
-
-
 def lightning_objective(
     *,
     schedule="step",
@@ -16,7 +12,6 @@ def lightning_objective(
     also=(),
     fit=None,
     alter=id,
-    split=unsplit,
     **options,
 ):
     import importlib
@@ -62,15 +57,14 @@ def lightning_objective(
         torch.manual_seed(trial.seed)
         model = Net(trial.suggest_float("rate", 0.01, 0.1), trial.suggest_float("decay", 0, 0.1))
         alter(model)
-        train, valid = split(data)
         callbacks = [Callback(trial, "val_loss"), *(make(trial) for make in also)]
         if patience:
             callbacks.append(pl.callbacks.EarlyStopping("val_loss", 10.0, patience))
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
         settings = {"max_epochs": 4, "enable_checkpointing": False} | quiet | options
         trainer = pl.Trainer(callbacks=callbacks, **settings)
-        loader = DataLoader(train, 6, shuffle=True, num_workers=workers)
-        (fit or pl.Trainer.fit)(trainer, model, loader, DataLoader(valid, 12))
+        loader = DataLoader(data, 6, shuffle=True, num_workers=workers)
+        (fit or pl.Trainer.fit)(trainer, model, loader, DataLoader(data, 12))
         if best := trainer.checkpoint_callback:
             return best.best_model_score.item()
         return trainer.callback_metrics["val_loss"].item()
@@ -100,7 +94,6 @@ def transformers_objective(
     also=(),
     stream=False,
     alter=id,
-    split=unsplit,
     result=None,
     **options,
 ):
@@ -137,12 +130,11 @@ def transformers_objective(
         if patience:
             callbacks.append(transformers.EarlyStoppingCallback(patience, 10.0))
         alter(model := transformers.BertForSequenceClassification(config))
-        train, valid = split(rows)
         trainer = transformers.Trainer(
             model,
             arguments,
-            train_dataset=Stream(train) if stream else train,
-            eval_dataset=valid,
+            train_dataset=Stream(rows) if stream else rows,
+            eval_dataset=rows,
             callbacks=callbacks,
         )
         output = trainer.train()
@@ -166,3 +158,11 @@ class PauseEachStep:
 
     def boundary(self, view, number):
         return None
+
+
+def fork_of(parent, fork, steps=4):
+    """Trial 2, which is forked halfway."""
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, steps // 2, max_resource=steps))
+    study.optimize(lambda trial: (fork if trial.number == 2 else parent)(trial), 3)
+    assert study.trials[2].parent is not None
+    return study.trials[2]
