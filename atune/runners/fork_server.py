@@ -240,7 +240,7 @@ class _Child:
         try:
             ended = call(_load(pickled) if objective is None else objective, self._order.trial)
         except (SystemExit, KeyboardInterrupt) as error:
-            ended = outcome.raised(error, why="exited", own_frames=3)
+            ended = outcome.raised(error, why="exited")
             if isinstance(error, _Stopped):
                 self._exit_with(128 + signal.SIGTERM)
         except BaseException as error:

@@ -44,7 +44,7 @@ def call(objective: Objective, trial: Trial) -> Outcome:
     except _FOR_THE_WORKER:
         raise
     except BaseException as error:
-        ended = outcome.raised(error, own_frames=2)
+        ended = outcome.raised(error)
         traceback.clear_frames(error.__traceback__)  # A frame may hold the error in turn.
         return ended
     return outcome.returned(result, trial._facts.objectives, "returned")

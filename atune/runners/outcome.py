@@ -18,6 +18,8 @@ from atune.model.trial import Values
 
 MAX_ERROR_CHARACTERS = 2_000
 MAX_TRACEBACK_CHARACTERS = 8_000
+# Their frames lead to the objective, and explain nothing about its error.
+_CALLERS = ("atune.study", "atune.runners", "atune.host")
 
 
 class Outcome(NamedTuple):
@@ -69,16 +71,16 @@ def returned(result: Any, objectives: int, why: str, state: TrialState = COMPLET
     return Outcome(state, why, values)
 
 
-def raised(error: BaseException, why: str = "raised", own_frames: int = 1) -> Outcome:
+def raised(error: BaseException, why: str = "raised") -> Outcome:
     # Optuna's callbacks for training libraries prune with Optuna's own exception.
     theirs = getattr(sys.modules.get("optuna.exceptions"), "TrialPruned", ())
     if why == "raised" and isinstance(error, theirs):
         return gave_up(error)
     kind, message = type(error).__name__, _message_of(error)
     frames = error.__traceback__
-    for _ in range(own_frames):  # Our own call of the objective explains nothing.
-        frames = frames and frames.tb_next
-    lines = traceback.format_exception(type(error), error, frames)
+    while frames and frames.tb_frame.f_globals.get("__package__") in _CALLERS:
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames or error.__traceback__)
     ended = failed(why, f"{kind}: {message}" if message else kind, kind, lines)
     with suppress(Exception):  # Not every exception can be made again from its arguments.
         cause = copy.copy(error)
@@ -115,7 +117,7 @@ def told(values: Any, state: TrialState | str | None, error: Any, objectives: in
     if values is not None:
         raise UsageError("a failed trial has no values")
     if isinstance(error, BaseException):
-        return raised(error, why="told", own_frames=0)
+        return raised(error, why="told")
     return failed("told", "told that it failed" if error is None else str(error))
 
 

@@ -293,7 +293,7 @@ class Loop:
             if signals.has_warned() or not is_inline:
                 raise
             self.fail(error, "SystemExit")
-            return outcome.raised(error, why="exited", own_frames=5)
+            return outcome.raised(error, why="exited")
         if ended.packages and self._worker.watcher:
             with self._worker.journal.exclusive():
                 self._worker.watcher.add_packages(ended.packages)
