@@ -91,8 +91,11 @@ class Draft:
 
     def keep_seed(self, study: StudyState, number: int, source: TrialEntry) -> None:
         """Give a new trial the seed of the one whose training it carries on."""
-        where = {"study": study.id, "trial": number}
-        self.add("trial_attr", **where, key=SEED_OF, value=source.seed_of(), system=True)
+        self.mark(study, number, SEED_OF, source.seed_of())
+
+    def mark(self, study: StudyState, number: int, key: str, value: Any) -> None:
+        """Give a trial that this commit creates a system attribute."""
+        self.add("trial_attr", study=study.id, trial=number, key=key, value=value, system=True)
 
     def move(
         self, study: StudyState, number: int, source: TrialState, target: TrialState, **fields: Any

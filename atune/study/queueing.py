@@ -64,8 +64,7 @@ def add_rerun(draft: Draft, study: StudyState, trial: TrialEntry) -> int:
     """Add a waiting trial with the parameters of a finished one."""
     fixed = encode_members({**trial.extras.fixed, **trial.params()[0]})
     number = draft.create(study, why=f"rerun of trial {trial.number}", fixed=fixed)
-    where = {"study": study.id, "trial": number}
-    draft.add("trial_attr", **where, key=_RERUN_OF, value=trial.number, system=True)
+    draft.mark(study, number, _RERUN_OF, trial.number)
     return number
 
 
