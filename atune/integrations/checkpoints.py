@@ -54,6 +54,11 @@ class Training:
         """And not the trial that it was forked from."""
         return self.start is not None and self._is_own(self.start)
 
+    @property
+    def is_fork(self) -> bool:
+        """Whether it starts from another trial's checkpoint."""
+        return self.start is not None and not self._is_own(self.start)
+
     def _is_own(self, reference: str) -> bool:
         return Path(reference).is_relative_to(self._trial_folder)
 

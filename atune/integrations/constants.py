@@ -11,13 +11,13 @@ from atune.model.errors import UsageError
 class Constants:
     """They may hold a trial's parameters, and a checkpoint would bring a fork its parent's."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._own = {name: tensor.detach().cpu().clone() for name, tensor, _ in _constants(model)}
+    def __init__(self, model: Any, is_fork: bool = False) -> None:
+        self._model, tensors = model, {name: tensor for name, tensor, _ in _constants(model)}
+        self._own = {name: it.detach().cpu().clone() for name, it in tensors.items() if is_fork}
         weights = (each for each in model.parameters() if each.requires_grad and _is_plain(each))
         self.digests: dict[str, Any] = {
             "weights": _digest(each.flatten()[:8] for each in weights),
-            "constants": {name: _digest([tensor]) for name, tensor in self._own.items()},
+            "constants": {name: _digest([tensor]) for name, tensor in tensors.items()},
         }
 
     def restore(self, parents: Mapping[str, Any]) -> None:

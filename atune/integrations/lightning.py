@@ -75,9 +75,9 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
             del connector._restore_modules_and_callbacks
-            self._constants, self._tallies = Constants(module), Tallies(module)
+            self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
             connector._restore_modules_and_callbacks(*arguments)
-            if training.start and not training.resumes_itself:
+            if training.is_fork:
                 self._constants.restore(self._saved["constants"])
 
         connector._restore_modules_and_callbacks = load
@@ -101,7 +101,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
             torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
-            if not self._training.resumes_itself:
+            if self._training.is_fork:
                 self._rescale(trainer)
             self._restore_data_order(trainer)
 

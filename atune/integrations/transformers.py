@@ -138,10 +138,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         return epochs, 0 if args.ignore_data_skip else steps * args.gradient_accumulation_steps
 
     def _load_weights(self, *arguments: Any) -> None:
-        trainer = self._trainer
-        self._facts["constants"] = (constants := Constants(trainer.model)).digests
+        trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
+        self._facts["constants"] = (constants := Constants(trainer.model, is_fork)).digests
         type(trainer)._load_from_checkpoint(trainer, *arguments)
-        if self._saved and self._training and not self._training.resumes_itself:
+        if is_fork:
             constants.restore(self._saved["constants"])
 
     def _load_optimizer(self, path: str | None) -> None:
