@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from atune.integrations.same_data import SameData
+from atune.integrations import rewinding
 from atune.integrations.torch_state import from_all_ranks
 from atune.model.errors import TrialPruned
 from atune.model.trial import FrozenTrial, rerun_of
@@ -47,7 +47,7 @@ class Training:
         self.step = start.step if start else 0
         self.start: str | None = start.reference if start else None
         self._needed = [self.start]
-        self.data = SameData(trial, self.folder)
+        self._generators = rewinding.at_start(trial)
 
     @property
     def resumes_itself(self) -> bool:
@@ -93,7 +93,9 @@ class Training:
     ) -> None:
         """Once this rank has saved its part of `path`, which may refer to the checkpoint `best`."""
         self.step += 1
-        from_all_ranks(None)
+        generators = from_all_ranks(self._generators)  # It also waits for every rank's part.
+        if is_main:
+            rewinding.save(generators, self.folder)
         if any(from_all_ranks(is_main and self._report(values, path, is_last, best))):
             raise TrialPruned
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
-from atune.integrations.torch_state import torch
+from atune.integrations.torch_state import is_plain, torch
 from atune.model.errors import UsageError
 
 
@@ -14,7 +14,7 @@ class Constants:
     def __init__(self, model: Any, is_fork: bool = False) -> None:
         self._model, tensors = model, {name: tensor for name, tensor, _ in _constants(model)}
         self._own = {name: it.detach().cpu().clone() for name, it in tensors.items() if is_fork}
-        weights = (each for each in model.parameters() if each.requires_grad and _is_plain(each))
+        weights = (each for each in model.parameters() if each.requires_grad and is_plain(each))
         self.digests: dict[str, Any] = {
             "weights": _digest(each.flatten()[:8] for each in weights),
             "constants": {name: _digest([tensor]) for name, tensor in tensors.items()},
@@ -43,16 +43,10 @@ def _constants(model: Any) -> Iterator[tuple[str, Any, bool]]:
         is_loss = isinstance(module, torch.nn.modules.loss._Loss)
         weights = module.named_parameters(path, recurse=False)
         frozen = ((name, it) for name, it in weights if not it.requires_grad)
-        numbers = [(name, it) for name, it in frozen if _is_plain(it) and it.numel() == 1]
+        numbers = [(name, it) for name, it in frozen if is_plain(it) and it.numel() == 1]
         for name, it in (*module.named_buffers(path, recurse=False), *numbers):
-            if _is_plain(it):
+            if is_plain(it):
                 yield name, it, is_loss or it.numel() == 1
-
-
-def _is_plain(tensor: Any) -> bool:
-    """Not lazy, sharded, sparse or quantized."""
-    is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return is_dense and not (tensor.is_meta or tensor.is_quantized)
 
 
 def _digest(tensors: Iterable[Any]) -> str:

@@ -7,7 +7,7 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 import inspect
 import math
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
+from atune.integrations.validation_rows import ValidationRows
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 
@@ -77,6 +78,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             del connector._restore_modules_and_callbacks
             self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
             connector._restore_modules_and_callbacks(*arguments)
+            self._rows = ValidationRows(self._saved["rows"] if training.start else None)
             if training.is_fork:
                 self._constants.restore(self._saved["constants"])
 
@@ -109,8 +111,20 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         if self._training and not self._saved.pop("random", None) and trainer.current_epoch:
             self._note_epoch_start(trainer)
 
+    def on_validation_batch_start(
+        self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        # To reload the data is to say that it may change.
+        if self._is_scoring(trainer) and not trainer.reload_dataloaders_every_n_epochs:
+            self._rows.watch(batch, str(dataloader_idx))
+
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        self._is_due = trainer.state.fn == "fit" and not trainer.sanity_checking
+        self._is_due = self._is_scoring(trainer)
+        if self._is_due:
+            self._rows.end(*_data_sets(trainer))
+
+    def _is_scoring(self, trainer: Any) -> bool:
+        return bool(self._training) and trainer.state.fn == "fit" and not trainer.sanity_checking
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         vars(trainer).pop("_run_sanity_check", None)
@@ -153,13 +167,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         training = self._training
         assert training
         self._is_due, values = False, training.values_in(trainer.callback_metrics)
-        loaders = getattr(trainer.fit_loop.epoch_loop.val_loop._combined_loader, "flattened", ())
-        may_differ = trainer.reload_dataloaders_every_n_epochs or not training.resumes_itself
-        training.data.keep(loaders, may_differ, trainer.is_global_zero)
         now = torch_state.random_state(_generators(trainer))
         states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
-        self._saved["constants"] = self._constants.digests
+        self._saved |= {"rows": self._rows.history, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
         self._saved["pace"] = _pace(trainer)
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
@@ -227,6 +238,13 @@ def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
 def _pace(trainer: Any) -> tuple[Any, int]:
     """The batches of an epoch, which may be infinite, and of an optimizer's step."""
     return trainer.num_training_batches, trainer.accumulate_grad_batches
+
+
+def _data_sets(trainer: Any) -> Iterator[list[Any]]:
+    """Those for training, and those for validation."""
+    for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop):
+        loaders = getattr(loop._combined_loader, "flattened", ())
+        yield [getattr(loader, "dataset", None) for loader in loaders]
 
 
 def _make_validation_data(trainer: Any) -> None:

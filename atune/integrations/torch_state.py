@@ -1,8 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,16 +42,10 @@ def set_random_state(state: Mapping[str, Any], generators: Iterable[Any]) -> Non
         torch.cuda.set_rng_state(state["cuda"])
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """The global generators are as they were afterwards."""
-    before = random_state(())
-    for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-        reseed(seed)
-    try:
-        yield
-    finally:
-        set_random_state(before, ())
+def is_plain(tensor: Any) -> bool:
+    """Not lazy, sharded, sparse, nested or quantized."""
+    is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_dense and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
 def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:

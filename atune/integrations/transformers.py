@@ -15,6 +15,7 @@ from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.torch_state import torch
+from atune.integrations.validation_rows import ValidationRows
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 
@@ -59,16 +60,16 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
         self._training = training = Training(self._trial, self._metric)
         training.check_ranks()
-        is_main = trainer.is_world_process_zero()
-        training.data.keep(_validation_loaders(trainer), not training.resumes_itself, is_main)
         self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
+        self._rows = ValidationRows(self._saved.get("rows"))
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
             "_load_from_checkpoint": self._load_weights,
             "_load_optimizer_and_scheduler": self._load_optimizer,
             "_init_training_state": self._place,
+            "_prepare_inputs": self._watch,
         }
         vars(trainer).update(overrides)
         try:
@@ -97,6 +98,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
             self._has_stepped, self._metrics, control.should_save = True, {}, False
+            self._rows.begin()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._training.start and not self._has_stepped:
@@ -112,13 +114,21 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             return
         values = self._training.values_in(self._metrics, prefix="eval_")
         self._metrics, self._has_stepped = {}, False
+        valid = self._trainer.eval_dataset
+        valid = valid.values() if isinstance(valid, dict) else [valid]
+        self._rows.end([self._trainer.train_dataset], valid)
         path = self._training.folder / f"checkpoint-{state.global_step}"
         if args.should_save:
             total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()
             loss = total, self._trainer._initial_global_step
-            torch.save(self._facts | {"loss": loss}, path / _OUR_FILE)
+            torch.save(self._facts | {"loss": loss, "rows": self._rows.history}, path / _OUR_FILE)
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
+
+    def _watch(self, inputs: Any) -> Any:
+        if not self._trainer.model.training:
+            self._rows.watch(inputs)
+        return type(self._trainer)._prepare_inputs(self._trainer, inputs)
 
     def _place(self, max_steps: int, per_epoch: int, *more: Any) -> Any:
         """The epochs and batches that are done. The trainer divides its steps by `per_epoch`."""
@@ -153,13 +163,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
             if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
                 trainer.lr_scheduler.last_epoch = trainer.state.global_step
-
-
-def _validation_loaders(trainer: Any) -> list[Any]:
-    """Plain ones, since the trainer's own are wrapped for each rank and device."""
-    given, workers = trainer.eval_dataset, trainer.args.dataloader_num_workers
-    data_sets = given.values() if isinstance(given, dict) else [given]
-    return [torch.utils.data.DataLoader(each, num_workers=workers) for each in data_sets]
 
 
 def _resuming(train: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,108 +1,106 @@
 """Whether a training that carries on from a checkpoint is scored on the same rows as before.
 
-If the data has been split anew, the model has trained on most of them.
+If the data has been split anew, the model has trained on most of them. This only watches the
+batches go by: to read a data set would move its files and generators, and so change the training.
 """
 
-import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
-from atune.integrations.torch_state import seeded, torch
+from atune.integrations.torch_state import from_all_ranks, is_plain, torch
 from atune.model.errors import UsageError
 
-# For each field of a row, such as its input or its label: one number from each row of a sample.
-Sketch = dict[str, list[float]]
-
-_ROWS = 32
-_DEPTH = 4
-
-
-def sketch(loaders: Iterable[Any]) -> Sketch:
-    """It leaves out a field that differs from one reading to the next, as augmented ones may."""
-    fields: Sketch = {}
-    for place, loader in enumerate(loaders):
-        first, second = _sample(loader), _sample(loader)
-        fields |= {f"{place}{name}": it for name, it in first.items() if it == second.get(name)}
-    return fields
+# Far above the rounding of a sum in another order, or on another host.
+_TOLERANCE = 1e-5
+# An attention mask may hold the lowest float, and its sum must stay finite.
+_LARGEST = 1e18
 
 
-def check(saved: Sketch, ours: Sketch, may_be_prepared_anew: bool) -> None:
-    """Where the same rows may be prepared in another way, one field that is unchanged will do."""
-    same = {name: _is_close(saved[name], ours[name]) for name in saved.keys() & ours.keys()}
-    telling = [is_same for name, is_same in same.items() if len(set(saved[name])) > 1]
-    if not (all(same.values()) or (may_be_prepared_anew and (any(telling) or not telling))):
-        raise UsageError(
-            "the validation data is not what it was at the checkpoint. If it was split anew, the "
-            "model would be scored on rows that it has trained on. Give the split a fixed seed "
-            "of its own, such as random_state=0"
-        )
+class ValidationRows:
+    """Of one attempt. `history` goes into each checkpoint, and comes from the one before."""
+
+    def __init__(self, history: Mapping[str, Any] | None = None) -> None:
+        self.history = dict(history or {"split": None, "layout": None, "totals": {}, "seen": []})
+        self._is_first = True
+        self.begin()
+
+    def begin(self) -> None:
+        # For each field, such as the input or the label: the shape and the sums of each batch.
+        self._shapes: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+        self._sums: dict[str, list[Any]] = defaultdict(list)
+
+    def watch(self, batch: Any, name: str = "") -> None:
+        for field, tensor in _tensors(batch, name):
+            values = tensor.detach().float().nan_to_num().clamp_(-_LARGEST, _LARGEST)
+            if values.ndim > 1:  # Or all one-hot rows would be alike.
+                values *= torch.arange(1, values.shape[-1] + 1, device=values.device)
+            self._shapes[field].append(tuple(tensor.shape))
+            self._sums[field].append(torch.stack([values.sum(), values.abs().sum()]))
+
+    def end(self, train: Iterable[Any], valid: Iterable[Any]) -> None:
+        """After a validation, on every rank, given the data sets. It raises if the rows changed."""
+        sums = {field: [each.tolist() for each in it] for field, it in self._sums.items()}
+        sizes = {field: _steady_sizes(shapes) for field, shapes in self._shapes.items()}
+        ranks = from_all_ranks((_split_of(train, valid), sizes, sums))
+        (split, sizes, _), before = ranks[0], self.history
+        totals = {
+            field: np.sum([each for *_, sums in ranks for each in sums.get(field, ())], 0).tolist()
+            for field in sizes
+        }
+        seen = set(before["seen"])
+        # Padding, of batches or of the ranks' shares, and resizing give the same rows other sums.
+        if (layout := [len(ranks), sizes]) == before["layout"]:
+            changed = "changed on resume" if self._is_first else "changed by itself"
+            seen.add("same" if _are_close(before["totals"], totals) else changed)
+        is_split_anew = self._is_first and split and before["split"] not in (None, split)
+        # Augmented or masked rows differ every time, so a change counts only among steady ones.
+        if is_split_anew or seen == {"same", "changed on resume"}:
+            raise UsageError(
+                "the validation data is not what it was at the checkpoint, so the model may be "
+                "scored on rows that it has trained on. Give the split, and any noise in these "
+                "rows, a fixed seed. If a fork's parameters alter them, do that in the model"
+            )
+        self.history = {"split": split, "layout": layout, "totals": totals, "seen": sorted(seen)}
+        self._is_first = False
+        self.begin()
 
 
-def _is_close(then: list[float], now: list[float]) -> bool:
-    """Another host may round otherwise."""
-    return len(then) == len(now) and np.allclose(then, now, 1e-6, 1e-3 * np.ptp(then))
+def _tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping | list | tuple):
+        for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _tensors(member, f"{name}.{key}")
+    elif is_plain(value) and not value.is_complex():
+        yield name, value
 
 
-def _sample(loader: Any) -> Sketch:
-    fields = defaultdict(list)
-    try:
-        keys = _keys(loader)
-        count = min(_ROWS, len(keys))
-        reader = torch.utils.data.DataLoader(
-            loader.dataset,
-            sampler=[keys[index * len(keys) // count] for index in range(count)],
-            collate_fn=_numbers_of_row,
-            # A file that a data set opened in this process would be shared by all its workers.
-            num_workers=min(loader.num_workers, 1),
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context,
-        )
-        with seeded(0):
-            for row in reader:
-                for name, number in row:
-                    fields[name].append(number)
-    except Exception:  # A stream, or whatever else gives no row by its number.
-        return {}
-    return fields
+def _steady_sizes(shapes: list[tuple[int, ...]]) -> list[int | None]:
+    """None where batches differ, as padded text does in length. The last batch may be short."""
+    dimensions = zip(*(shapes[:-1] or shapes), strict=False)
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in dimensions]
 
 
-def _keys(loader: Any) -> Sequence[int]:
-    """A split may be made by a sampler, which Lightning wraps for several ranks."""
-    sampler = getattr(getattr(loader.sampler, "dataset", None), "_sampler", loader.sampler)
-    chosen = getattr(sampler, "indices", sampler)
-    is_listed = isinstance(chosen, Sequence | np.ndarray | torch.Tensor)
-    return sorted(map(int, chosen)) if is_listed else range(len(loader.dataset))
+def _are_close(then: Mapping[str, list[float]], now: Mapping[str, list[float]]) -> bool:
+    return all(np.allclose(it, now[field], 0, _TOLERANCE * it[1]) for field, it in then.items())
 
 
-def _numbers_of_row(batch: Any) -> list[tuple[str, float]]:
-    return list(_numbers(batch, "", _DEPTH + 1))
+def _split_of(train: Iterable[Any], valid: Iterable[Any]) -> str | None:
+    """A digest of the validation rows, if `random_split` or the like took them from the others."""
+    sizes = {len(each.dataset) for each in _subsets(train)}
+    held_out = (each for each in _subsets(valid) if len(each.dataset) in sizes)
+    rows = [np.sort(np.asarray(each.indices, np.int64)).tobytes() for each in held_out]
+    return sha256(b"".join(rows)).hexdigest() if rows else None
 
 
-def _numbers(value: Any, name: str, depth: int) -> Iterator[tuple[str, float]]:
-    if isinstance(value, str):  # A path may begin otherwise on another host.
-        yield name, zlib.crc32(value.rpartition("/")[2].encode(errors="replace"))
-    elif (array := _as_array(value)) is not None:
-        finite = np.nan_to_num(array.ravel(), posinf=0, neginf=0)
-        yield name, float((finite * np.cos(np.arange(finite.size))).sum())
-    elif depth:
-        for key, member in _members(value):
-            yield from _numbers(member, f"{name}.{key}", depth - 1)
-
-
-def _as_array(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu().to_dense().real.double().numpy()
-    is_numbers = isinstance(value, list) and all(isinstance(it, int | float) for it in value)
-    if is_numbers or isinstance(value, int | float) or hasattr(value, "__array_interface__"):
-        array = np.asarray(value)
-        return array.astype(float) if array.dtype.kind in "biuf" else None
-    return None
-
-
-def _members(value: Any) -> Iterable[tuple[Any, Any]]:
-    if isinstance(value, list | tuple):
-        return enumerate(value)
-    return (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).items()
+def _subsets(data_sets: Iterable[Any], depth: int = 4) -> Iterator[Any]:
+    """Also within a `ConcatDataset`, or a data set that adds a transform."""
+    data = torch.utils.data
+    for each in data_sets:
+        if isinstance(each, data.Subset):
+            yield each
+        if isinstance(each, data.Dataset) and depth:
+            is_joined = isinstance(each, data.ConcatDataset)
+            yield from _subsets(each.datasets if is_joined else vars(each).values(), depth - 1)

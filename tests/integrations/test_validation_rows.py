@@ -1,6 +1,5 @@
 """A trial that resumes, or a fork, is never scored on rows that its model has trained on."""
 
-import itertools
 import random
 from importlib import import_module
 
@@ -13,9 +12,8 @@ from tests.support import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
-POOL = np.random.default_rng(0).normal(size=(40, 2))
-# Half of the rows are of each class, and each split below lists one class after the other.
-LABELS = np.arange(40) % 2
+POOL, LABELS = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
+CHANGED = "validation data is not what it was"
 
 
 @pytest.fixture(params=["lightning", "transformers"])
@@ -44,19 +42,19 @@ def train(request, tmp_path):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    def train(trial, valid, sampler=None):
+    def train(trial, valid, rows=None, size=4):
         trial.suggest_float("unused", 0, 1)
-        ours, rows = [callbacks.Callback(trial, "loss")], rows_of(range(8))
+        ours, rows = [callbacks.Callback(trial, "loss")], rows or rows_of(range(8))
         if request.param == "transformers":
             options = {"eval_strategy": "epoch", "num_train_epochs": 4, "disable_tqdm": True}
-            options["seed"] = random.randrange(2**31)
+            options |= {"seed": random.randrange(2**31), "per_device_eval_batch_size": size}
             arguments = framework.TrainingArguments(tmp_path, use_cpu=True, **options)
             framework.Trainer(Net(), arguments, None, rows, valid, callbacks=ours).train()
         else:
             quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
             loader = torch.utils.data.DataLoader
             trainer = framework.Trainer(max_epochs=4, callbacks=ours, **quiet)
-            trainer.fit(Net(), loader(rows, 4), loader(valid, 4, sampler=sampler))
+            trainer.fit(Net(), loader(rows, 4), loader(valid, size))
         return 0.0
 
     return train
@@ -99,56 +97,76 @@ def test_a_first_call_gets_the_generators_as_the_user_left_them(train):
     assert drawn == [random.Random(5).random()]
 
 
-def test_a_split_by_a_generator_of_its_own_is_refused(train):
-    source = np.random.default_rng(0)
+def resumed_after(step, objective):
+    """As after a kill. A longer trial shows that there are steps left."""
+
+    class PauseOnce(PauseEachStep):
+        def judge(self, view, number):
+            is_due = view.trial(number).last_intermediate.step == step
+            return atune.schedulers.Decision("pause" if is_due else "continue", "once")
+
+    study = atune.create_study(scheduler=PauseOnce())
+    (longer := study.ask()).report(9.0, 9, checkpoint="elsewhere")
+    study.tell(longer, 9.0)
+    study.optimize(objective, 2)
+    return study.trials[1]
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_other_rows_with_the_same_labels_fail_the_trial(step, train):
+    trial = resumed_after(step, lambda t: train(t, rows_of(np.arange(9) + 2 * bool(t.checkpoint))))
+    assert CHANGED in trial.error
+
+
+def test_a_fork_on_other_rows_fails(train):
+    fork = fork_of(lambda t: train(t, rows_of(range(9))), lambda t: train(t, rows_of(range(2, 11))))
+    assert CHANGED in fork.error
+
+
+class Noisy(list):
+    """Augmented by a generator of its own."""
+
+    def __init__(self, rows, seed=None):
+        super().__init__(rows)
+        self.source = np.random.default_rng(seed)
+
+    def __getitem__(self, index):
+        row = super().__getitem__(index)
+        return row | {"x": row["x"] + self.source.normal(size=2).astype("f4")}
+
+
+def test_a_new_subset_fails_at_once_even_if_its_rows_are_augmented(train):
+    import torch
+    from torch.utils.data import ConcatDataset, random_split
 
     def objective(trial):
-        return train(trial, rows_of(source.permutation(40)[:12]))
+        parts = random_split(Noisy(rows_of(range(40))), [9, 31], source)
+        return train(trial, *(ConcatDataset([part]) for part in parts))
 
-    with pytest.raises(atune.TooManyFailures, match="validation data is not what it was"):
-        paused(objective)
-    drawn, other = source.permutation(40)[:12], source.permutation(40)[:12]
-    fork = fork_of(lambda t: train(t, rows_of(drawn)), lambda t: train(t, rows_of(other)))
-    assert "validation data is not what it was" in fork.error
-
-
-def test_other_rows_with_the_same_labels_are_refused(train):
-    starts = itertools.count(0, 2)
-    with pytest.raises(atune.TooManyFailures, match="validation data is not what it was"):
-        paused(lambda trial: train(trial, rows_of(next(starts) + np.arange(6))))
+    source = torch.Generator().manual_seed(0)
+    trial = resumed_after(1, objective)
+    assert CHANGED in trial.error and len(trial.intermediates) == 1
 
 
-@pytest.mark.parametrize("train", ["lightning"], indirect=True)
-def test_a_split_that_a_sampler_makes_is_checked_too(train):
-    from torch.utils.data import SubsetRandomSampler
-
-    def with_sampler(choose):
-        return lambda trial: train(trial, rows_of(range(40)), SubsetRandomSampler(choose()))
-
-    source = np.random.default_rng(0)
-    assert paused(with_sampler(lambda: source.permutation(9))).state == "complete"
-    with pytest.raises(atune.TooManyFailures, match="validation data is not what it was"):
-        paused(with_sampler(lambda: source.permutation(40)[:9]))
+SAME_ROWS = {
+    "augmented": lambda _: {"valid": Noisy(rows_of(range(9)))},
+    "rounded otherwise": lambda again: {"valid": rows_of(range(9), 1 + again * 3e-7)},
+    "in another order": lambda again: {"valid": rows_of(np.roll(range(9), again))},
+    "in other batches": lambda again: {"valid": rows_of(range(9)), "size": 4 + again},
+}
 
 
-def test_noise_and_rounding_in_the_same_rows_are_no_change(train):
-    source = np.random.default_rng(0)
-
-    class Noisy(list):
-        def __getitem__(self, index):
-            row = super().__getitem__(index)
-            return row | {"x": row["x"] + source.normal(size=2).astype("f4")}
-
-    assert paused(lambda trial: train(trial, Noisy(rows_of(range(9))))).state == "complete"
-    rounded = paused(lambda trial: train(trial, rows_of(range(9), source.normal(1, 1e-6))))
-    assert rounded.state == "complete"
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_the_same_rows_are_no_change(name, train):
+    trial = resumed_after(2, lambda t: train(t, **SAME_ROWS[name](int(bool(t.checkpoint)))))
+    assert trial.state == "complete" and len(trial.intermediates) == 4
 
 
-def test_a_fork_may_prepare_the_same_rows_in_its_own_way(train):
-    def scaled(scale):
-        return lambda trial: train(trial, rows_of(range(9), scale))
-
-    assert fork_of(scaled(1.0), scaled(2.0)).state == "complete"
+def test_the_check_leaves_a_data_set_as_the_training_would(train):
+    watched, alone = Noisy(rows_of(range(9)), 0), Noisy(rows_of(range(9)), 0)
+    atune.create_study().optimize(lambda trial: train(trial, watched), 1)
+    train(atune.FixedTrial({"unused": 0.5}), alone)
+    assert watched.source.random() == alone.source.random()
 
 
 @pytest.mark.parametrize("sanity_steps", [2, 0])
