@@ -40,6 +40,7 @@ _EXIT_SECONDS = 3.0
 _STACK_SECONDS, _STACK_BYTES = 0.5, 2**16
 # pyarrow's allocator starts this thread, and knows how to fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd\n"}
+_LOADER_STOPPED = "is killed by signal: Terminated"
 _GPU_FILES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
 # Every child would otherwise start with the same state of these.
 _GENERATORS: dict[str, Callable[[Any], Callable[[int], object]]] = {
@@ -266,7 +267,9 @@ class _Child:
             signal.raise_signal(signum)
         # A batch system signals data loaders too, and torch would raise that into the saving.
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        raise _Stopped(128 + signum)
+        # If a loader got its signal first, torch has raised that, and the saving has begun.
+        if _LOADER_STOPPED not in str(sys.exception()):
+            raise _Stopped(128 + signum)
 
     def _leave_stacks(self) -> None:
         """See that the file holds the Python stack, however this process ends."""

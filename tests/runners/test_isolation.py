@@ -322,11 +322,11 @@ def test_after_a_signal_a_trial_has_time_to_save_and_is_released(cluster, jobs, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("to_all", [False, True])
-def test_a_data_loaders_end_does_not_cut_the_saving_short(cluster, to_all):
+@pytest.mark.parametrize("signalled", ["the worker", "all", "the loader first"])
+def test_a_data_loaders_end_does_not_cut_the_saving_short(cluster, signalled):
     need_module("torch")
     code = """
-        import torch
+        import multiprocessing, torch
         def train(trial):
             loader = torch.utils.data.DataLoader(range(999), num_workers=1, persistent_workers=True)
             warned = []
@@ -334,22 +334,27 @@ def test_a_data_loaders_end_does_not_cut_the_saving_short(cluster, to_all):
                 signal.signal(signal.SIGTERM, lambda *_: warned.append(True))
             try:
                 for _ in loader:
-                    say("group", os.getpgrp())
+                    say("group", os.getpgrp(), multiprocessing.active_children()[0].pid)
                     time.sleep(0.5)
                     if warned:
                         say("left the loop")
                         break
             finally:
+                say("saving")
                 time.sleep(1)
                 trial.report(0, 1, checkpoint="saved")
         open_study().optimize(train, 1, isolate=True)
     """
-    job = cluster.start(code, TO_ALL=to_all).says("group")
-    if to_all:
-        os.killpg(int(job.output.partition("group")[2].split()[0]), signal.SIGTERM)
+    job = cluster.start(code, TO_ALL=signalled != "the worker").says("group")
+    group, loader = map(int, job.output.partition("group")[2].split()[:2])
+    if signalled == "the loader first":
+        os.kill(loader, signal.SIGTERM)
+        job.says("saving")
+    if signalled != "the worker":
+        os.killpg(group, signal.SIGTERM)
     job.send(signal.SIGTERM).ends(-signal.SIGTERM)
     assert [(t.state, len(t.intermediates)) for t in cluster.trials] == [("waiting", 1)]
-    assert to_all or "left the loop" in job.output
+    assert signalled != "the worker" or "left the loop" in job.output
 
 
 @pytest.mark.slow
