@@ -1,6 +1,6 @@
 """The tensors that a new model holds and no optimizer changes, such as a loss's `pos_weight`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -14,25 +14,19 @@ class Constants:
     def __init__(self, model: Any, is_fork: bool = False) -> None:
         self._model, tensors = model, {name: tensor for name, tensor, _ in _constants(model)}
         self._own = {name: it.detach().cpu().clone() for name, it in tensors.items() if is_fork}
-        weights = (each for each in model.parameters() if each.requires_grad and is_plain(each))
-        self.digests: dict[str, Any] = {
-            "weights": _digest(each.flatten()[:8] for each in weights),
-            "constants": {name: _digest([tensor]) for name, tensor in tensors.items()},
-        }
+        self.digests = {name: _digest(tensor) for name, tensor in tensors.items()}
 
-    def restore(self, parents: Mapping[str, Any]) -> None:
+    def restore(self, parents: Mapping[str, str]) -> None:
         """Once the parent's checkpoint is loaded, undo that for those which it never changed."""
-        # Or else one may differ by chance, and the weights have been trained to suit it.
-        is_seeded_alike = parents["weights"] == self.digests["weights"]
         for name, tensor, is_setting in _constants(self._model):
-            own, loaded = self.digests["constants"].get(name), _digest([tensor])
-            if own in (None, loaded) or loaded != parents["constants"].get(name):
+            own, loaded = self.digests.get(name), _digest(tensor)
+            if own in (None, loaded) or loaded != parents.get(name):
                 continue
-            if not (is_setting or is_seeded_alike):
+            if not is_setting:  # If it is random, the weights have been trained to suit it.
                 raise UsageError(
-                    f"a fork cannot tell whether its buffer {name!r} is tuned or random, since its "
-                    "first weights are not its parent's. Seed with trial.seed before the model is "
-                    "built, or register a tuned buffer with persistent=False"
+                    f"a fork cannot tell whether its buffer {name!r} is tuned or random, since it "
+                    "differs from its parent's. Register a tuned buffer with persistent=False, "
+                    "and seed a random one with trial.seed"
                 )
             tensor.detach().copy_(self._own[name])
 
@@ -49,7 +43,6 @@ def _constants(model: Any) -> Iterator[tuple[str, Any, bool]]:
                 yield name, it, is_loss or it.numel() == 1
 
 
-def _digest(tensors: Iterable[Any]) -> str:
-    flat = (each.detach().cpu().flatten() for each in tensors)
-    copies = (each.clone(memory_format=torch.contiguous_format) for each in flat if each.numel())
-    return sha256(b"".join(each.view(torch.uint8).numpy().tobytes() for each in copies)).hexdigest()
+def _digest(tensor: Any) -> str:
+    flat = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+    return sha256(flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b"").hexdigest()

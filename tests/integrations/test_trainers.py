@@ -361,17 +361,16 @@ def test_a_fork_from_the_middle_of_an_epoch_ends_with_its_schedule(size, accumul
     assert left == [0]
 
 
-@pytest.mark.parametrize("is_seeded", [True, False])
-def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, is_seeded, make):
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, is_saved, make):
     import torch
 
     def building(setting):
         def alter(model):
             model.loss = torch.nn.BCEWithLogitsLoss(pos_weight=torch.full([2], setting))
-            model.register_buffer("ramp", torch.arange(3) * setting)
+            model.register_buffer("ramp", torch.arange(3) * setting, persistent=is_saved)
             model.register_buffer("calls", torch.tensor(0))
             [*model.modules()][2].register_forward_hook(lambda *_: model.calls.add_(1) and None)
-            next(model.parameters()).data += 0 if is_seeded else setting / 100
             models.append(model)
 
         return make(framework, alter=alter)
@@ -383,7 +382,7 @@ def test_a_fork_keeps_its_own_constants_and_its_parents_learnt_ones(framework, i
 
     models, forked = [], []
     trial = fork_of(building(1.0), fork)
-    if not is_seeded:
+    if is_saved:
         assert "'ramp' is tuned or random" in trial.error
         return
     assert forked[0].loss.pos_weight.tolist() == [2, 2] and forked[0].ramp.tolist() == [0, 2, 4]
