@@ -78,12 +78,13 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             del connector._restore_modules_and_callbacks
             self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
             connector._restore_modules_and_callbacks(*arguments)
-            self._rows = ValidationRows(self._saved["rows"] if training.start else None)
+            history = self._saved.get("rows") if training.start else None
+            self._rows = ValidationRows(history, training.is_fork)
             if training.is_fork:
-                self._constants.restore(self._saved["constants"])
+                self._constants.restore(self._saved.get("constants", {}))
 
         connector._restore_modules_and_callbacks = load
-        if training.start:  # The first attempt has done that, and a module may count it.
+        if training.resumes_itself:  # The first attempt has done that, and a module may count it.
             trainer._run_sanity_check = lambda: _make_validation_data(trainer)
         # The hooks come before early stopping and a plateau's scheduler have seen the result.
         _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))

@@ -4,13 +4,16 @@ A trial that resumes, or a fork, runs its objective from the top. Much training 
 there with a generator that it never seeded, and must get the same rows again.
 """
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from atune.host.job import this_job
 from atune.integrations.torch_state import random_state, set_random_state, torch
-from atune.runners.inline import before_each_call
+from atune.runners.inline import around_each_call
 from atune.runners.trial import Trial
 from atune.storage import files
 
@@ -31,12 +34,24 @@ def save(states: list[Any], folder: Path) -> None:
         files.sync_tree(path, up_to=folder)
 
 
-def _rewind(trial: Trial) -> None:
-    start = trial._owner.checkpoint()
+@contextmanager
+def _rewound(trial: Trial) -> Iterator[None]:
+    start, outside = trial._owner.checkpoint(), None
     if start and (path := Path(start.reference).parent / _FILE).is_file():
         states, job = torch.load(path), this_job()
-        set_random_state(states[job.rank % len(states) if job else 0], ())
+        state = states[job.rank % len(states) if job else 0]
+        if not path.is_relative_to(trial.folder):
+            # Names of runs come from `random`, and a fork must not write into its parent's folder.
+            state["python"] = random.Random(random.getrandbits(64)).getstate()
+        outside = random_state(())
+        set_random_state(state, ())
     _AT_START[trial] = random_state(())
+    try:
+        yield
+    finally:
+        # After a pause, other trials have drawn what comes next. After a kill, none has.
+        if outside and (trial._facts.may_pause or trial._facts.may_fork):
+            set_random_state(outside, ())
 
 
-before_each_call.append(_rewind)
+around_each_call.append(_rewound)

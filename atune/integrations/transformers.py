@@ -46,6 +46,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
         self._has_stepped = self._is_rescaled = False
+        # The prefix of the metrics, while an evaluation runs.
+        self._data_name = ""
         # What each checkpoint is to hold for us, and what the one to start from holds.
         self._facts: dict[str, Any] = {}
         self._saved: dict[str, Any] = {}
@@ -62,13 +64,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         training.check_ranks()
         self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
-        self._rows = ValidationRows(self._saved.get("rows"))
+        self._rows = ValidationRows(self._saved.get("rows"), training.is_fork)
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
             "_load_from_checkpoint": self._load_weights,
             "_load_optimizer_and_scheduler": self._load_optimizer,
             "_init_training_state": self._place,
+            "evaluation_loop": self._evaluate,
             "_prepare_inputs": self._watch,
         }
         vars(trainer).update(overrides)
@@ -125,9 +128,17 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
 
+    def _evaluate(self, *arguments: Any, **keywords: Any) -> Any:
+        """A user's callback may also predict or evaluate other data, under another prefix."""
+        self._data_name = keywords.get("metric_key_prefix", "eval")
+        try:
+            return type(self._trainer).evaluation_loop(self._trainer, *arguments, **keywords)
+        finally:
+            self._data_name = ""
+
     def _watch(self, inputs: Any) -> Any:
-        if not self._trainer.model.training:
-            self._rows.watch(inputs)
+        if self._data_name.startswith("eval"):
+            self._rows.watch(inputs, self._data_name)
         return type(self._trainer)._prepare_inputs(self._trainer, inputs)
 
     def _place(self, max_steps: int, per_epoch: int, *more: Any) -> Any:

@@ -6,6 +6,7 @@ batches go by: to read a data set would move its files and generators, and so ch
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -23,9 +24,9 @@ _LARGEST = 1e18
 class ValidationRows:
     """Of one attempt. `history` goes into each checkpoint, and comes from the one before."""
 
-    def __init__(self, history: Mapping[str, Any] | None = None) -> None:
-        self.history = dict(history or {"split": None, "layout": None, "totals": {}, "seen": []})
-        self._is_first = True
+    def __init__(self, history: Mapping[str, Any] | None, is_fork: bool) -> None:
+        self.history = dict(history or {"seen": []})
+        self._is_fork, self._is_first = is_fork, True
         self.begin()
 
     def begin(self) -> None:
@@ -43,33 +44,47 @@ class ValidationRows:
 
     def end(self, train: Iterable[Any], valid: Iterable[Any]) -> None:
         """After a validation, on every rank, given the data sets. It raises if the rows changed."""
-        sums = {field: [each.tolist() for each in it] for field, it in self._sums.items()}
-        sizes = {field: _steady_sizes(shapes) for field, shapes in self._shapes.items()}
-        ranks = from_all_ranks((_split_of(train, valid), sizes, sums))
-        (split, sizes, _), before = ranks[0], self.history
-        totals = {
-            field: np.sum([each for *_, sums in ranks for each in sums.get(field, ())], 0).tolist()
-            for field in sizes
-        }
-        seen = set(before["seen"])
-        # Padding, of batches or of the ranks' shares, and resizing give the same rows other sums.
-        if (layout := [len(ranks), sizes]) == before["layout"]:
-            changed = "changed on resume" if self._is_first else "changed by itself"
-            seen.add("same" if _are_close(before["totals"], totals) else changed)
-        is_split_anew = self._is_first and split and before["split"] not in (None, split)
+        now, before = self._summary(_split_of(train, valid)), self.history
+        seen = {*before["seen"], *self._compare(before, now)}
+        was = before.get("split")
+        is_split_anew = self._is_first and was and now["split"] not in (None, was)
         # Augmented or masked rows differ every time, so a change counts only among steady ones.
-        if is_split_anew or seen == {"same", "changed on resume"}:
+        if is_split_anew or seen == {"steady", "changed on resume"}:
             raise UsageError(
                 "the validation data is not what it was at the checkpoint, so the model may be "
                 "scored on rows that it has trained on. Give the split, and any noise in these "
                 "rows, a fixed seed. If a fork's parameters alter them, do that in the model"
             )
-        self.history = {"split": split, "layout": layout, "totals": totals, "seen": sorted(seen)}
-        self._is_first = False
+        self.history, self._is_first = now | {"seen": sorted(seen)}, False
         self.begin()
+
+    def _summary(self, split: str | None) -> dict[str, Any]:
+        """The same on every rank."""
+        sums = {field: [each.tolist() for each in it] for field, it in self._sums.items()}
+        ranks = from_all_ranks((split, self._shapes, sums))
+        split, shapes, _ = ranks[0]
+        totals = {
+            field: np.sum([each for *_, sums in ranks for each in sums.get(field, ())], 0).tolist()
+            for field in shapes
+        }
+        layout = [len(ranks), {field: _steady_sizes(it) for field, it in shapes.items()}]
+        exact = sha256(repr([*shapes.values()]).encode()).hexdigest()
+        return {"split": split, "totals": totals, "layout": layout, "shapes": exact}
+
+    def _compare(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+        # Resizing and padding give the same rows other sums, and a fork may pad in its own way.
+        keys = ("layout", "shapes") if self._is_fork and self._is_first else ("layout",)
+        if any(before.get(key) != now[key] for key in keys):
+            return []
+        is_same = _are_close(before["totals"], now["totals"])
+        if self._is_first:  # Equal sums prove little here: a seeded collator has started again.
+            return [] if is_same else ["changed on resume"]
+        return ["steady" if is_same else "changed by itself"]
 
 
 def _tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name, None) for field in fields(value)}
     if isinstance(value, Mapping | list | tuple):
         for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _tensors(member, f"{name}.{key}")

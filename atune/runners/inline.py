@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 
 from atune.host import forks
@@ -18,7 +19,7 @@ _FOR_THE_WORKER = (
     *(StorageError, NeedsCheckpoint, RankLost, CannotStart),
 )
 # For an integration that must act before the objective has built its callback.
-before_each_call: list[Callable[[Trial], None]] = []
+around_each_call: list[Callable[[Trial], AbstractContextManager[None]]] = []
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Inline(Runner):
 def call(objective: Objective, trial: Trial) -> Outcome:
     """Whatever the objective raises fails its trial, unless it is meant for the worker."""
     try:
-        for prepare in before_each_call:
-            prepare(trial)
-        result = forks.call_here(objective, trial)
+        with ExitStack() as contexts:
+            for around in around_each_call:
+                contexts.enter_context(around(trial))
+            result = forks.call_here(objective, trial)
     except TrialPruned as signal:
         return outcome.gave_up(signal)
     except _FOR_THE_WORKER:

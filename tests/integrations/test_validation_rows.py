@@ -1,6 +1,8 @@
 """A trial that resumes, or a fork, is never scored on rows that its model has trained on."""
 
 import random
+from contextlib import nullcontext
+from dataclasses import dataclass
 from importlib import import_module
 
 import numpy as np
@@ -74,16 +76,35 @@ def test_a_split_that_nobody_seeded_is_drawn_alike_in_each_call(train):
     import torch
 
     def objective(trial):
-        drawn = (*random.sample(range(40), 3), *np.random.choice(40, 3), *torch.randperm(40)[:3])
+        drawn = (*np.random.choice(40, 3), *torch.randperm(40)[:3])
         (resumed if trial.checkpoint else fresh).append(tuple(map(int, drawn)))
+        names.append((trial.number, random.random()))
         return train(trial, rows_of(drawn))
 
-    fresh, resumed = [], []
+    fresh, resumed, names = [], [], []
     assert paused(objective).state == "complete"
-    assert resumed == [fresh[-1]] * 3
-    fresh, resumed = [], []
+    assert resumed == [fresh[-1]] * 3 and len(set(names[-4:])) == 1
+    fresh, resumed, names = [], [], []
     assert fork_of(objective, objective).state == "complete"
     assert len(set(fresh)) == len(fresh) and resumed and set(resumed) <= set(fresh)
+    assert len({name for _, name in names}) == len(set(names))  # A fork draws a name of its own.
+
+
+def test_a_resumed_trial_leaves_the_generators_as_it_found_them(train):
+    """Or the next new trial would repeat the draws of the one that ran during the pause."""
+
+    def objective(trial):
+        np.random.random()
+        return train(trial, rows_of(range(9)))
+
+    study = atune.create_study(scheduler=PauseEachStep())
+    (longer := study.ask()).report(9.0, 9, checkpoint="elsewhere")
+    study.tell(longer, 9.0)
+    study.optimize(lambda trial: study.stop() or objective(trial), 2)
+    assert study.trials[1].state == "paused"
+    np.random.seed(3)
+    study.optimize(objective, 2)
+    assert np.random.random() == np.random.RandomState(3).random()
 
 
 def test_a_first_call_gets_the_generators_as_the_user_left_them(train):
@@ -160,6 +181,33 @@ SAME_ROWS = {
 def test_the_same_rows_are_no_change(name, train):
     trial = resumed_after(2, lambda t: train(t, **SAME_ROWS[name](int(bool(t.checkpoint)))))
     assert trial.state == "complete" and len(trial.intermediates) == 4
+
+
+def test_noise_that_starts_again_in_each_attempt_is_no_change(train):
+    assert paused(lambda trial: train(trial, Noisy(rows_of(range(9)), 0))).state == "complete"
+
+
+@pytest.mark.parametrize(("is_fork", "is_refused"), [(True, False), (False, True)])
+def test_only_a_fork_may_pad_its_batches_otherwise(is_fork, is_refused):
+    need_module("torch")
+    import torch
+
+    from atune.integrations.validation_rows import ValidationRows
+
+    @dataclass
+    class Batch:
+        tokens: torch.Tensor
+
+    def validate(rows, lengths):
+        for length in lengths:
+            rows.watch(Batch(torch.ones(2, length)))
+        rows.end([], [])
+
+    first = ValidationRows(None, is_fork=False)
+    validate(first, [3, 4, 5])
+    validate(first, [3, 4, 5])
+    with pytest.raises(atune.UsageError, match=CHANGED) if is_refused else nullcontext():
+        validate(ValidationRows(first.history, is_fork), [3, 6, 5])
 
 
 def test_the_check_leaves_a_data_set_as_the_training_would(train):
