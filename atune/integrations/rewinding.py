@@ -4,7 +4,6 @@ A trial that resumes, or a fork, runs its objective from the top. Much training 
 there with a generator that it never seeded, and must get the same rows again.
 """
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from atune.host.job import this_job
-from atune.integrations.torch_state import random_state, set_random_state, torch
+from atune.integrations.torch_state import new_python_state, random_state, set_random_state, torch
 from atune.runners.inline import around_each_call
 from atune.runners.trial import Trial
 from atune.storage import files
@@ -42,7 +41,7 @@ def _rewound(trial: Trial) -> Iterator[None]:
         state = states[job.rank % len(states) if job else 0]
         if not path.is_relative_to(trial.folder):
             # Names of runs come from `random`, and a fork must not write into its parent's folder.
-            state["python"] = random.Random(random.getrandbits(64)).getstate()
+            state["python"] = new_python_state()
         outside = random_state(())
         set_random_state(state, ())
     _AT_START[trial] = random_state(())

@@ -42,6 +42,11 @@ def set_random_state(state: Mapping[str, Any], generators: Iterable[Any]) -> Non
         torch.cuda.set_rng_state(state["cuda"])
 
 
+def new_python_state() -> Any:
+    """For `random`: a stream of its own, which the global one seeds."""
+    return random.Random(random.getrandbits(64)).getstate()
+
+
 def is_plain(tensor: Any) -> bool:
     """Not lazy, sharded, sparse, nested or quantized."""
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
