@@ -96,6 +96,7 @@ class Training:
         generators = from_all_ranks(self._generators)  # It also waits for every rank's part.
         if is_main:
             rewinding.save(generators, self.folder)
+        self._generators = None  # They are saved once.
         if any(from_all_ranks(is_main and self._report(values, path, is_last, best))):
             raise TrialPruned
 

@@ -7,7 +7,7 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 import inspect
 import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
@@ -42,11 +42,14 @@ _OWN_FINDER = (
 class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
     """`metric` is a name given to `self.log`, or one for each objective. A step is a validation.
 
-    With a `FixedTrial` or a finished trial it does nothing.
+    With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
+    resumes with other validation rows than its checkpoint had.
     """
 
-    def __init__(self, trial: Any, metric: str | Sequence[str]) -> None:
-        self._trial, self._metric = trial, metric
+    def __init__(
+        self, trial: Any, metric: str | Sequence[str], *, check_split: bool = True
+    ) -> None:
+        self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._saved: dict[str, Any] = {}
         self._is_due = False
@@ -78,8 +81,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             del connector._restore_modules_and_callbacks
             self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
             connector._restore_modules_and_callbacks(*arguments)
-            history = self._saved.get("rows") if training.start else None
-            self._rows = ValidationRows(history, training.is_fork)
+            history = self._saved.get("validation") if training.start else None
+            self._rows = ValidationRows(history, self._check_split)
             if training.is_fork:
                 self._constants.restore(self._saved.get("constants", {}))
 
@@ -115,14 +118,13 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        # To reload the data is to say that it may change.
-        if self._is_scoring(trainer) and not trainer.reload_dataloaders_every_n_epochs:
+        if self._is_scoring(trainer):
             self._rows.watch(batch, str(dataloader_idx))
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         self._is_due = self._is_scoring(trainer)
         if self._is_due:
-            self._rows.end(*_data_sets(trainer))
+            self._rows.end()
 
     def _is_scoring(self, trainer: Any) -> bool:
         return bool(self._training) and trainer.state.fn == "fit" and not trainer.sanity_checking
@@ -171,7 +173,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         now = torch_state.random_state(_generators(trainer))
         states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
-        self._saved |= {"rows": self._rows.history, "constants": self._constants.digests}
+        self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
         self._saved["pace"] = _pace(trainer)
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
@@ -239,13 +241,6 @@ def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
 def _pace(trainer: Any) -> tuple[Any, int]:
     """The batches of an epoch, which may be infinite, and of an optimizer's step."""
     return trainer.num_training_batches, trainer.accumulate_grad_batches
-
-
-def _data_sets(trainer: Any) -> Iterator[list[Any]]:
-    """Those for training, and those for validation."""
-    for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop):
-        loaders = getattr(loop._combined_loader, "flattened", ())
-        yield [getattr(loader, "dataset", None) for loader in loaders]
 
 
 def _make_validation_data(trainer: Any) -> None:

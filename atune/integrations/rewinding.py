@@ -28,8 +28,8 @@ def at_start(trial: Trial) -> dict[str, Any] | None:
 
 def save(states: list[Any], folder: Path) -> None:
     """Of each rank. It is written once, before any report refers to a checkpoint beside it."""
-    if all(states) and not (path := folder / _FILE).exists():
-        torch.save(states, path)
+    if all(states):
+        torch.save(states, path := folder / _FILE)
         files.sync_tree(path, up_to=folder)
 
 

@@ -37,11 +37,14 @@ _ARGUMENTS = {
 class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     """`metric` is a name such as "eval_loss", or one for each objective. A step is an evaluation.
 
-    With a `FixedTrial` or a finished trial it does nothing.
+    With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
+    resumes with other validation rows than its checkpoint had.
     """
 
-    def __init__(self, trial: Any, metric: str | Sequence[str]) -> None:
-        self._trial, self._metric = trial, metric
+    def __init__(
+        self, trial: Any, metric: str | Sequence[str], *, check_split: bool = True
+    ) -> None:
+        self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
@@ -64,7 +67,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         training.check_ranks()
         self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
-        self._rows = ValidationRows(self._saved.get("rows"), training.is_fork)
+        self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
@@ -117,14 +120,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             return
         values = self._training.values_in(self._metrics, prefix="eval_")
         self._metrics, self._has_stepped = {}, False
-        valid = self._trainer.eval_dataset
-        valid = valid.values() if isinstance(valid, dict) else [valid]
-        self._rows.end([self._trainer.train_dataset], valid)
+        self._rows.end()
         path = self._training.folder / f"checkpoint-{state.global_step}"
         if args.should_save:
             total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()
             loss = total, self._trainer._initial_global_step
-            torch.save(self._facts | {"loss": loss, "rows": self._rows.history}, path / _OUR_FILE)
+            torch.save(
+                self._facts | {"loss": loss, "validation": self._rows.history}, path / _OUR_FILE
+            )
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
 

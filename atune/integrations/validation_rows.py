@@ -1,121 +1,138 @@
-"""Whether a training that carries on from a checkpoint is scored on the same rows as before.
+"""Letting a training carry on from a checkpoint only if it is scored on the same rows as before.
 
 If the data has been split anew, the model has trained on most of them. This only watches the
 batches go by: to read a data set would move its files and generators, and so change the training.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
-from hashlib import sha256
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
+from atune.integrations.same_rows import Field, changed_fields, is_equal
 from atune.integrations.torch_state import from_all_ranks, is_plain, torch
 from atune.model.errors import UsageError
 
-# Far above the rounding of a sum in another order, or on another host.
-_TOLERANCE = 1e-5
 # An attention mask may hold the lowest float, and its sum must stay finite.
 _LARGEST = 1e18
+# The label that Transformers gives a token which is not masked.
+_NO_LABEL = -100
+_OPT_OUT = (
+    "If the split is fixed but its rows are drawn at random, or both shuffled and augmented, "
+    "give the callback check_split=False"
+)
 
 
 class ValidationRows:
     """Of one attempt. `history` goes into each checkpoint, and comes from the one before."""
 
-    def __init__(self, history: Mapping[str, Any] | None, is_fork: bool) -> None:
-        self.history = dict(history or {"seen": []})
-        self._is_fork, self._is_first = is_fork, True
+    def __init__(self, history: Mapping[str, Any] | None, is_on: bool) -> None:
+        self.history = dict(history or {}) if is_on else {}
+        self._is_on, self._is_first, self._has_warned = is_on, True, False
         self.begin()
 
     def begin(self) -> None:
-        # For each field, such as the input or the label: the shape and the sums of each batch.
-        self._shapes: dict[str, list[tuple[int, ...]]] = defaultdict(list)
-        self._sums: dict[str, list[Any]] = defaultdict(list)
+        self._batches: dict[str, list[Any]] = defaultdict(list)
+        self._sizes: Counter[str] = Counter()
 
     def watch(self, batch: Any, name: str = "") -> None:
-        for field, tensor in _tensors(batch, name):
-            values = tensor.detach().float().nan_to_num().clamp_(-_LARGEST, _LARGEST)
-            if values.ndim > 1:  # Or all one-hot rows would be alike.
-                values *= torch.arange(1, values.shape[-1] + 1, device=values.device)
-            self._shapes[field].append(tuple(tensor.shape))
-            self._sums[field].append(torch.stack([values.sum(), values.abs().sum()]))
+        for field, tensor in _tensors(batch, name) if self._is_on else ():
+            if tensor.numel():
+                self._batches[field].append(_number_for_each_row(tensor))
+                self._sizes[field] += tensor.numel()
 
-    def end(self, train: Iterable[Any], valid: Iterable[Any]) -> None:
-        """After a validation, on every rank, given the data sets. It raises if the rows changed."""
-        now, before = self._summary(_split_of(train, valid)), self.history
-        seen = {*before["seen"], *self._compare(before, now)}
-        was = before.get("split")
-        is_split_anew = self._is_first and was and now["split"] not in (None, was)
-        # Augmented or masked rows differ every time, so a change counts only among steady ones.
-        if is_split_anew or seen == {"steady", "changed on resume"}:
-            raise UsageError(
-                "the validation data is not what it was at the checkpoint, so the model may be "
-                "scored on rows that it has trained on. Give the split, and any noise in these "
-                "rows, a fixed seed. If a fork's parameters alter them, do that in the model"
-            )
-        self.history, self._is_first = now | {"seen": sorted(seen)}, False
+    def end(self) -> None:
+        """After a validation, on every rank. It raises unless the rows are the checkpoint's."""
+        if not self._is_on:
+            return
+        now, rows = self._gathered()
+        seen = {tuple(each) for each in self.history.get("seen", ())}
+        if self.history:
+            then = {name: Field(**it) for name, it in self.history["fields"].items()}
+            changed = changed_fields(then, now, rows)
+            if self._is_first:
+                seen |= {(name, "changed on resume") for name in changed or ()}
+            else:  # Only within an attempt, because a seeded collator starts again in each.
+                for name in then.keys() & now.keys():
+                    seen.add((name, "steady" if is_equal(then[name], now[name]) else "noisy"))
+            if (changed is None and self._is_first) or _has_jumped(seen):
+                raise UsageError(
+                    "the validation data is not recognized as the checkpoint's, so the model may "
+                    f"be scored on rows that it has trained on. Seed the split. {_OPT_OUT}"
+                )
+            if changed is None:
+                self._warn_ahead()
+        self.history = {"fields": {name: vars(it) for name, it in now.items()}}
+        self.history["seen"], self._is_first = sorted(seen), False
         self.begin()
 
-    def _summary(self, split: str | None) -> dict[str, Any]:
+    def _gathered(self) -> tuple[dict[str, Field], dict[str, Any]]:
         """The same on every rank."""
-        sums = {field: [each.tolist() for each in it] for field, it in self._sums.items()}
-        ranks = from_all_ranks((split, self._shapes, sums))
-        split, shapes, _ = ranks[0]
-        totals = {
-            field: np.sum([each for *_, sums in ranks for each in sums.get(field, ())], 0).tolist()
-            for field in shapes
-        }
-        layout = [len(ranks), {field: _steady_sizes(it) for field, it in shapes.items()}]
-        exact = sha256(repr([*shapes.values()]).encode()).hexdigest()
-        return {"split": split, "totals": totals, "layout": layout, "shapes": exact}
+        ours = {name: [it.cpu().numpy() for it in each] for name, each in self._batches.items()}
+        ranks = from_all_ranks((ours, self._sizes))
+        sizes = sum((each for _, each in ranks), Counter[str]())
+        batches = {name: [it for each, _ in ranks for it in each.get(name, ())] for name in sizes}
+        now = {name: Field.of(each, sizes[name], len(ranks)) for name, each in batches.items()}
+        return now, {name: np.concatenate(each) for name, each in batches.items()}
 
-    def _compare(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-        # Resizing and padding give the same rows other sums, and a fork may pad in its own way.
-        keys = ("layout", "shapes") if self._is_fork and self._is_first else ("layout",)
-        if any(before.get(key) != now[key] for key in keys):
-            return []
-        is_same = _are_close(before["totals"], now["totals"])
-        if self._is_first:  # Equal sums prove little here: a seeded collator has started again.
-            return [] if is_same else ["changed on resume"]
-        return ["steady" if is_same else "changed by itself"]
+    def _warn_ahead(self) -> None:
+        if not self._has_warned:
+            logging.getLogger("atune").warning(
+                "the validation rows differ each time, so this trial could not resume. %s", _OPT_OUT
+            )
+        self._has_warned = True
 
 
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _has_jumped(seen: set[tuple[str, ...]]) -> bool:
+    """A field that changed only at a resume is no noise: it may be a mask that picks the rows."""
+    return any(
+        (name, "steady") in seen and (name, "noisy") not in seen
+        for name, event in seen
+        if event == "changed on resume"
+    )
+
+
+def _number_for_each_row(tensor: Any) -> Any:
+    values = torch.atleast_1d(tensor.detach()).float().nan_to_num().clamp_(-_LARGEST, _LARGEST)
+    if values.ndim == 1:
+        return values
+    # Nearly a plain sum, which survives a flip or a crop. But one-hot rows must differ.
+    values *= 1 + torch.arange(values.shape[-1], device=values.device).sin() / 8
+    return values.flatten(1).sum(1)
+
+
+def _tensors(value: Any, name: str, depth: int = 6) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list | tuple) and all(isinstance(it, str | int | float) for it in value):
+        # Of a path only the name, because each job may copy the data to another folder.
+        value = np.array([crc32(ascii(it).rpartition("/")[2].encode()) for it in value])
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        value = torch.from_numpy(value.astype(np.float32))
+    if isinstance(value, torch.Tensor):
+        if value.layout == torch.strided:  # Libraries for images have classes of their own.
+            value = value.as_subclass(torch.Tensor)
+        if is_plain(value) and not value.is_complex():
+            yield name, value
+    elif depth:
+        for key, member in _members(value).items():
+            yield from _tensors(member, f"{name}.{key}", depth - 1)
+
+
+def _members(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name, None) for field in fields(value)}
-    if isinstance(value, Mapping | list | tuple):
-        for key, member in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _tensors(member, f"{name}.{key}")
-    elif is_plain(value) and not value.is_complex():
-        yield name, value
+    return _unmasked(value) if isinstance(value, Mapping) else getattr(value, "__dict__", {})
 
 
-def _steady_sizes(shapes: list[tuple[int, ...]]) -> list[int | None]:
-    """None where batches differ, as padded text does in length. The last batch may be short."""
-    dimensions = zip(*(shapes[:-1] or shapes), strict=False)
-    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in dimensions]
-
-
-def _are_close(then: Mapping[str, list[float]], now: Mapping[str, list[float]]) -> bool:
-    return all(np.allclose(it, now[field], 0, _TOLERANCE * it[1]) for field, it in then.items())
-
-
-def _split_of(train: Iterable[Any], valid: Iterable[Any]) -> str | None:
-    """A digest of the validation rows, if `random_split` or the like took them from the others."""
-    sizes = {len(each.dataset) for each in _subsets(train)}
-    held_out = (each for each in _subsets(valid) if len(each.dataset) in sizes)
-    rows = [np.sort(np.asarray(each.indices, np.int64)).tobytes() for each in held_out]
-    return sha256(b"".join(rows)).hexdigest() if rows else None
-
-
-def _subsets(data_sets: Iterable[Any], depth: int = 4) -> Iterator[Any]:
-    """Also within a `ConcatDataset`, or a data set that adds a transform."""
-    data = torch.utils.data
-    for each in data_sets:
-        if isinstance(each, data.Subset):
-            yield each
-        if isinstance(each, data.Dataset) and depth:
-            is_joined = isinstance(each, data.ConcatDataset)
-            yield from _subsets(each.datasets if is_joined else vars(each).values(), depth - 1)
+def _unmasked(batch: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A masked language model's labels are the tokens that its inputs hide."""
+    tokens, labels = (batch.get(key, ()) for key in ("input_ids", "labels"))
+    if not (is_plain(tokens) and is_plain(labels) and tokens.shape == labels.shape):
+        return batch
+    whole = torch.where(labels == _NO_LABEL, tokens, labels)
+    return {**batch, "input_ids": whole, "labels": None}

@@ -1,9 +1,9 @@
-"""A trial that resumes, or a fork, is never scored on rows that its model has trained on."""
+"""A trial that resumes, or a fork, keeps its split, or fails if its validation rows change."""
 
 import random
-from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from tests.support import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
-POOL, LABELS = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
-CHANGED = "validation data is not what it was"
+POOL, LABELS = np.random.default_rng(0).normal(size=(80, 2)), np.arange(80) % 2
+CHANGED = "validation data is not recognized"
 
 
 @pytest.fixture(params=["lightning", "transformers"])
@@ -44,13 +44,13 @@ def train(request, tmp_path):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    def train(trial, valid, rows=None, size=4):
+    def train(trial, valid, rows=None, size=4, **options):
         trial.suggest_float("unused", 0, 1)
-        ours, rows = [callbacks.Callback(trial, "loss")], rows or rows_of(range(8))
+        ours, rows = [callbacks.Callback(trial, "loss", **options)], rows or rows_of(range(8))
         if request.param == "transformers":
-            options = {"eval_strategy": "epoch", "num_train_epochs": 4, "disable_tqdm": True}
-            options |= {"seed": random.randrange(2**31), "per_device_eval_batch_size": size}
-            arguments = framework.TrainingArguments(tmp_path, use_cpu=True, **options)
+            settings = {"eval_strategy": "epoch", "num_train_epochs": 4, "disable_tqdm": True}
+            settings |= {"seed": random.randrange(2**31), "per_device_eval_batch_size": size}
+            arguments = framework.TrainingArguments(tmp_path, use_cpu=True, **settings)
             framework.Trainer(Net(), arguments, None, rows, valid, callbacks=ours).train()
         else:
             quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
@@ -153,24 +153,33 @@ class Noisy(list):
 
     def __getitem__(self, index):
         row = super().__getitem__(index)
-        return row | {"x": row["x"] + self.source.normal(size=2).astype("f4")}
+        return row | {"x": row["x"] + self.source.normal(0, 0.2, 2).astype("f4")}
 
 
-def test_a_new_subset_fails_at_once_even_if_its_rows_are_augmented(train):
-    import torch
-    from torch.utils.data import ConcatDataset, random_split
-
+def test_a_new_split_fails_at_once_even_if_its_rows_are_augmented(train):
     def objective(trial):
-        parts = random_split(Noisy(rows_of(range(40))), [9, 31], source)
-        return train(trial, *(ConcatDataset([part]) for part in parts))
+        return train(trial, Noisy(rows_of(source.permutation(80)[:40]), trial._facts.epoch))
 
-    source = torch.Generator().manual_seed(0)
+    source = np.random.default_rng(0)
     trial = resumed_after(1, objective)
     assert CHANGED in trial.error and len(trial.intermediates) == 1
 
 
+@pytest.mark.parametrize("check_split", [True, False])
+def test_rows_that_are_drawn_anew_resume_only_on_the_users_word(check_split, train, caplog):
+    class Drawn(list):
+        def __getitem__(self, index):
+            return rows_of([source.integers(80)])[0]
+
+    source = np.random.default_rng(0)
+    trial = resumed_after(3, lambda t: train(t, Drawn(range(40)), check_split=check_split))
+    assert trial.state == ("failed" if check_split else "complete")
+    assert caplog.text.count("could not resume") == check_split
+
+
 SAME_ROWS = {
-    "augmented": lambda _: {"valid": Noisy(rows_of(range(9)))},
+    "augmented": lambda again: {"valid": Noisy(rows_of(range(40)), again)},
+    "scaled otherwise": lambda again: {"valid": rows_of(range(40), 1 + again)},
     "rounded otherwise": lambda again: {"valid": rows_of(range(9), 1 + again * 3e-7)},
     "in another order": lambda again: {"valid": rows_of(np.roll(range(9), again))},
     "in other batches": lambda again: {"valid": rows_of(range(9)), "size": 4 + again},
@@ -184,30 +193,89 @@ def test_the_same_rows_are_no_change(name, train):
 
 
 def test_noise_that_starts_again_in_each_attempt_is_no_change(train):
-    assert paused(lambda trial: train(trial, Noisy(rows_of(range(9)), 0))).state == "complete"
+    assert paused(lambda trial: train(trial, Noisy(rows_of(range(40)), 0))).state == "complete"
 
 
-@pytest.mark.parametrize(("is_fork", "is_refused"), [(True, False), (False, True)])
-def test_only_a_fork_may_pad_its_batches_otherwise(is_fork, is_refused):
+def validated(*attempts):
+    """Each attempt is a list of validations, and each of those is a list of batches."""
+    from atune.integrations.validation_rows import ValidationRows
+
+    history = None
+    for attempt in attempts:
+        rows = ValidationRows(history, is_on=True)
+        for validation in attempt:
+            for batch in validation:
+                rows.watch(batch)
+            rows.end()
+        history = rows.history
+
+
+@dataclass(slots=True)
+class Batch:
+    x: object
+
+
+def forms_of_batches():
+    import torch
+
+    class Picture(torch.Tensor):
+        pass
+
+    return [
+        lambda x: Batch(x),
+        lambda x: SimpleNamespace(store={"x": x}, edges=x.to_sparse()),
+        lambda x: x.as_subclass(Picture),
+        lambda x: x.numpy(),
+        lambda x: [{"boxes": row, "none": row[:0]} for row in x],
+        lambda x: [str(row) for row in x],
+        lambda x: torch.eye(80)[x[:, 0].mul(1e4).long() % 80],
+    ]
+
+
+@pytest.mark.parametrize("form", range(7))
+def test_any_kind_of_batch_is_recognized(form):
     need_module("torch")
     import torch
 
-    from atune.integrations.validation_rows import ValidationRows
+    pool, make = torch.tensor(POOL), forms_of_batches()[form]
+    ours, others = ([make(it) for it in half.split(8)] for half in pool.split(40))
+    validated([ours], [ours])
+    with pytest.raises(atune.UsageError, match=CHANGED):
+        validated([ours], [others])
 
-    @dataclass
-    class Batch:
-        tokens: torch.Tensor
 
-    def validate(rows, lengths):
-        for length in lengths:
-            rows.watch(Batch(torch.ones(2, length)))
-        rows.end([], [])
+def test_files_that_each_job_copies_to_its_own_folder_are_no_change():
+    need_module("torch")
+    first, second = ([(POOL, [f"{job}/{i}.png" for i in range(80)])] for job in "ab")
+    validated([first, first], [second, second])
 
-    first = ValidationRows(None, is_fork=False)
-    validate(first, [3, 4, 5])
-    validate(first, [3, 4, 5])
-    with pytest.raises(atune.UsageError, match=CHANGED) if is_refused else nullcontext():
-        validate(ValidationRows(first.history, is_fork), [3, 6, 5])
+
+def test_two_rows_of_masked_text_are_recognized():
+    need_module("torch")
+    import torch
+
+    def masked(tokens):
+        hidden = torch.tensor(source.random(tokens.shape) < 0.5)
+        return [{"input_ids": tokens * ~hidden, "labels": tokens.where(hidden, -100)}]
+
+    source = np.random.default_rng(0)
+    ours, others = torch.tensor(source.integers(1, 99, (2, 2, 16)))
+    validated([masked(ours)], [masked(ours)])
+    with pytest.raises(atune.UsageError, match=CHANGED):
+        validated([masked(ours)], [masked(others)])
+
+
+@pytest.mark.parametrize("lengths", [(2, 1), (1, 2)])
+def test_a_new_mask_over_the_same_graph_fails_but_noise_does_not(lengths):
+    need_module("torch")
+    source = np.random.default_rng(0)
+
+    def graph():
+        return [(POOL, source.permutation(80) < 20)]
+
+    validated(*([graph() for _ in range(length)] for length in lengths))
+    with pytest.raises(atune.UsageError, match=CHANGED):
+        validated(*([graph()] * length for length in lengths))
 
 
 def test_the_check_leaves_a_data_set_as_the_training_would(train):

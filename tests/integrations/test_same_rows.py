@@ -1,0 +1,76 @@
+"""Telling the same validation rows from a new split, over many seeded splits."""
+
+import numpy as np
+import pytest
+
+from atune.integrations.same_rows import Field, changed_fields
+
+SOURCE = np.random.default_rng(0)
+INPUTS, LABELS = SOURCE.normal(size=1000), SOURCE.integers(10, size=1000)
+
+SPLITS = {
+    "at random": lambda source: source.permutation(1000)[:200],
+    "by a mask": lambda source: np.flatnonzero(source.random(1000) < 0.2),
+    "most of the rows": lambda source: source.permutation(1000)[:800],
+    "class by class": lambda source: by_class(source).flatten(),
+    "classes in turn": lambda source: by_class(source).T.flatten(),
+}
+
+
+def by_class(source):
+    return np.array([source.permutation(np.flatnonzero(each == LABELS))[:20] for each in range(10)])
+
+
+def plain(rows, source):
+    return {"x": INPUTS[rows], "y": LABELS[rows]}
+
+
+def augmented(rows, source):
+    return {"x": INPUTS[rows] + source.normal(0, 0.7, len(rows)), "y": LABELS[rows]}
+
+
+PASSES = {
+    "plain": plain,
+    "augmented": augmented,
+    "shuffled": lambda rows, source: plain(source.permutation(rows), source),
+    "last batch dropped": lambda rows, source: plain(source.permutation(rows)[:-15], source),
+    "numbered": lambda rows, source: plain(rows, source) | {"index": np.arange(len(rows))},
+    "with pure noise": lambda rows, source: plain(rows, source) | {"t": source.random(len(rows))},
+    "ids that recur": lambda rows, source: {"user": rows % 31, "item": rows % 37},
+}
+
+
+def summary(fields):
+    batches = {name: np.split(it, range(16, len(it), 16)) for name, it in fields.items()}
+    return {name: Field.of(each, len(fields[name]), 1) for name, each in batches.items()}
+
+
+def is_recognized(then, now):
+    return changed_fields(summary(then), summary(now), now) is not None
+
+
+@pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.parametrize("kind", PASSES)
+def test_only_the_same_split_is_recognized(split, kind):
+    source, read = np.random.default_rng(1), PASSES[kind]
+    for _ in range(20):
+        ours, others = SPLITS[split](source), SPLITS[split](source)
+        assert is_recognized(read(ours, source), read(ours, source))
+        assert not is_recognized(read(ours, source), read(others, source))
+
+
+def test_sorted_labels_show_nothing_however_few():
+    labels = np.arange(10)
+    assert not is_recognized({"x": INPUTS[:10], "y": labels}, {"x": INPUTS[10:20], "y": labels})
+
+
+def test_what_each_batch_repeats_shows_nothing():
+    edges = {"edges": Field.of([INPUTS, INPUTS], 2000, 1)}
+    then, now = {"x": INPUTS[:50]}, {"x": INPUTS[50:100]}
+    assert (
+        changed_fields(summary(then) | edges, summary(now) | edges, now | {"edges": INPUTS}) is None
+    )
+
+
+def test_batches_that_hold_nothing_known_are_not_recognized():
+    assert not is_recognized({}, {})
