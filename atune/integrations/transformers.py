@@ -75,7 +75,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             "_load_optimizer_and_scheduler": self._load_optimizer,
             "_init_training_state": self._place,
             "evaluation_loop": self._evaluate,
-            "_prepare_inputs": self._watch,
+            "prediction_step": self._watch,
         }
         vars(trainer).update(overrides)
         try:
@@ -139,10 +139,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         finally:
             self._data_name = ""
 
-    def _watch(self, inputs: Any) -> Any:
+    def _watch(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._data_name.startswith("eval"):
             self._rows.watch(inputs, self._data_name)
-        return type(self._trainer)._prepare_inputs(self._trainer, inputs)
+        step = type(self._trainer).prediction_step
+        return step(self._trainer, model, inputs, *arguments, **keywords)
 
     def _place(self, max_steps: int, per_epoch: int, *more: Any) -> Any:
         """The epochs and batches that are done. The trainer divides its steps by `per_epoch`."""

@@ -38,15 +38,18 @@ def train(request, tmp_path):
         def training_step(self, batch):
             return self(**batch)["loss"]
 
-        def validation_step(self, batch):
-            self.log("loss", self.training_step(batch))
+        def validation_step(self, batch, index, dataloader_idx=0):
+            if not dataloader_idx:
+                self.log("loss", self.training_step(batch), add_dataloader_idx=False)
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     def train(trial, valid, rows=None, size=4, **options):
         trial.suggest_float("unused", 0, 1)
-        ours, rows = [callbacks.Callback(trial, "loss", **options)], rows or rows_of(range(8))
+        is_several = isinstance(valid, dict)
+        metric = "a_loss" if is_several and request.param == "transformers" else "loss"
+        ours, rows = [callbacks.Callback(trial, metric, **options)], rows or rows_of(range(8))
         if request.param == "transformers":
             settings = {"eval_strategy": "epoch", "num_train_epochs": 4, "disable_tqdm": True}
             settings |= {"seed": random.randrange(2**31), "per_device_eval_batch_size": size}
@@ -56,7 +59,8 @@ def train(request, tmp_path):
             quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
             loader = torch.utils.data.DataLoader
             trainer = framework.Trainer(max_epochs=4, callbacks=ours, **quiet)
-            trainer.fit(Net(), loader(rows, 4), loader(valid, size))
+            loaders = [loader(each, size) for each in (valid.values() if is_several else [valid])]
+            trainer.fit(Net(), loader(rows, 4), loaders)
         return 0.0
 
     return train
@@ -137,6 +141,16 @@ def resumed_after(step, objective):
 def test_other_rows_with_the_same_labels_fail_the_trial(step, train):
     trial = resumed_after(step, lambda t: train(t, rows_of(np.arange(9) + 2 * bool(t.checkpoint))))
     assert CHANGED in trial.error
+
+
+@pytest.mark.parametrize("is_split_anew", [True, False])
+def test_a_fixed_data_set_does_not_vouch_for_another(is_split_anew, train):
+    def objective(trial):
+        start = 40 * (is_split_anew and bool(trial.checkpoint))
+        return train(trial, {"a": rows_of(range(40)), "b": rows_of(range(start, start + 40))})
+
+    trial = resumed_after(1, objective)
+    assert CHANGED in trial.error if is_split_anew else trial.state == "complete"
 
 
 def test_a_fork_on_other_rows_fails(train):
@@ -227,12 +241,14 @@ def forms_of_batches():
         lambda x: x.as_subclass(Picture),
         lambda x: x.numpy(),
         lambda x: [{"boxes": row, "none": row[:0]} for row in x],
-        lambda x: [str(row) for row in x],
+        lambda x: [{"text": str(row)} for row in x],
+        lambda x: torch.cat([x, torch.tensor([[torch.nan, -torch.inf]] * len(x))], 1),
+        lambda x: {"input_ids": x.abs().mul(99).to(torch.uint16), "labels": x.long() * 0 - 100},
         lambda x: torch.eye(80)[x[:, 0].mul(1e4).long() % 80],
     ]
 
 
-@pytest.mark.parametrize("form", range(7))
+@pytest.mark.parametrize("form", range(9))
 def test_any_kind_of_batch_is_recognized(form):
     need_module("torch")
     import torch
@@ -242,6 +258,22 @@ def test_any_kind_of_batch_is_recognized(form):
     validated([ours], [ours])
     with pytest.raises(atune.UsageError, match=CHANGED):
         validated([ours], [others])
+
+
+def test_samples_in_a_list_are_recognized_in_other_batches():
+    need_module("torch")
+    samples = [(POOL[i : i + 1 + i % 3], {"boxes": POOL[: i % 2]}) for i in range(40)]
+    small, large = (
+        [tuple(zip(*samples[i : i + size], strict=True)) for i in range(0, 40, size)]
+        for size in (4, 8)
+    )
+    validated([small, small], [large])
+
+
+def test_batches_that_hold_nothing_to_read_fail_with_that_cause():
+    need_module("torch")
+    with pytest.raises(atune.UsageError, match="no validation rows that it can read"):
+        validated([range(3)], [range(3)])
 
 
 def test_files_that_each_job_copies_to_its_own_folder_are_no_change():
