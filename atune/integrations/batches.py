@@ -52,11 +52,15 @@ def _number_for_each_row(tensor: Any) -> Any:
     return values.flatten(1).sum(1)
 
 
+def _number_for_text(text: str) -> int:
+    """Each job may copy the data to another folder, which then adds the same to every path."""
+    return sum(map(crc32, text.encode().split(b"/")))
+
+
 def _tensors(value: Any, field: str, depth: int = 6) -> Iterator[tuple[str, Any]]:
     value = [value] if isinstance(value, str) else value
     if isinstance(value, list | tuple) and all(isinstance(it, str | int | float) for it in value):
-        # Of a path only the name, because each job may copy the data to another folder.
-        value = np.array([crc32(ascii(it).rpartition("/")[2].encode()) for it in value])
+        value = np.array([_number_for_text(ascii(it)) for it in value])
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         value = torch.from_numpy(value.astype(np.float32))
     if isinstance(value, torch.Tensor):

@@ -282,6 +282,15 @@ def test_files_that_each_job_copies_to_its_own_folder_are_no_change():
     validated([first, first], [second, second])
 
 
+@pytest.mark.parametrize("text", ["<s>row {}</s>", "scans/{}/image.nii"])
+def test_texts_that_end_alike_are_told_apart(text):
+    need_module("torch")
+    ours, others = ([[text.format(i) for i in range(start, start + 40)]] for start in (0, 40))
+    validated([ours], [ours])
+    with pytest.raises(atune.UsageError, match=CHANGED):
+        validated([ours], [others])
+
+
 def test_two_rows_of_masked_text_are_recognized():
     need_module("torch")
     import torch
