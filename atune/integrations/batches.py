@@ -16,6 +16,8 @@ _MOST_ROWS = 1_000_000
 _LARGEST = 1e18
 # The label that Transformers gives a token which is not masked.
 _NO_LABEL = -100
+# It ends the name of a field that was not numbers in an array.
+_TEXT = " as text"
 
 
 class Batches:
@@ -25,42 +27,45 @@ class Batches:
         # They stay on their device, because a copy would wait for the model.
         self._numbers: dict[str, list[Any]] = defaultdict(list)
         self._rows: Counter[str] = Counter()
-        self.sizes: Counter[str] = Counter()
 
     def add(self, batch: Any) -> None:
         parts = defaultdict(list)
         for field, tensor in _tensors(batch, ""):
-            self.sizes[field] += tensor.numel()
             if (kept := torch.atleast_1d(tensor)[: _MOST_ROWS - self._rows[field]]).numel():
                 self._rows[field] += len(kept)
                 parts[field].append(_number_for_each_row(kept))
         for field, numbers in parts.items():
             self._numbers[field].append(torch.cat([it.to(numbers[0].device) for it in numbers]))
 
-    def numbers(self) -> dict[str, list[Any]]:
-        """For each field, an array for each batch."""
-        return {field: [it.cpu().numpy() for it in each] for field, each in self._numbers.items()}
+    def numbers(self) -> dict[str, Any]:
+        """An array for each field."""
+        arrays = {}
+        for field, each in self._numbers.items():
+            arrays[field] = numbers = np.concatenate([it.cpu().numpy() for it in each])
+            if field.endswith(_TEXT) and len(numbers) > 1:
+                numbers -= numbers.min()  # What a job's own folder has added.
+        return arrays
 
 
 def _number_for_each_row(tensor: Any) -> Any:
     values = tensor.detach().float()
     values = values.where(values.abs() < _LARGEST, 0)  # NaN goes too.
-    if values.ndim == 1:
-        return values
-    # Nearly a plain sum, which survives a flip or a crop. But one-hot rows must differ.
-    values *= 1 + torch.arange(values.shape[-1], device=values.device).sin() / 8
-    return values.flatten(1).sum(1)
+    # With weights, or one-hot rows would be alike. Zeros that pad a row add nothing.
+    while values.ndim > 1:
+        values *= 2 + torch.arange(values.shape[-1], device=values.device).sin()
+        values = values.sum(-1)
+    return values
 
 
 def _number_for_text(text: str) -> int:
     """Each job may copy the data to another folder, which then adds the same to every path."""
-    return sum(map(crc32, text.encode().split(b"/")))
+    return sum(crc32(part) % 2**16 for part in text.encode().split(b"/"))
 
 
 def _tensors(value: Any, field: str, depth: int = 6) -> Iterator[tuple[str, Any]]:
     value = [value] if isinstance(value, str) else value
     if isinstance(value, list | tuple) and all(isinstance(it, str | int | float) for it in value):
-        value = np.array([_number_for_text(ascii(it)) for it in value])
+        value, field = np.array([_number_for_text(ascii(it)) for it in value]), field + _TEXT
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         value = torch.from_numpy(value.astype(np.float32))
     if isinstance(value, torch.Tensor):

@@ -7,7 +7,7 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 import inspect
 import math
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from importlib.util import find_spec
 from typing import Any
@@ -96,6 +96,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         _after(loop, "on_run_start", lambda: self._restore_tallies(trainer))
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
         _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
+        # So is each validation's, before any hook.
+        _after(loop.epoch_loop.val_loop, "setup_data", lambda: self._note_validation(trainer))
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if not self._training:
@@ -119,7 +121,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if self._is_scoring(trainer):
-            self._rows.watch(batch, str(dataloader_idx))
+            self._rows.watch("", str(dataloader_idx), batch)
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         self._is_due = self._is_scoring(trainer)
@@ -131,7 +133,9 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         vars(trainer).pop("_run_sanity_check", None)
-        for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop):
+        epoch_loop = trainer.fit_loop.epoch_loop
+        vars(epoch_loop.val_loop).pop("setup_data", None)
+        for loop in (trainer.fit_loop, epoch_loop):
             for name in ("on_advance_end", "on_run_start", "_load_combined_loader_states"):
                 vars(loop).pop(name, None)
 
@@ -155,6 +159,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
 
     def _note_epoch_start(self, trainer: Any) -> None:
         self._epoch_random = torch_state.random_state(_generators(trainer))
+
+    def _note_validation(self, trainer: Any) -> None:
+        if (loaders := trainer.fit_loop.epoch_loop.val_loop._combined_loader) is not None:
+            self._rows.begin("", loaders.flattened, lambda: _validation_batches(trainer, loaders))
 
     def _after_batch(self, trainer: Any) -> None:
         """A checkpoint holds no gradients, so it waits for the optimizer to use those so far."""
@@ -204,13 +212,12 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
 
     def _restore_tallies(self, trainer: Any) -> None:
         if self._training and self._training.resumes_itself:
-            saved = self._saved["tallies"]
-            self._tallies.restore(saved[trainer.global_rank % len(saved)])
+            self._tallies.restore(torch_state.of_this_rank(self._saved["tallies"]))
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
-        states, batches = self._saved["random"], self._saved.get("batches", 0)
-        before, now = states[trainer.global_rank % len(states)]
+        before, now = torch_state.of_this_rank(self._saved["random"])
+        batches = self._saved.get("batches", 0)
         loop, loader = trainer.fit_loop, trainer.train_dataloader
         if not batches:  # Under `max_steps` it would end the same epoch again.
             loop._restarting = loop.epoch_loop.restarting = False
@@ -252,11 +259,23 @@ def _make_validation_data(trainer: Any) -> None:
         trainer.training = True
 
 
+def _validation_batches(trainer: Any, loaders: Any) -> Iterator[tuple[str, Any]]:
+    """As the hooks get them. A share of the batches depends on the batch size at this moment."""
+    limit = trainer.limit_val_batches
+    loaders.limits = limits = [
+        limit if isinstance(limit, int) else math.inf if limit == 1 else int(limit * len(each))
+        for each in loaders.flattened
+    ]
+    for batch, position, index in loaders:
+        if position >= max(limits):  # Loaders that are read side by side ignore their limits.
+            return
+        batch = trainer.precision_plugin.convert_input(batch)
+        batch = trainer.lightning_module._on_before_batch_transfer(batch, dataloader_idx=index)
+        yield str(index), trainer.strategy.batch_to_device(batch, dataloader_idx=index)
+
+
 def _generators(trainer: Any) -> list[Any]:
-    loaders = trainer.fit_loop._combined_loader.flattened
-    owners = [*loaders, *(getattr(loader, "sampler", None) for loader in loaders)]
-    found = (getattr(owner, "generator", None) for owner in owners)
-    return [each for each in found if isinstance(each, torch_state.torch.Generator)]
+    return torch_state.generators_of(trainer.fit_loop._combined_loader.flattened)
 
 
 def _after(loop: Any, method: str, then: Callable[[], None]) -> None:

@@ -1,7 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,11 +15,35 @@ T = TypeVar("T")
 
 def from_all_ranks(value: T) -> list[T]:
     """Each rank's value, once all have come this far."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not _has_ranks():
         return [value]
     values = [value] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(values, value)
     return values
+
+
+def of_this_rank(values: Sequence[T]) -> T:
+    """From what `from_all_ranks` gave, perhaps in a run with fewer ranks."""
+    return values[torch.distributed.get_rank() % len(values) if _has_ranks() else 0]
+
+
+def _has_ranks() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def samplers_of(owners: Iterable[Any]) -> Iterator[Any]:
+    """Of data loaders. One sampler may wrap another."""
+    for owner in owners:
+        inner = getattr(owner, "batch_sampler", None)
+        inner = getattr(owner, "sampler", None) if inner is None else inner
+        if inner is not None:
+            yield inner
+            yield from samplers_of([inner])
+
+
+def generators_of(loaders: Sequence[Any]) -> list[Any]:
+    found = (getattr(owner, "generator", None) for owner in (*loaders, *samplers_of(loaders)))
+    return [each for each in found if isinstance(each, torch.Generator)]
 
 
 def random_state(generators: Iterable[Any]) -> dict[str, Any]:

@@ -104,7 +104,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
             self._has_stepped, self._metrics, control.should_save = True, {}, False
-            self._rows.begin()
+            self._rows.forget()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._training.start and not self._has_stepped:
@@ -131,17 +131,19 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
 
-    def _evaluate(self, *arguments: Any, **keywords: Any) -> Any:
+    def _evaluate(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         """A user's callback may also predict or evaluate other data, under another prefix."""
-        self._data_name = keywords.get("metric_key_prefix", "eval")
+        self._data_name = name = keywords.get("metric_key_prefix", "eval")
+        if name.startswith("eval"):
+            self._rows.begin(name, [dataloader], lambda: (("", batch) for batch in dataloader))
         try:
-            return type(self._trainer).evaluation_loop(self._trainer, *arguments, **keywords)
+            loop = type(self._trainer).evaluation_loop
+            return loop(self._trainer, dataloader, *arguments, **keywords)
         finally:
             self._data_name = ""
 
     def _watch(self, model: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
-        if self._data_name.startswith("eval"):
-            self._rows.watch(inputs, self._data_name)
+        self._rows.watch(self._data_name, "", inputs)
         step = type(self._trainer).prediction_step
         return step(self._trainer, model, inputs, *arguments, **keywords)
 

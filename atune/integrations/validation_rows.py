@@ -1,115 +1,132 @@
 """Letting a training carry on from a checkpoint only if it is scored on the same rows as before.
 
-If the data has been split anew, the model has trained on most of them. This only watches the
-batches go by: to read a data set would move its files and generators, and so change the training.
+If the data has been split anew, the model has trained on most of them. Rows that are shuffled,
+augmented or batched otherwise differ too, so those are read again as the checkpoint's were read.
+That is the last resort, because it moves a data set's own files and generators.
 """
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from atune.integrations import torch_state
 from atune.integrations.batches import Batches
-from atune.integrations.same_rows import Field, changed_fields, is_equal
-from atune.integrations.torch_state import from_all_ranks
+from atune.integrations.same_rows import Summary, are_same, summary
 from atune.model.errors import UsageError
 
 _CHANGED = (
     "the validation data is not recognized as the checkpoint's, so the model may be scored on rows "
-    "that it has trained on. Seed the split, and do not shuffle the validation data"
+    "that it has trained on. Seed the split, and do not augment the validation data"
 )
-_UNSTEADY = "the validation rows differ each time. Do not shuffle them or draw them anew"
 _UNSEEN = "the callback sees no validation rows that it can read, so it cannot check the split"
 _OPT_OUT = "If the split is fixed, you can give the callback check_split=False"
+# Of a sampler. A loader's own `batch_size` has no effect once it is made.
+_SETTINGS = ("batch_size", "epoch")
+
+# It goes through the loaders again, and yields each batch after the name of its data set.
+Read = Callable[[], Iterable[tuple[str, Any]]]
 
 
 class ValidationRows:
     """Of one attempt. `history` goes into each checkpoint, and comes from the one before."""
 
     def __init__(self, history: Mapping[str, Any] | None, is_on: bool) -> None:
-        saved = history or {}
-        self._is_on, self._is_first, self._has_warned = is_on, True, False
-        # Of each data set in the last validation.
-        self._last: dict[str, Any] | None = saved.get("last") if is_on else None
-        # Fields that have been the same in two validations in a row, that have differed, and that
-        # have differed at a resume.
-        self._steady, self._noisy, self._jumped = map(set, saved.get("fields", [(), (), ()]))
-        self.begin()
+        self.history, self._is_on, self._is_first = history if is_on else None, is_on, True
+        self._passes: dict[str, _Pass] = {}
 
-    @property
-    def history(self) -> dict[str, Any]:
-        fields = [sorted(each) for each in (self._steady, self._noisy, self._jumped)]
-        return {"last": self._last, "fields": fields}
+    def forget(self) -> None:
+        """The passes so far belong to no report."""
+        self._passes = {}
 
-    def begin(self) -> None:
-        self._batches: dict[str, Batches] = defaultdict(Batches)
-
-    def watch(self, batch: Any, data_set: str = "") -> None:
+    def begin(self, name: str, loaders: Sequence[Any], read: Read) -> None:
+        """Before a pass over `loaders` draws anything. It replaces an earlier one of that name."""
         if self._is_on:
-            self._batches[data_set].add(batch)
+            self._passes[name] = _Pass(loaders, read)
+
+    def watch(self, name: str, data_set: str, batch: Any) -> None:
+        if name in self._passes:
+            self._passes[name].batches[data_set].add(batch)
 
     def end(self) -> None:
         """After a validation, on every rank. It raises unless the rows are the checkpoint's."""
         if not self._is_on:
             return
-        now = self._gathered()
-        if self._last is not None:
-            # Each by itself, or a fixed data set would vouch for one that was split anew.
-            names = sorted(self._last.keys() & now.keys())
-            doubts = [self._doubt(name, self._last[name], *now[name]) for name in names]
-            if doubt := next(filter(None, doubts or [_UNSEEN]), None):
-                self._object(doubt)
-        # What changes only at a resume is no noise: it may be a mask that picks the rows.
-        if (self._jumped & self._steady) - self._noisy:
-            raise UsageError(f"{_CHANGED}. {_OPT_OUT}")
-        self._last = {
-            name: {field: vars(it) for field, it in fields.items()}
-            for name, (fields, _) in now.items()
-        }
-        self._is_first = False
-        self.begin()
-
-    def _doubt(
-        self, name: str, saved: Mapping[str, Any], now: dict[str, Field], rows: dict[str, Any]
-    ) -> str | None:
-        then = {field: Field(**it) for field, it in saved.items()}
-        changed = changed_fields(then, now, rows)
+        now = {name: each.gathered() for name, each in self._passes.items()}
         if self._is_first:
-            self._jumped |= {name + field for field in changed or ()}
-        else:  # Only within an attempt, because a seeded collator starts again in each.
-            for field in then.keys() & now.keys():
-                is_steady = is_equal(then[field], now[field])
-                (self._steady if is_steady else self._noisy).add(name + field)
-        if changed is not None:
-            return None
-        return _UNSEEN if not now else _CHANGED if self._is_first else _UNSTEADY
+            self._check(self.history, now)
+        self.history, self._is_first = now, False
+        self.forget()
 
-    def _object(self, doubt: str) -> None:
-        if self._is_first:
-            raise UsageError(f"{doubt}. {_OPT_OUT}")
-        if not self._has_warned:
-            logging.getLogger("atune").warning(
-                "this trial could not resume: %s. %s", doubt, _OPT_OUT
-            )
-        self._has_warned = True
-
-    def _gathered(self) -> dict[str, tuple[dict[str, Field], dict[str, Any]]]:
-        """For each data set, its fields and all their numbers. It is the same on every rank."""
-        ranks = from_all_ranks(
-            {name: (it.numbers(), it.sizes) for name, it in self._batches.items()}
-        )
-        names = {name for rank in ranks for name in rank}
-        return {name: _joined([rank[name] for rank in ranks if name in rank]) for name in names}
+    def _check(self, then: Mapping[str, Any] | None, now: Mapping[str, Any]) -> None:
+        seen = [it["in_order"] for each in now.values() for it in each["rows"].values()]
+        if not (seen and all(seen)):
+            if then is not None:
+                raise UsageError(f"{_UNSEEN}. {_OPT_OUT}")
+            log = logging.getLogger("atune")
+            log.warning("this trial could not resume: %s. %s", _UNSEEN, _OPT_OUT)
+        elif then is not None:
+            # A user's callback may evaluate further data sets now and then.
+            names = sorted(then.keys() & now.keys())
+            if not (names and all(self._passes[it].repeats(then[it], now[it]) for it in names)):
+                raise UsageError(f"{_CHANGED}. {_OPT_OUT}")
 
 
-def _joined(ranks: list[tuple[Any, Counter[str]]]) -> tuple[dict[str, Field], dict[str, Any]]:
-    batches: dict[str, list[Any]] = defaultdict(list)
-    sizes: Counter[str] = Counter()
-    for numbers, rank_sizes in ranks:
-        sizes += rank_sizes
-        for field, arrays in numbers.items():
-            batches[field] += arrays
-    fields = {field: Field.of(each, sizes[field], len(ranks)) for field, each in batches.items()}
-    return fields, {field: np.concatenate(each) for field, each in batches.items()}
+class _Pass:
+    """Over one or more data sets, on one rank."""
+
+    def __init__(self, loaders: Sequence[Any], read: Read) -> None:
+        self._read, self._samplers = read, list(torch_state.samplers_of(loaders))
+        self._generators = torch_state.generators_of(loaders)
+        self._random = torch_state.random_state(self._generators)
+        self.batches: dict[str, Batches] = defaultdict(Batches)
+
+    def gathered(self) -> dict[str, Any]:
+        """It is the same on every rank."""
+        states = torch_state.from_all_ranks((self._random, self._settings()))
+        return {"states": states, "rows": _summaries(self.batches)}
+
+    def repeats(self, then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+        if not (doubtful := _differing(then["rows"], now["rows"])):
+            return True
+        again: dict[str, Batches] = defaultdict(Batches)
+        ours = torch_state.random_state(self._generators), self._settings()
+        try:
+            self._restore(*torch_state.of_this_rank(then["states"]))
+            for data_set, batch in self._read():
+                again[data_set].add(batch)
+        finally:
+            self._restore(*ours)
+        return not doubtful & _differing(then["rows"], _summaries(again))
+
+    def _settings(self) -> list[dict[str, int]]:
+        return [
+            {key: int(it[key]) for key in _SETTINGS if isinstance(it.get(key), Integral)}
+            for it in (getattr(sampler, "__dict__", {}) for sampler in self._samplers)
+        ]
+
+    def _restore(self, random: Mapping[str, Any], settings: list[dict[str, int]]) -> None:
+        torch_state.set_random_state(random, self._generators)
+        for sampler, has, saved in zip(self._samplers, self._settings(), settings, strict=False):
+            for key in has.keys() & saved.keys():
+                setattr(sampler, key, saved[key])
+
+
+def _differing(then: Mapping[str, Summary], now: Mapping[str, Summary]) -> set[str]:
+    return {name for name, it in then.items() if not (name in now and are_same(it, now[name]))}
+
+
+def _summaries(batches: Mapping[str, Batches]) -> dict[str, Summary]:
+    parts: dict[str, dict[str, list[Any]]] = {}
+    for rank in torch_state.from_all_ranks({name: it.numbers() for name, it in batches.items()}):
+        for data_set, fields in rank.items():
+            joined = parts.setdefault(data_set, defaultdict(list))
+            for field, numbers in fields.items():
+                joined[field].append(numbers)
+    return {
+        data_set: summary({field: np.concatenate(each) for field, each in fields.items()})
+        for data_set, fields in parts.items()
+    }

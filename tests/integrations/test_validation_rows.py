@@ -45,7 +45,7 @@ def train(request, tmp_path):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    def train(trial, valid, rows=None, size=4, **options):
+    def train(trial, valid, rows=None, size=4, collate=None, **options):
         trial.suggest_float("unused", 0, 1)
         is_several = isinstance(valid, dict)
         metric = "a_loss" if is_several and request.param == "transformers" else "loss"
@@ -54,20 +54,21 @@ def train(request, tmp_path):
             settings = {"eval_strategy": "epoch", "num_train_epochs": 4, "disable_tqdm": True}
             settings |= {"seed": random.randrange(2**31), "per_device_eval_batch_size": size}
             arguments = framework.TrainingArguments(tmp_path, use_cpu=True, **settings)
-            framework.Trainer(Net(), arguments, None, rows, valid, callbacks=ours).train()
+            framework.Trainer(Net(), arguments, collate, rows, valid, callbacks=ours).train()
         else:
             quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
             loader = torch.utils.data.DataLoader
             trainer = framework.Trainer(max_epochs=4, callbacks=ours, **quiet)
-            loaders = [loader(each, size) for each in (valid.values() if is_several else [valid])]
+            data_sets = valid.values() if is_several else [valid]
+            loaders = [loader(each, size, collate_fn=collate) for each in data_sets]
             trainer.fit(Net(), loader(rows, 4), loaders)
         return 0.0
 
     return train
 
 
-def rows_of(indices, scale=1.0):
-    return [{"x": (POOL[i] * scale).astype("f4"), "labels": LABELS[i]} for i in indices]
+def rows_of(indices):
+    return [{"x": POOL[i].astype("f4"), "labels": LABELS[i]} for i in indices]
 
 
 def paused(objective):
@@ -159,68 +160,96 @@ def test_a_fork_on_other_rows_fails(train):
 
 
 class Noisy(list):
-    """Augmented by a generator of its own."""
+    """Augmented by `source`, which is numpy's global generator by default."""
 
-    def __init__(self, rows, seed=None):
+    def __init__(self, rows, source=np.random):
         super().__init__(rows)
-        self.source = np.random.default_rng(seed)
+        self.source = source
 
     def __getitem__(self, index):
         row = super().__getitem__(index)
         return row | {"x": row["x"] + self.source.normal(0, 0.2, 2).astype("f4")}
 
 
-def test_a_new_split_fails_at_once_even_if_its_rows_are_augmented(train):
-    def objective(trial):
-        return train(trial, Noisy(rows_of(source.permutation(80)[:40]), trial._facts.epoch))
-
-    source = np.random.default_rng(0)
-    trial = resumed_after(1, objective)
-    assert CHANGED in trial.error and len(trial.intermediates) == 1
+class Drawn(list):
+    def __getitem__(self, index):
+        return super().__getitem__(random.randrange(len(self)))
 
 
-@pytest.mark.parametrize("check_split", [True, False])
-def test_rows_that_are_drawn_anew_resume_only_on_the_users_word(check_split, train, caplog):
-    class Drawn(list):
-        def __getitem__(self, index):
-            return rows_of([source.integers(80)])[0]
+def centred(rows):
+    """Each row depends on its batch, as a padded text does."""
+    import torch
 
-    source = np.random.default_rng(0)
-    trial = resumed_after(3, lambda t: train(t, Drawn(range(40)), check_split=check_split))
-    assert trial.state == ("failed" if check_split else "complete")
-    assert caplog.text.count("could not resume") == check_split
+    batch = torch.utils.data.default_collate(rows)
+    return batch | {"x": batch["x"] - batch["x"].mean()}
 
 
-SAME_ROWS = {
-    "augmented": lambda again: {"valid": Noisy(rows_of(range(40)), again)},
-    "scaled otherwise": lambda again: {"valid": rows_of(range(40), 1 + again)},
-    "rounded otherwise": lambda again: {"valid": rows_of(range(9), 1 + again * 3e-7)},
-    "in another order": lambda again: {"valid": rows_of(np.roll(range(9), again))},
-    "in other batches": lambda again: {"valid": rows_of(range(9)), "size": 4 + again},
+READINGS = {
+    "augmented": lambda rows, again: {"valid": Noisy(rows)},
+    "drawn anew": lambda rows, again: {"valid": Drawn(rows)},
+    "rounded otherwise": lambda rows, again: {
+        "valid": [row | {"x": row["x"] * np.float32(1 + again * 3e-7)} for row in rows]
+    },
+    "in another order": lambda rows, again: {"valid": rows[again:] + rows[:again]},
+    "in other batches": lambda rows, again: {"valid": rows, "size": 4 + again, "collate": centred},
 }
 
 
-@pytest.mark.parametrize("name", SAME_ROWS)
-def test_the_same_rows_are_no_change(name, train):
-    trial = resumed_after(2, lambda t: train(t, **SAME_ROWS[name](int(bool(t.checkpoint)))))
-    assert trial.state == "complete" and len(trial.intermediates) == 4
+@pytest.mark.parametrize("name", READINGS)
+def test_only_the_same_rows_resume_however_they_are_read(name, train):
+    def resumed_with(others):
+        def objective(trial):
+            rows = rows_of(others if trial.checkpoint else range(9))
+            return train(trial, **READINGS[name](rows, int(bool(trial.checkpoint))))
+
+        return resumed_after(1, objective)
+
+    same, other = resumed_with(range(9)), resumed_with(range(2, 11))
+    assert same.state == "complete" and len(same.intermediates) == 4
+    assert CHANGED in other.error and len(other.intermediates) == 1
 
 
-def test_noise_that_starts_again_in_each_attempt_is_no_change(train):
-    assert paused(lambda trial: train(trial, Noisy(rows_of(range(40)), 0))).state == "complete"
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_field_that_every_split_has_in_place_does_not_vouch_for_the_rest(step, train):
+    """One row of each user is held out, and the label is the user's."""
+
+    def objective(trial):
+        rows = rows_of(2 * np.arange(40) + bool(trial.checkpoint))
+        return train(trial, Noisy([row | {"labels": POOL[i, 0]} for i, row in enumerate(rows)]))
+
+    assert CHANGED in resumed_after(step, objective).error
+
+
+@pytest.mark.parametrize("check_split", [True, False])
+def test_noise_that_cannot_be_drawn_again_resumes_only_on_the_users_word(check_split, train):
+    valid = Noisy(rows_of(range(9)), np.random.default_rng(0))
+    trial = resumed_after(2, lambda t: train(t, valid, check_split=check_split))
+    assert CHANGED in trial.error if check_split else trial.state == "complete"
+
+
+def test_reading_the_rows_again_leaves_the_training_as_it_was(train):
+    def objective(trial):
+        import torch
+
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(0)
+        return train(trial, Noisy(rows_of(range(9))), Noisy(rows_of(range(8))))
+
+    (calm := atune.create_study()).optimize(objective, 1)
+    assert paused(objective).intermediates == calm.trials[0].intermediates
 
 
 def validated(*attempts):
-    """Each attempt is a list of validations, and each of those is a list of batches."""
+    """Each attempt has one validation, which is a list of batches."""
     from atune.integrations.validation_rows import ValidationRows
 
     history = None
-    for attempt in attempts:
+    for batches in attempts:
         rows = ValidationRows(history, is_on=True)
-        for validation in attempt:
-            for batch in validation:
-                rows.watch(batch)
-            rows.end()
+        rows.begin("", [], lambda batches=batches: (("", batch) for batch in batches))
+        for batch in batches:
+            rows.watch("", "", batch)
+        rows.end()
         history = rows.history
 
 
@@ -255,9 +284,9 @@ def test_any_kind_of_batch_is_recognized(form):
 
     pool, make = torch.tensor(POOL), forms_of_batches()[form]
     ours, others = ([make(it) for it in half.split(8)] for half in pool.split(40))
-    validated([ours], [ours])
+    validated(ours, ours)
     with pytest.raises(atune.UsageError, match=CHANGED):
-        validated([ours], [others])
+        validated(ours, others)
 
 
 def test_samples_in_a_list_are_recognized_in_other_batches():
@@ -267,28 +296,30 @@ def test_samples_in_a_list_are_recognized_in_other_batches():
         [tuple(zip(*samples[i : i + size], strict=True)) for i in range(0, 40, size)]
         for size in (4, 8)
     )
-    validated([small, small], [large])
+    validated(small, large)
 
 
-def test_batches_that_hold_nothing_to_read_fail_with_that_cause():
+def test_batches_that_hold_nothing_to_read_warn_and_then_fail_with_that_cause(caplog):
     need_module("torch")
+    validated(range(3))
+    assert caplog.text.count("could not resume") == 1
     with pytest.raises(atune.UsageError, match="no validation rows that it can read"):
-        validated([range(3)], [range(3)])
+        validated(range(3), range(3))
 
 
 def test_files_that_each_job_copies_to_its_own_folder_are_no_change():
     need_module("torch")
     first, second = ([(POOL, [f"{job}/{i}.png" for i in range(80)])] for job in "ab")
-    validated([first, first], [second, second])
+    validated(first, second)
 
 
 @pytest.mark.parametrize("text", ["<s>row {}</s>", "scans/{}/image.nii"])
 def test_texts_that_end_alike_are_told_apart(text):
     need_module("torch")
     ours, others = ([[text.format(i) for i in range(start, start + 40)]] for start in (0, 40))
-    validated([ours], [ours])
+    validated(ours, ours)
     with pytest.raises(atune.UsageError, match=CHANGED):
-        validated([ours], [others])
+        validated(ours, others)
 
 
 def test_two_rows_of_masked_text_are_recognized():
@@ -301,26 +332,13 @@ def test_two_rows_of_masked_text_are_recognized():
 
     source = np.random.default_rng(0)
     ours, others = torch.tensor(source.integers(1, 99, (2, 2, 16)))
-    validated([masked(ours)], [masked(ours)])
+    validated(masked(ours), masked(ours))
     with pytest.raises(atune.UsageError, match=CHANGED):
-        validated([masked(ours)], [masked(others)])
-
-
-@pytest.mark.parametrize("lengths", [(2, 1), (1, 2)])
-def test_a_new_mask_over_the_same_graph_fails_but_noise_does_not(lengths):
-    need_module("torch")
-    source = np.random.default_rng(0)
-
-    def graph():
-        return [(POOL, source.permutation(80) < 20)]
-
-    validated(*([graph() for _ in range(length)] for length in lengths))
-    with pytest.raises(atune.UsageError, match=CHANGED):
-        validated(*([graph()] * length for length in lengths))
+        validated(masked(ours), masked(others))
 
 
 def test_the_check_leaves_a_data_set_as_the_training_would(train):
-    watched, alone = Noisy(rows_of(range(9)), 0), Noisy(rows_of(range(9)), 0)
+    watched, alone = (Noisy(rows_of(range(9)), np.random.default_rng(0)) for _ in range(2))
     atune.create_study().optimize(lambda trial: train(trial, watched), 1)
     train(atune.FixedTrial({"unused": 0.5}), alone)
     assert watched.source.random() == alone.source.random()
@@ -348,3 +366,54 @@ def test_data_that_a_lightning_module_draws_itself_is_drawn_alike(sanity_steps):
 
     (calm := atune.create_study()).optimize(objective, 1)
     assert paused(objective).intermediates == calm.trials[0].intermediates
+
+
+def lightning_loaders():
+    import torch
+    from lightning.pytorch.utilities import CombinedLoader
+    from torch.utils.data import DataLoader, DistributedSampler
+
+    class Augmented(list):
+        def __getitem__(self, index):
+            return super().__getitem__(index) + torch.randn(2)
+
+    def make(rows, size, **options):
+        return DataLoader(Augmented(rows), size, **{"shuffle": "sampler" not in options} | options)
+
+    return {
+        "with the last batch dropped": lambda *it: make(*it, drop_last=True),
+        "by workers": lambda *it: make(*it, num_workers=1),
+        "by its own generator": lambda *it: make(*it, generator=torch.Generator().manual_seed(0)),
+        "by the epoch": lambda rows, size: make(rows, size, sampler=DistributedSampler(rows, 1, 0)),
+        "one after another": lambda *it: [make(*it), make(*it)],
+        "side by side": lambda *it: CombinedLoader([make(*it), make(*it)], "max_size_cycle"),
+    }
+
+
+@pytest.mark.parametrize(("place", "limit"), list(enumerate([1.0, 1.0, 3, 1.0, 0.5, 2])))
+def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place, limit):
+    need_module("lightning")
+    import lightning
+    import torch
+    from lightning.pytorch.demos.boring_classes import BoringModel
+
+    from atune.integrations.lightning import Callback
+
+    class Net(BoringModel):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return {"batch": batch} if self.trainer.validating else batch
+
+        def validation_step(self, batch, index, dataloader_idx=0):
+            self.log(f"loss {dataloader_idx}", 0.0, batch_size=1, add_dataloader_idx=False)
+
+    def objective(trial, start):
+        first, size = (start, 7) if trial.checkpoint else (0, 4)
+        valid = list(lightning_loaders().values())[place](torch.tensor(POOL[first:][:30]), size)
+        quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
+        limits = {"max_epochs": 4, "limit_train_batches": 1, "limit_val_batches": limit}
+        trainer = lightning.Trainer(callbacks=[Callback(trial, "loss 0")], **quiet, **limits)
+        trainer.fit(Net(), val_dataloaders=valid)
+        return 0.0
+
+    assert resumed_after(2, lambda trial: objective(trial, 0)).state == "complete"
+    assert CHANGED in resumed_after(2, lambda trial: objective(trial, 1)).error
