@@ -40,6 +40,6 @@ class AtuneSweeper(Sweeper):
         self._given = hydra_context, task_function, config
 
     def sweep(self, arguments: list[str]) -> None:
-        from atune.integrations.hydra import sweep
+        from atune.cli.hydra_sweep import sweep
 
         sweep(*self._given, arguments)
