@@ -12,8 +12,6 @@ from atune.integrations.torch_state import is_plain, torch
 
 # Of a field. Each point of a point cloud is a row.
 _MOST_ROWS = 1_000_000
-# An attention mask may hold the lowest float, which would drown the rest of its row.
-_LARGEST = 1e18
 # The label that Transformers gives a token which is not masked.
 _NO_LABEL = -100
 # It ends the name of a field that was not numbers in an array.
@@ -48,8 +46,9 @@ class Batches:
 
 
 def _number_for_each_row(tensor: Any) -> Any:
-    values = tensor.detach().float()
-    values = values.where(values.abs() < _LARGEST, 0)  # NaN goes too.
+    values = tensor.detach().float().nan_to_num(0, 0, 0)
+    if values.ndim > 1:  # Or a timestamp would drown the rest of its row.
+        values = values.abs().log1p_().copysign_(values)
     # With weights, or one-hot rows would be alike. Zeros that pad a row add nothing.
     while values.ndim > 1:
         values *= 2 + torch.arange(values.shape[-1], device=values.device).sin()

@@ -79,6 +79,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
             del connector._restore_modules_and_callbacks
+            if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
+                module.double()
             self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
             connector._restore_modules_and_callbacks(*arguments)
             history = self._saved.get("validation") if training.start else None
@@ -127,6 +129,18 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._is_due = self._is_scoring(trainer)
         if self._is_due:
             self._rows.end()
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        """If no validation was left after a resume, the user may still score the model."""
+        if self._training and self._rows.is_unchecked and trainer.enable_validation:
+            before, loop = torch_state.random_state(()), trainer.fit_loop.epoch_loop.val_loop
+            trainer.validating = True
+            loop.setup_data()
+            for data_set, batch in _validation_batches(trainer, loop._combined_loader):
+                self._rows.watch("", data_set, batch)
+            self._rows.end()
+            trainer.training = True
+            torch_state.set_random_state(before, ())
 
     def _is_scoring(self, trainer: Any) -> bool:
         return bool(self._training) and trainer.state.fn == "fit" and not trainer.sanity_checking
@@ -183,6 +197,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
+        metrics = trainer.callback_metrics.items()
+        self._saved["metrics"] = {name: it for name, it in metrics if torch_state.is_plain(it)}
         self._saved["pace"] = _pace(trainer)
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
@@ -213,6 +229,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def _restore_tallies(self, trainer: Any) -> None:
         if self._training and self._training.resumes_itself:
             self._tallies.restore(torch_state.of_this_rank(self._saved["tallies"]))
+            trainer.callback_metrics.update(self._saved.get("metrics", {}))
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""

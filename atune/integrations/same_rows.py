@@ -58,6 +58,6 @@ def _match(then: Mapping[str, list[float]], now: Mapping[str, list[float]]) -> b
         return False
     return all(
         len(it) == len(now[name])
-        and np.allclose(it, now[name], _TOLERANCE, _TOLERANCE * np.abs(it).mean())
+        and np.allclose(it, now[name], _TOLERANCE, _TOLERANCE * np.median(np.abs(it)))
         for name, it in then.items()
     )

@@ -7,7 +7,8 @@ That is the last resort, because it moves a data set's own files and generators.
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +21,7 @@ from atune.model.errors import UsageError
 
 _CHANGED = (
     "the validation data is not recognized as the checkpoint's, so the model may be scored on rows "
-    "that it has trained on. Seed the split, and do not augment the validation data"
+    "that it has trained on. Seed the split, and keep the validation batches the same each time"
 )
 _UNSEEN = "the callback sees no validation rows that it can read, so it cannot check the split"
 _OPT_OUT = "If the split is fixed, you can give the callback check_split=False"
@@ -61,6 +62,11 @@ class ValidationRows:
         self.history, self._is_first = now, False
         self.forget()
 
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether it has resumed, and has not validated since."""
+        return self._is_first and self.history is not None
+
     def _check(self, then: Mapping[str, Any] | None, now: Mapping[str, Any]) -> None:
         seen = [it["in_order"] for each in now.values() for it in each["rows"].values()]
         if not (seen and all(seen)):
@@ -82,25 +88,40 @@ class _Pass:
         self._read, self._samplers = read, list(torch_state.samplers_of(loaders))
         self._generators = torch_state.generators_of(loaders)
         self._random = torch_state.random_state(self._generators)
+        # A loader keeps its persistent workers here, and draws their seed only as it starts them.
+        self._loaders = [getattr(each, "base_dataloader", each) for each in loaders]
+        self._had_workers = [getattr(each, "_iterator", None) is not None for each in self._loaders]
         self.batches: dict[str, Batches] = defaultdict(Batches)
 
     def gathered(self) -> dict[str, Any]:
         """It is the same on every rank."""
         states = torch_state.from_all_ranks((self._random, self._settings()))
-        return {"states": states, "rows": _summaries(self.batches)}
+        return {
+            "states": states,
+            "had_workers": self._had_workers,
+            "rows": _summaries(self.batches),
+        }
 
     def repeats(self, then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
         if not (doubtful := _differing(then["rows"], now["rows"])):
             return True
         again: dict[str, Batches] = defaultdict(Batches)
-        ours = torch_state.random_state(self._generators), self._settings()
-        try:
-            self._restore(*torch_state.of_this_rank(then["states"]))
+        with self._as_before(then):
             for data_set, batch in self._read():
                 again[data_set].add(batch)
-        finally:
-            self._restore(*ours)
         return not doubtful & _differing(then["rows"], _summaries(again))
+
+    @contextmanager
+    def _as_before(self, then: Mapping[str, Any]) -> Iterator[None]:
+        with ExitStack() as undo:
+            ours = torch_state.random_state(self._generators), self._settings()
+            undo.callback(self._restore, *ours)
+            self._restore(*torch_state.of_this_rank(then["states"]))
+            for loader, had_workers in zip(self._loaders, then["had_workers"], strict=False):
+                if getattr(loader, "persistent_workers", False) and not had_workers:
+                    undo.callback(setattr, loader, "_iterator", loader._iterator)
+                    loader._iterator = None
+            yield
 
     def _settings(self) -> list[dict[str, int]]:
         return [

@@ -61,6 +61,10 @@ def test_one_other_row_is_another_split(place):
     assert not are_same(summary({"x": INPUTS[:4000]}), summary({"x": others}))
 
 
+def test_rows_that_differ_by_more_than_rounding_are_other_rows():
+    assert not are_same(summary({"x": INPUTS}), summary({"x": INPUTS * 1.0001}))
+
+
 def test_a_field_that_is_gone_is_not_recognized():
     assert not are_same(summary({"x": INPUTS, "y": LABELS}), summary({"y": LABELS}))
 

@@ -11,6 +11,7 @@ from tests.integrations.trainings import (
     PauseEachStep,
     fit_after_finding_a_rate,
     fit_with_a_seeded_sampler,
+    fit_with_noisy_validation,
     fork_of,
     lightning_objective,
     transformers_objective,
@@ -45,7 +46,21 @@ TRAININGS = {
     "lightning reloading its data": ({"reload_dataloaders_every_n_epochs": 2}, 4),
     "lightning with a seeded sampler": ({"fit": fit_with_a_seeded_sampler, "max_epochs": 2}, 2),
     "lightning after its Tuner": ({"fit": fit_after_finding_a_rate, "max_epochs": 2}, 2),
+    "lightning in doubles": ({"precision": "64-true", "max_epochs": 2}, 2),
+    "lightning in halves on noisy rows": (
+        {"precision": "bf16-true", "max_epochs": 2, "fit": fit_with_noisy_validation},
+        2,
+    ),
     "transformers": ({}, 4),
+    "transformers on rows that are masked at random": (
+        {"masked": True, "eval_strategy": "steps", "eval_steps": 1, "max_steps": 6},
+        6,
+    ),
+    "transformers accumulating on masked rows": (
+        {"masked": True, "eval_strategy": "steps", "eval_steps": 1, "max_steps": 3}
+        | {"gradient_accumulation_steps": 3, "per_device_train_batch_size": 3},
+        3,
+    ),
     "transformers by steps": ({"eval_strategy": "steps", "eval_steps": 3, "max_steps": 9}, 3),
     "transformers on a stream": ({"stream": True, "max_steps": 14}, 4),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
@@ -208,7 +223,8 @@ def test_a_script_that_lightning_has_started_again_takes_no_trial(monkeypatch):
 
 def test_ranks_that_lightning_forks_are_paused_and_resumed_together(make, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    objective = make("lightning", devices=2, strategy="ddp_fork", max_epochs=2)
+    ranks = {"devices": 2, "strategy": "ddp_fork"}
+    objective = make("lightning", max_epochs=2, fit=fit_with_noisy_validation, **ranks)
     calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
     for study in (calm, paused):
         study.optimize(objective, 1, isolate=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import atune
-from tests.integrations.trainings import PauseEachStep, fork_of
+from tests.integrations.trainings import PauseEachStep, fork_of, lightning_objective
 from tests.support import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -154,6 +154,23 @@ def test_a_fixed_data_set_does_not_vouch_for_another(is_split_anew, train):
     assert CHANGED in trial.error if is_split_anew else trial.state == "complete"
 
 
+@pytest.mark.parametrize("is_split_anew", [True, False])
+def test_a_lightning_training_that_resumes_after_its_last_validation_is_checked(is_split_anew):
+    need_module("lightning")
+    import torch
+
+    def objective(trial):
+        def fit(trainer, model, train, valid):
+            start = 12 * (is_split_anew and bool(trial.checkpoint))
+            rows = torch.utils.data.Subset(valid.dataset, range(start, start + 12))
+            trainer.fit(model, train, torch.utils.data.DataLoader(rows, 4))
+
+        return lightning_objective(fit=fit, max_epochs=3, check_val_every_n_epoch=2)(trial)
+
+    trial = resumed_after(1, objective)
+    assert CHANGED in trial.error if is_split_anew else trial.value == trial.intermediate_values[1]
+
+
 def test_a_fork_on_other_rows_fails(train):
     fork = fork_of(lambda t: train(t, rows_of(range(9))), lambda t: train(t, rows_of(range(2, 11))))
     assert CHANGED in fork.error
@@ -273,11 +290,12 @@ def forms_of_batches():
         lambda x: [{"text": str(row)} for row in x],
         lambda x: torch.cat([x, torch.tensor([[torch.nan, -torch.inf]] * len(x))], 1),
         lambda x: {"input_ids": x.abs().mul(99).to(torch.uint16), "labels": x.long() * 0 - 100},
+        lambda x: torch.cat([x, torch.full((len(x), 1), 1.7e9)], 1),
         lambda x: torch.eye(80)[x[:, 0].mul(1e4).long() % 80],
     ]
 
 
-@pytest.mark.parametrize("form", range(9))
+@pytest.mark.parametrize("form", range(10))
 def test_any_kind_of_batch_is_recognized(form):
     need_module("torch")
     import torch
@@ -386,11 +404,16 @@ def lightning_loaders():
         "by its own generator": lambda *it: make(*it, generator=torch.Generator().manual_seed(0)),
         "by the epoch": lambda rows, size: make(rows, size, sampler=DistributedSampler(rows, 1, 0)),
         "one after another": lambda *it: [make(*it), make(*it)],
+        "by workers that stay": lambda *it: make(*it, num_workers=1, persistent_workers=True),
+        "beside rows in a new order": lambda rows, size: [
+            make(rows, size),
+            DataLoader(rows.roll(size, 0), 30),
+        ],
         "side by side": lambda *it: CombinedLoader([make(*it), make(*it)], "max_size_cycle"),
     }
 
 
-@pytest.mark.parametrize(("place", "limit"), list(enumerate([1.0, 1.0, 3, 1.0, 0.5, 2])))
+@pytest.mark.parametrize(("place", "limit"), list(enumerate([1.0, 1.0, 3, 1.0, 0.5, 3, 1.0, 2])))
 def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place, limit):
     need_module("lightning")
     import lightning
@@ -400,6 +423,9 @@ def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place
     from atune.integrations.lightning import Callback
 
     class Net(BoringModel):
+        def on_before_batch_transfer(self, batch, dataloader_idx):
+            return [batch] if self.trainer.validating else batch
+
         def on_after_batch_transfer(self, batch, dataloader_idx):
             return {"batch": batch} if self.trainer.validating else batch
 
@@ -411,9 +437,10 @@ def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place
         valid = list(lightning_loaders().values())[place](torch.tensor(POOL[first:][:30]), size)
         quiet = {"enable_checkpointing": False, "enable_progress_bar": False, "logger": False}
         limits = {"max_epochs": 4, "limit_train_batches": 1, "limit_val_batches": limit}
+        limits["num_sanity_val_steps"] = 0  # It would start the workers that stay.
         trainer = lightning.Trainer(callbacks=[Callback(trial, "loss 0")], **quiet, **limits)
         trainer.fit(Net(), val_dataloaders=valid)
         return 0.0
 
-    assert resumed_after(2, lambda trial: objective(trial, 0)).state == "complete"
-    assert CHANGED in resumed_after(2, lambda trial: objective(trial, 1)).error
+    assert resumed_after(1, lambda trial: objective(trial, 0)).state == "complete"
+    assert CHANGED in resumed_after(1, lambda trial: objective(trial, 1)).error

@@ -87,12 +87,25 @@ def fit_with_a_seeded_sampler(trainer, model, train, valid):
     trainer.fit(model, DataLoader(train.dataset, 6, sampler=sampler), valid)
 
 
+def fit_with_noisy_validation(trainer, model, train, valid):
+    """Each rank draws other noise."""
+    import torch
+
+    def collate(rows):
+        x, y = torch.utils.data.default_collate(rows)
+        return x + torch.randn_like(x), y
+
+    model.on_fit_start = lambda: torch.manual_seed(trainer.global_rank)
+    trainer.fit(model, train, torch.utils.data.DataLoader(valid.dataset, 6, collate_fn=collate))
+
+
 def transformers_objective(
     output_dir,
     *,
     patience=None,
     also=(),
     stream=False,
+    masked=False,
     alter=id,
     result=None,
     **options,
@@ -108,6 +121,10 @@ def transformers_objective(
 
         def __iter__(self):
             return iter(self.rows)
+
+    def collate(rows):
+        batch = transformers.default_data_collator(rows)
+        return batch | {"input_ids": batch["input_ids"] * (torch.rand(len(rows), 5) < 0.8)}
 
     def objective(trial):
         transformers.set_seed(0)
@@ -133,6 +150,7 @@ def transformers_objective(
         trainer = transformers.Trainer(
             model,
             arguments,
+            data_collator=collate if masked else None,
             train_dataset=Stream(rows) if stream else rows,
             eval_dataset=rows,
             callbacks=callbacks,
