@@ -103,13 +103,13 @@ class _Pass:
         }
 
     def repeats(self, then: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-        if not (doubtful := _differing(then["rows"], now["rows"])):
+        if _all_same(then["rows"], now["rows"]):
             return True
         again: dict[str, Batches] = defaultdict(Batches)
         with self._as_before(then):
             for data_set, batch in self._read():
                 again[data_set].add(batch)
-        return not doubtful & _differing(then["rows"], _summaries(again))
+        return _all_same(then["rows"], _summaries(again))
 
     @contextmanager
     def _as_before(self, then: Mapping[str, Any]) -> Iterator[None]:
@@ -136,8 +136,8 @@ class _Pass:
                 setattr(sampler, key, saved[key])
 
 
-def _differing(then: Mapping[str, Summary], now: Mapping[str, Summary]) -> set[str]:
-    return {name for name, it in then.items() if not (name in now and are_same(it, now[name]))}
+def _all_same(then: Mapping[str, Summary], now: Mapping[str, Summary]) -> bool:
+    return all(name in now and are_same(it, now[name]) for name, it in then.items())
 
 
 def _summaries(batches: Mapping[str, Batches]) -> dict[str, Summary]:
