@@ -72,9 +72,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if not ((training := self._training) and stage == "fit"):
             return
-        from atune.integrations.tallies import Tallies  # It needs what Lightning installs.
+        from atune.integrations.tallies import EpochSums, Tallies  # They need torchmetrics.
 
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
+        self._sums = EpochSums(loop.epoch_loop._results)
 
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
@@ -82,6 +83,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
                 module.double()
             self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
+            self._switches = torch_state.switches(module)
             connector._restore_modules_and_callbacks(*arguments)
             history = self._saved.get("validation") if training.start else None
             self._rows = ValidationRows(history, self._check_split)
@@ -95,7 +97,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
         _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
         # A module may reset its metrics in `on_train_start`, which comes after ours.
-        _after(loop, "on_run_start", lambda: self._restore_tallies(trainer))
+        _after(loop, "on_run_start", lambda: self._restore_progress(trainer))
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
         _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
         # So is each validation's, before any hook.
@@ -185,6 +187,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             self._report(trainer, loop.batch_progress.current.completed)
 
     def _after_epoch(self, trainer: Any) -> None:
+        self._sums.end_epoch()
         if self._is_due or not trainer.enable_validation:
             self._report(trainer, batches=0)
 
@@ -197,6 +200,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
+        self._saved["sums"] = torch_state.from_all_ranks(self._sums.saved())
+        # Only those that training has flipped: a fork may be made with other layers frozen.
+        flipped = torch_state.switches(trainer.lightning_module).items() - self._switches.items()
+        self._saved["switches"] = dict(sorted(flipped))
         metrics = trainer.callback_metrics.items()
         self._saved["metrics"] = {name: it for name, it in metrics if torch_state.is_plain(it)}
         self._saved["pace"] = _pace(trainer)
@@ -226,18 +233,25 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             schedule.last_epoch = round(schedule.last_epoch * after / before)
             schedules += getattr(schedule, "_schedulers", ())
 
-    def _restore_tallies(self, trainer: Any) -> None:
-        if self._training and self._training.resumes_itself:
+    def _restore_progress(self, trainer: Any) -> None:
+        if not (self._training and self._training.start):
+            return
+        if self._training.resumes_itself:
             self._tallies.restore(torch_state.of_this_rank(self._saved["tallies"]))
-            trainer.callback_metrics.update(self._saved.get("metrics", {}))
+        torch_state.set_switches(trainer.lightning_module, self._saved.get("switches", {}))
+        trainer.callback_metrics.update(self._saved.get("metrics", {}))
+        if self._saved.get("batches"):
+            self._sums.restore(torch_state.of_this_rank(self._saved["sums"]))
+            trainer._logger_connector._first_loop_iter = False  # A first batch clears the sums.
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
         before, now = torch_state.of_this_rank(self._saved["random"])
         batches = self._saved.get("batches", 0)
         loop, loader = trainer.fit_loop, trainer.train_dataloader
+        loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
         if not batches:  # Under `max_steps` it would end the same epoch again.
-            loop._restarting = loop.epoch_loop.restarting = False
+            loop.epoch_loop.restarting = False
         if hasattr(loader, "load_state_dict"):  # It keeps its own place.
             self._epoch_random = before
             torch_state.set_random_state(now, _generators(trainer))
@@ -247,8 +261,9 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         loop.setup_data()  # If the loaders are due to be made again.
         self._note_epoch_start(trainer)
         for each in loop._combined_loader.flattened:
-            if hasattr(sampler := getattr(each, "sampler", None), "set_epoch"):
-                sampler.set_epoch(trainer.current_epoch)  # type: ignore[union-attr]
+            for owner in (each, getattr(each, "batch_sampler", None)):
+                if set_epoch := getattr(getattr(owner, "sampler", None), "set_epoch", None):
+                    set_epoch(trainer.current_epoch)
         iter(fetcher := loop._data_fetcher)
         for _ in range(batches):
             next(fetcher)

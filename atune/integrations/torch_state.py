@@ -77,6 +77,19 @@ def is_plain(tensor: Any) -> bool:
     return is_dense and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
+def switches(model: Any) -> dict[str, bool]:
+    """Which weights learn, and which parts are in training mode. No state dict holds these."""
+    learning = {name: it.requires_grad for name, it in model.named_parameters()}
+    return learning | {name: it.training for name, it in model.named_modules()}
+
+
+def set_switches(model: Any, values: Mapping[str, bool]) -> None:
+    for name, weights in model.named_parameters():
+        weights.requires_grad = values.get(name, weights.requires_grad)
+    for name, part in model.named_modules():
+        part.training = values.get(name, part.training)
+
+
 def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:
     """Of optimizers and rate schedulers that are new. A warm-up's rate of 0 would say nothing."""
     groups = [

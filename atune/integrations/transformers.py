@@ -14,8 +14,8 @@ from typing import Any
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
-from atune.integrations.read_ahead import ReadAhead
 from atune.integrations.torch_state import torch
+from atune.integrations.transformers_draws import Draws
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -69,7 +69,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
-        self._ahead = ReadAhead(trainer, training.start, self._saved.get("ahead"))
+        self._draws = Draws(trainer, training.start, self._saved.get("draws"))
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
@@ -78,7 +78,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             "_init_training_state": self._place,
             "evaluation_loop": self._evaluate,
             "prediction_step": self._watch,
-            **self._ahead.overrides(),
+            **self._draws.overrides(),
         }
         vars(trainer).update(overrides)
         try:
@@ -124,7 +124,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         values = self._training.values_in(self._metrics, prefix="eval_")
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
-        self._facts["ahead"] = torch_state.from_all_ranks(self._ahead.state)
+        self._facts["draws"] = self._draws.gathered()
         path = self._training.folder / f"checkpoint-{state.global_step}"
         if args.should_save:
             total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()

@@ -10,10 +10,12 @@ import atune
 from tests.integrations.trainings import (
     PauseEachStep,
     fit_after_finding_a_rate,
+    fit_with_a_batch_sampler,
     fit_with_a_seeded_sampler,
     fit_with_noisy_validation,
     fork_of,
     lightning_objective,
+    thaw_after_the_first_epoch,
     transformers_objective,
 )
 from tests.support import contents, need_module, records
@@ -21,11 +23,18 @@ from tests.support import contents, need_module, records
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 BEST = {"load_best_model_at_end": True, "save_strategy": "epoch", "metric_for_best_model": "loss"}
+WITHIN_EPOCHS = {"eval_strategy": "steps", "eval_steps": 3, "max_steps": 12}
 # Each training, and how many steps it has.
 TRAININGS = {
     "lightning": ({}, 4),
     "lightning by its old name": ({"package": "pytorch_lightning"}, 4),
     "lightning on a plateau": ({"schedule": "plateau"}, 4),
+    "lightning on a plateau within epochs": ({"schedule": "plateau", "val_check_interval": 3}, 4),
+    "lightning thawing a layer": ({"alter": thaw_after_the_first_epoch}, 4),
+    "lightning with a batch sampler": (
+        {"fit": fit_with_a_batch_sampler, "val_check_interval": 3},
+        4,
+    ),
     "lightning stopping early": ({"patience": 2}, 3),
     "lightning with loader processes": (
         {"workers": 1, "max_epochs": 2, "val_check_interval": 2},
@@ -62,6 +71,15 @@ TRAININGS = {
         3,
     ),
     "transformers by steps": ({"eval_strategy": "steps", "eval_steps": 3, "max_steps": 9}, 3),
+    "transformers grouping by length": (
+        WITHIN_EPOCHS | {"train_sampling_strategy": "group_by_length"},
+        4,
+    ),
+    "transformers dispatching batches": (
+        WITHIN_EPOCHS | {"accelerator_config": {"dispatch_batches": True}},
+        4,
+    ),
+    "transformers masking by a seed": (WITHIN_EPOCHS | {"language_model": True}, 4),
     "transformers on a stream": ({"stream": True, "max_steps": 14}, 4),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
     "transformers stopping early": (BEST | {"patience": 2}, 3),
@@ -121,6 +139,35 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert objective(calm.best_trial) == calm.best_value
     kept = [*paused.best_trial.saved_folder.glob("*/checkpoint-*")]
     assert 0 < len(kept) <= 4  # Two, the best, and a mark.
+
+
+def test_an_epochs_logged_sum_counts_the_batches_before_a_pause(make):
+    totals = []
+
+    def count(model):
+        def before_backward(loss):
+            """As with several optimizers, a batch comes back to a hook that has logged."""
+            for hook in ("training_step", "on_before_backward", "training_step"):
+                model._current_fx_name = hook
+                model.log(hook, 1.0, on_step=False, on_epoch=True, reduce_fx="sum")
+
+        model.on_before_backward = before_backward
+        model.on_train_end = lambda: totals.append(model.trainer.callback_metrics["training_step"])
+
+    objective = make("lightning", alter=count, val_check_interval=1, max_epochs=1)
+    for study in (atune.create_study(), atune.create_study(scheduler=PauseEachStep())):
+        study.optimize(objective, 1)
+    assert totals == [7, 7]  # Lightning clears the first batch's first one.
+
+
+def test_a_fork_within_an_epoch_has_the_metric_that_early_stopping_reads_at_its_end(make):
+    need_module("lightning")
+    from lightning.pytorch.callbacks import EarlyStopping
+
+    also = [lambda trial: EarlyStopping("val_loss", patience=9, check_on_train_epoch_end=True)]
+    objective = make("lightning", also=also, val_check_interval=3)
+    fork = fork_of(objective, objective)
+    assert (fork.state, fork.error) == ("complete", None)
 
 
 def test_training_the_best_trial_again_leaves_its_files_alone(framework, make, journal):

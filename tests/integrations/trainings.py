@@ -87,6 +87,22 @@ def fit_with_a_seeded_sampler(trainer, model, train, valid):
     trainer.fit(model, DataLoader(train.dataset, 6, sampler=sampler), valid)
 
 
+def fit_with_a_batch_sampler(trainer, model, train, valid):
+    from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+
+    batches = BatchSampler(DistributedSampler(train.dataset, 1, 0), 6, drop_last=False)
+    trainer.fit(model, DataLoader(train.dataset, batch_sampler=batches), valid)
+
+
+def thaw_after_the_first_epoch(model):
+    def thaw():
+        if model.current_epoch == 1:
+            model.requires_grad_(True).train()
+
+    model.layers[:2].requires_grad_(False).eval()
+    model.on_train_epoch_start = thaw
+
+
 def fit_with_noisy_validation(trainer, model, train, valid):
     """Each rank draws other noise."""
     import torch
@@ -106,6 +122,7 @@ def transformers_objective(
     also=(),
     stream=False,
     masked=False,
+    language_model=False,
     alter=id,
     result=None,
     **options,
@@ -146,11 +163,14 @@ def transformers_objective(
         callbacks = [Callback(trial, "eval_loss"), *(make(trial) for make in also)]
         if patience:
             callbacks.append(transformers.EarlyStoppingCallback(patience, 10.0))
-        alter(model := transformers.BertForSequenceClassification(config))
+        kind, collator = transformers.BertForSequenceClassification, collate if masked else None
+        if language_model:
+            kind, collator = transformers.BertForMaskedLM, masking_with_its_own_seed()
+        alter(model := kind(config))
         trainer = transformers.Trainer(
             model,
             arguments,
-            data_collator=collate if masked else None,
+            data_collator=collator,
             train_dataset=Stream(rows) if stream else rows,
             eval_dataset=rows,
             callbacks=callbacks,
@@ -159,6 +179,17 @@ def transformers_objective(
         return result(output) if result else trainer.evaluate()["eval_loss"]
 
     return objective
+
+
+def masking_with_its_own_seed():
+    import tokenizers
+    import transformers
+
+    words = tokenizers.models.WordLevel({str(word): word for word in range(20)})
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer(words), pad_token="0", mask_token="1"
+    )
+    return transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.5, seed=1)
 
 
 class PauseEachStep:
