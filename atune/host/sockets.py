@@ -4,8 +4,8 @@ import os
 import socket
 import struct
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import (
     Client,
@@ -71,12 +71,26 @@ class Server:
                 Housekeeper("connection", self._greet, connection).start()
 
     def _greet(self, connection: Connection) -> None:
-        with connection, suppress(*BROKEN):
+        with closing(connection), suppress(*BROKEN):
             _check_user(connection)
             deliver_challenge(connection, self.address.key)
             answer_challenge(connection, self.address.key)
             self._serve(connection)
         self._open.discard(connection)
+
+
+@contextmanager
+def closing(connection: Connection) -> Iterator[None]:
+    """For a connection that a forked child closes too.
+
+    Its own `close` forgets the descriptor's number last. Meanwhile another thread may get that
+    number for the user's file and fork, and the child would close that file.
+    """
+    try:
+        yield
+    finally:
+        if (number := vars(connection).pop("_handle", None)) is not None:
+            os.close(number)
 
 
 def _check_user(connection: Connection) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from atune.host.forks import tell_of_forks
 from atune.host.job import Job, fresh_rendezvous, meet, offer
-from atune.host.sockets import BROKEN, Server
+from atune.host.sockets import BROKEN, Server, closing
 from atune.host.threads import Housekeeper
 from atune.model.errors import RankLost
 from atune.model.states import FAILED, WAITING
@@ -283,8 +283,8 @@ class Follower:
                     pass
             raise
         finally:
-            faulthandler.enable(2) if was_enabled else faulthandler.disable()
-            self._lifeline.close()
+            with closing(self._lifeline):
+                faulthandler.enable(2) if was_enabled else faulthandler.disable()
 
     def _next_order(self, was_warned: Callable[[], bool]) -> tuple[str, Any]:
         while not was_warned():
@@ -298,7 +298,7 @@ class Follower:
 
     def _listen(self) -> None:
         leader, kind = Remote(self._address, ("messages", self._rank)), "run"
-        with self._control:
+        with closing(self._control):
             while kind in ("run", "stop"):
                 try:
                     kind, content = self._control.recv()

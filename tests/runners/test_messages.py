@@ -1,5 +1,6 @@
 """A `Trial` in another process behaves as it does in its worker's."""
 
+import fcntl
 import multiprocessing
 import os
 import pickle
@@ -153,3 +154,28 @@ def test_what_threads_sample_while_others_report_can_be_derived_again(journal, s
     )
     study.optimize(lambda trial: learner(trial) + trial.suggest_float("y", 0, 1), 80, n_jobs=4)
     assert "80 of 80 trials" in run_atune("audit", journal, "--rederive").stdout
+
+
+def test_a_fork_keeps_a_file_that_got_the_number_of_a_connection_as_it_closed(monkeypatch):
+    numbers, is_closed, may_return = [], threading.Event(), threading.Event()
+
+    def close(number, real=os.close):
+        """It holds the server's thread where a busy machine might."""
+        real(number)
+        if numbers == [number] and not is_closed.is_set():
+            is_closed.set()
+            may_return.wait(60)
+
+    monkeypatch.setattr(os, "close", close)
+    monkeypatch.setattr(multiprocessing.connection.Connection._close, "__defaults__", (close,))
+    with open(os.devnull) as file:
+        (server := Server(lambda connection: numbers.append(connection.fileno()))).start()
+        with server.address.connect():
+            assert is_closed.wait(60)
+            kept = fcntl.fcntl(file, fcntl.F_DUPFD, numbers[0])
+            if (child := os.fork()) == 0:
+                os._exit(0 if os.path.exists(kept) else 1)
+            may_return.set()
+    os.close(kept)
+    server.stop()
+    assert os.waitpid(child, 0)[1] == 0
