@@ -8,13 +8,15 @@ import inspect
 import math
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from functools import wraps
+from functools import partial, wraps
 from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
+from atune.integrations.lightning_logged import Logged
+from atune.integrations.switches import Switches
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -72,10 +74,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if not ((training := self._training) and stage == "fit"):
             return
-        from atune.integrations.tallies import EpochSums, Tallies  # They need torchmetrics.
+        from atune.integrations.tallies import Tallies  # It needs torchmetrics.
 
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
-        self._sums = EpochSums(loop.epoch_loop._results)
+        self._logged = Logged(trainer)
 
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
@@ -83,7 +85,6 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
                 module.double()
             self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
-            self._switches = torch_state.switches(module)
             connector._restore_modules_and_callbacks(*arguments)
             history = self._saved.get("validation") if training.start else None
             self._rows = ValidationRows(history, self._check_split)
@@ -94,8 +95,10 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         if training.resumes_itself:  # The first attempt has done that, and a module may count it.
             trainer._run_sanity_check = lambda: _make_validation_data(trainer)
         # The hooks come before early stopping and a plateau's scheduler have seen the result.
-        _after(loop, "on_advance_end", lambda: self._after_epoch(trainer))
-        _after(loop.epoch_loop, "on_advance_end", lambda: self._after_batch(trainer))
+        loop.on_advance_end = partial(self._end_epoch, trainer)
+        loop.epoch_loop.on_advance_end = partial(self._end_batch, trainer)
+        # In `on_fit_start`, a fine-tuning callback puts the checkpoint's groups into the optimizer.
+        _after(trainer.strategy, "setup", lambda: self._note_settings(trainer))
         # A module may reset its metrics in `on_train_start`, which comes after ours.
         _after(loop, "on_run_start", lambda: self._restore_progress(trainer))
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
@@ -104,12 +107,11 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         _after(loop.epoch_loop.val_loop, "setup_data", lambda: self._note_validation(trainer))
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
-        if not self._training:
-            return
-        self._training.check_ranks()
-        self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
+        if self._training:
+            self._training.check_ranks()
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._first_accumulation = trainer.accumulate_grad_batches
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
             torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
@@ -149,6 +151,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         vars(trainer).pop("_run_sanity_check", None)
+        vars(trainer.strategy).pop("setup", None)
         epoch_loop = trainer.fit_loop.epoch_loop
         vars(epoch_loop.val_loop).pop("setup_data", None)
         for loop in (trainer.fit_loop, epoch_loop):
@@ -173,6 +176,9 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._saved = dict(state_dict)
 
+    def _note_settings(self, trainer: Any) -> None:
+        self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
+
     def _note_epoch_start(self, trainer: Any) -> None:
         self._epoch_random = torch_state.random_state(_generators(trainer))
 
@@ -180,14 +186,19 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         if (loaders := trainer.fit_loop.epoch_loop.val_loop._combined_loader) is not None:
             self._rows.begin("", loaders.flattened, lambda: _validation_batches(trainer, loaders))
 
-    def _after_batch(self, trainer: Any) -> None:
-        """A checkpoint holds no gradients, so it waits for the optimizer to use those so far."""
+    def _end_batch(self, trainer: Any, fetcher: Any) -> None:
         loop = trainer.fit_loop.epoch_loop
+        if loop._skip_next_val:  # It would end the checkpoint's batch, and step a plateau, again.
+            loop._skip_next_val = False
+            return
+        type(loop).on_advance_end(loop, fetcher)
+        # A checkpoint holds no gradients, so it waits for the optimizer to use those so far.
         if self._is_due and not (loop.done or trainer.is_last_batch or loop._should_accumulate()):
             self._report(trainer, loop.batch_progress.current.completed)
 
-    def _after_epoch(self, trainer: Any) -> None:
-        self._sums.end_epoch()
+    def _end_epoch(self, trainer: Any) -> None:
+        with self._logged.ending_epoch():
+            type(trainer.fit_loop).on_advance_end(trainer.fit_loop)
         if self._is_due or not trainer.enable_validation:
             self._report(trainer, batches=0)
 
@@ -200,22 +211,23 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
-        self._saved["sums"] = torch_state.from_all_ranks(self._sums.saved())
-        # Only those that training has flipped: a fork may be made with other layers frozen.
-        flipped = torch_state.switches(trainer.lightning_module).items() - self._switches.items()
-        self._saved["switches"] = dict(sorted(flipped))
-        metrics = trainer.callback_metrics.items()
-        self._saved["metrics"] = {name: it for name, it in metrics if torch_state.is_plain(it)}
-        self._saved["pace"] = _pace(trainer)
+        self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
+        self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
+        if trainer.accumulate_grad_batches != self._first_accumulation:
+            self._saved["accumulation"] = trainer.accumulate_grad_batches
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
         training.report(values, path, is_last, trainer.is_global_zero)
 
+    def _pace(self, trainer: Any) -> tuple[Any, int]:
+        """The batches of an epoch, which may be infinite, and of an optimizer's step."""
+        return trainer.num_training_batches, self._first_accumulation
+
     def _rescale(self, trainer: Any) -> None:
         """A fork with another batch size takes more or fewer steps to the same place."""
-        then, now, old = self._saved["pace"], _pace(trainer), self._saved.get("batches", 0)
+        then, now, old = self._saved["pace"], self._pace(trainer), self._saved.get("batches", 0)
         if then == now or not math.isfinite(then[0] + now[0]):
             return
         self._saved["batches"] = new = old * now[0] // then[0] // now[1] * now[1]
@@ -234,15 +246,19 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
             schedules += getattr(schedule, "_schedulers", ())
 
     def _restore_progress(self, trainer: Any) -> None:
-        if not (self._training and self._training.start):
-            return
-        if self._training.resumes_itself:
-            self._tallies.restore(torch_state.of_this_rank(self._saved["tallies"]))
-        torch_state.set_switches(trainer.lightning_module, self._saved.get("switches", {}))
-        trainer.callback_metrics.update(self._saved.get("metrics", {}))
-        if self._saved.get("batches"):
-            self._sums.restore(torch_state.of_this_rank(self._saved["sums"]))
-            trainer._logger_connector._first_loop_iter = False  # A first batch clears the sums.
+        training = self._training
+        assert training
+        saved = self._saved if training.start else {}
+        self._switches = Switches(trainer.lightning_module, saved.get("switches"), training.is_fork)
+        if training.resumes_itself:
+            self._tallies.restore(torch_state.of_this_rank(saved["tallies"]))
+        # A fork's own hooks may just have set a tuned value.
+        is_own = training.is_fork and trainer.accumulate_grad_batches != self._first_accumulation
+        if "accumulation" in saved and not is_own:
+            trainer.accumulate_grad_batches = saved["accumulation"]
+        if saved:
+            logged = torch_state.of_this_rank(saved["logged"])
+            self._logged.restore(logged, is_mid_epoch=bool(saved.get("batches")))
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
@@ -277,11 +293,6 @@ def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
     return trainer.optimizers, [config.scheduler for config in trainer.lr_scheduler_configs]
 
 
-def _pace(trainer: Any) -> tuple[Any, int]:
-    """The batches of an epoch, which may be infinite, and of an optimizer's step."""
-    return trainer.num_training_batches, trainer.accumulate_grad_batches
-
-
 def _make_validation_data(trainer: Any) -> None:
     """Where the sanity check did, so that data which is drawn at random is drawn alike."""
     is_made_once = not trainer.reload_dataloaders_every_n_epochs
@@ -310,12 +321,12 @@ def _generators(trainer: Any) -> list[Any]:
     return torch_state.generators_of(trainer.fit_loop._combined_loader.flattened)
 
 
-def _after(loop: Any, method: str, then: Callable[[], None]) -> None:
+def _after(owner: Any, method: str, then: Callable[[], None]) -> None:
     def both(*arguments: Any) -> None:
-        getattr(type(loop), method)(loop, *arguments)
+        getattr(type(owner), method)(owner, *arguments)
         then()
 
-    setattr(loop, method, both)
+    setattr(owner, method, both)
 
 
 def _resuming(fit: Callable[..., Any]) -> Callable[..., Any]:

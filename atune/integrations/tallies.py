@@ -60,34 +60,6 @@ class Tallies:
         return [(path, it) for path, it in self._module.named_modules() if isinstance(it, kind)]
 
 
-class EpochSums:
-    """What `self.log(..., on_epoch=True)` has added up in the training batches of an epoch."""
-
-    def __init__(self, results: Any) -> None:
-        self._results = results
-        # Lightning makes a sum when its name is first logged, so a saved one waits until then.
-        self._waiting: dict[str, dict[str, Any]] = {}
-
-    def saved(self) -> dict[str, dict[str, Any]]:
-        return self._waiting | {
-            key: {name: value.detach().cpu() for name, value in it.metric_state.items()}
-            for key, it in self._results.items()
-            if it.is_tensor and it.meta.on_epoch and not it.has_reset
-        }
-
-    def restore(self, saved: dict[str, dict[str, Any]]) -> None:
-        self._waiting, self._results.update_metrics = dict(saved), self._add
-
-    def end_epoch(self) -> None:
-        self._waiting = {}
-        vars(self._results).pop("update_metrics", None)
-
-    def _add(self, key: str, value: Any, batch_size: int) -> None:
-        for name, so_far in self._waiting.pop(key, {}).items():
-            setattr(self._results[key], name, so_far.to(value.device))
-        type(self._results).update_metrics(self._results, key, value, batch_size)
-
-
 def _attributes(module: Any) -> Iterator[tuple[tuple[str, str], Any]]:
     for path, part in module.named_modules():
         passed_over = {"training", *(part.metric_state if isinstance(part, Metric) else ())}

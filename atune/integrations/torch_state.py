@@ -77,26 +77,13 @@ def is_plain(tensor: Any) -> bool:
     return is_dense and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
-def switches(model: Any) -> dict[str, bool]:
-    """Which weights learn, and which parts are in training mode. No state dict holds these."""
-    learning = {name: it.requires_grad for name, it in model.named_parameters()}
-    return learning | {name: it.training for name, it in model.named_modules()}
-
-
-def set_switches(model: Any, values: Mapping[str, bool]) -> None:
-    for name, weights in model.named_parameters():
-        weights.requires_grad = values.get(name, weights.requires_grad)
-    for name, part in model.named_modules():
-        part.training = values.get(name, part.training)
-
-
 def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:
     """Of optimizers and rate schedulers that are new. A warm-up's rate of 0 would say nothing."""
-    groups = [
-        {**group, "params": None, "lr": group.get("initial_lr", group.get("lr"))}
-        for optimizer in optimizers
-        for group in optimizer.param_groups
-    ]
+
+    def settings(group: Mapping[str, Any]) -> dict[str, Any]:
+        return {**group, "params": None, "lr": group.get("initial_lr", group.get("lr"))}
+
+    groups = [list(map(settings, optimizer.param_groups)) for optimizer in optimizers]
     return plain([groups, [scheduler.state_dict() for scheduler in schedulers]])
 
 
@@ -106,10 +93,11 @@ def apply_settings(
     """Loading a checkpoint has brought its trial's rate back, and a fork must have its own."""
     if saved == ours:
         return
-    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-    for group, old, new in zip(groups, saved[0], ours[0], strict=True):
-        group.update(_changed(group, old, new))
-    for scheduler, old, new in zip(schedulers, saved[1], ours[1], strict=True):
+    for optimizer, olds, news in zip(optimizers, saved[0], ours[0], strict=True):
+        for group, old, new in _aligned(optimizer.param_groups, olds, news):
+            group.update(_changed(group, old, new))
+    # Weight averaging takes the scheduler away once it has begun.
+    for scheduler, old, new in zip(schedulers, saved[1], ours[1], strict=False):
         scheduler.load_state_dict(_changed(scheduler.state_dict(), old, new))
 
 
@@ -119,10 +107,18 @@ def _changed(now: Any, old: Any, new: Any) -> Any:
         return now
     if all(isinstance(each, dict) for each in (now, old, new)) and old.keys() == new.keys():
         return {key: _changed(it, old.get(key), new.get(key)) for key, it in now.items()}
-    if all(isinstance(each, list | tuple) and len(each) == len(now) for each in (now, old, new)):
-        return type(now)(map(_changed, now, old, new))
+    are_lists = all(isinstance(each, list | tuple) for each in (now, old, new))
+    if are_lists and len(old) == len(new) <= len(now):
+        return type(now)(_changed(*each) for each in _aligned(now, old, new))
     has_moved = isinstance(now, float) and old and new is not None and now != old
     return now * new / old if has_moved else new
+
+
+def _aligned(now: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> Iterator[Any]:
+    """A group of weights that fine-tuning has added since the start changes as the first does."""
+    pairs = list(zip(old, new, strict=True))
+    pairs += pairs[:1] * (len(now) - len(pairs))
+    return ((it, *pair) for it, pair in zip(now, pairs, strict=True))
 
 
 def plain(value: Any) -> Any:

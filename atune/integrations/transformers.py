@@ -14,6 +14,7 @@ from typing import Any
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
+from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.validation_rows import ValidationRows
@@ -48,6 +49,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._trainer: Any = None
+        self._switches: Switches | None = None
         self._metrics: dict[str, float] = {}
         self._has_stepped = self._is_rescaled = False
         # The prefix of the metrics, while an evaluation runs.
@@ -66,7 +68,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
         self._training = training = Training(self._trial, self._metric)
         training.check_ranks()
-        self._facts = {}
+        self._facts, self._switches = {}, None
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
@@ -76,6 +78,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             "_load_from_checkpoint": self._load_weights,
             "_load_optimizer_and_scheduler": self._load_optimizer,
             "_init_training_state": self._place,
+            "_run_epoch": self._run_epoch,
             "evaluation_loop": self._evaluate,
             "prediction_step": self._watch,
             **self._draws.overrides(),
@@ -119,12 +122,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             control.should_save = True
 
     def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-        if not (self._training and self._metrics):
+        if not (self._training and self._switches and self._metrics):
             return
         values = self._training.values_in(self._metrics, prefix="eval_")
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
-        self._facts["draws"] = self._draws.gathered()
+        self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         path = self._training.folder / f"checkpoint-{state.global_step}"
         if args.should_save:
             total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()
@@ -134,6 +137,13 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             )
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
+
+    def _run_epoch(self, **arguments: Any) -> Any:
+        trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
+        if not self._switches:  # Here, every `on_train_begin` has run, and no `on_epoch_begin`.
+            self._switches = Switches(trainer.model, self._saved.get("switches"), is_fork)
+        self._draws.begin_epoch(arguments["epoch"])
+        return type(trainer)._run_epoch(trainer, **arguments)
 
     def _evaluate(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         """A user's callback may also predict or evaluate other data, under another prefix."""

@@ -4,12 +4,12 @@ The trainer saves only the global generators, as they are at the checkpoint. By 
 drawn the epoch's order, and the loader has read, and so augmented or masked, one batch ahead.
 """
 
+import multiprocessing
 from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
 from atune.integrations import torch_state
-from atune.integrations.torch_state import torch
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
@@ -27,7 +27,6 @@ class Draws:
 
     def overrides(self) -> dict[str, Any]:
         return {
-            "_run_epoch": self._run_epoch,
             "get_resumed_dataloader": self._skip,
             "get_batch_samples": self._fetch,
             "_load_rng_state": self._load_random_state,
@@ -37,10 +36,9 @@ class Draws:
         self._note("checkpoint")
         return torch_state.from_all_ranks(dict(self._states))
 
-    def _run_epoch(self, **arguments: Any) -> Any:
-        self._epoch = arguments["epoch"]
+    def begin_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
         self._note("epoch start")
-        return type(self._trainer)._run_epoch(self._trainer, **arguments)
 
     def _skip(self, loader: Any, done: int) -> Any:
         self._is_mid_epoch = True
@@ -49,16 +47,15 @@ class Draws:
         self._restore("epoch start")
         self._note("epoch start")
         skip = type(self._trainer).get_resumed_dataloader
-        is_stream = isinstance(getattr(loader, "dataset", None), torch.utils.data.IterableDataset)
         # A user's own way to skip may ignore the count.
-        if self._saved and skip is transformers.Trainer.get_resumed_dataloader and not is_stream:
+        if self._saved and skip is transformers.Trainer.get_resumed_dataloader:
             self._to_repeat = min(done, 2)  # A loader's first step reads two batches.
         return skip(self._trainer, loader, done - self._to_repeat)
 
     def _fetch(self, batches: Iterator[Any], *arguments: Any, **keywords: Any) -> Any:
         if self._to_repeat:
             for _ in range(self._to_repeat):
-                next(batches)
+                next(batches, None)  # A fork with larger batches may be past a stream's end.
                 self._restore("read ahead")
             # The trainer would do this after the next batches, and so undo their draws.
             self._load_random_state(self._start)
@@ -89,6 +86,8 @@ class Draws:
 def _generators(trainer: Any) -> list[Any]:
     collator = trainer.data_collator
     is_masking = isinstance(collator, transformers.DataCollatorForLanguageModeling)
-    if is_masking and collator.seed is not None and collator.generator is None:
+    # In any other process, it makes a generator only as a loader's worker.
+    is_main = multiprocessing.current_process().name == "MainProcess"
+    if is_masking and is_main and collator.seed is not None and collator.generator is None:
         collator.create_rng()  # It would wait for its first batch.
     return torch_state.generators_of([collator, trainer.callback_handler.train_dataloader])

@@ -1,6 +1,7 @@
 """The callbacks for Lightning and Transformers, against the real libraries."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
 
@@ -12,8 +13,11 @@ from tests.integrations.trainings import (
     fit_after_finding_a_rate,
     fit_with_a_batch_sampler,
     fit_with_a_seeded_sampler,
+    fit_with_an_accumulation_schedule,
+    fit_with_finetuning,
     fit_with_noisy_validation,
     fork_of,
+    freezing_for_the_second_epoch,
     lightning_objective,
     thaw_after_the_first_epoch,
     transformers_objective,
@@ -30,6 +34,15 @@ TRAININGS = {
     "lightning by its old name": ({"package": "pytorch_lightning"}, 4),
     "lightning on a plateau": ({"schedule": "plateau"}, 4),
     "lightning on a plateau within epochs": ({"schedule": "plateau", "val_check_interval": 3}, 4),
+    "lightning on a plateau by steps": (
+        {"schedule": "plateau by steps", "val_check_interval": 2, "max_epochs": 2},
+        4,
+    ),
+    "lightning with an accumulation schedule": (
+        {"fit": fit_with_an_accumulation_schedule, "val_check_interval": 2, "max_epochs": 2},
+        4,
+    ),
+    "lightning fine-tuning": ({"fit": fit_with_finetuning, "schedule": "plateau"}, 4),
     "lightning thawing a layer": ({"alter": thaw_after_the_first_epoch}, 4),
     "lightning with a batch sampler": (
         {"fit": fit_with_a_batch_sampler, "val_check_interval": 3},
@@ -81,6 +94,12 @@ TRAININGS = {
     ),
     "transformers masking by a seed": (WITHIN_EPOCHS | {"language_model": True}, 4),
     "transformers on a stream": ({"stream": True, "max_steps": 14}, 4),
+    "transformers on a masked stream": (
+        {"stream": True, "masked": True, "accelerator_config": {"dispatch_batches": False}}
+        | WITHIN_EPOCHS,
+        4,
+    ),
+    "transformers freezing layers": ({"also": [freezing_for_the_second_epoch]}, 4),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
     "transformers stopping early": (BEST | {"patience": 2}, 3),
 }
@@ -158,6 +177,60 @@ def test_an_epochs_logged_sum_counts_the_batches_before_a_pause(make):
     for study in (atune.create_study(), atune.create_study(scheduler=PauseEachStep())):
         study.optimize(objective, 1)
     assert totals == [7, 7]  # Lightning clears the first batch's first one.
+
+
+def test_what_was_logged_only_before_a_pause_is_there_at_the_epochs_end(make):
+    def alter(model):
+        def ended():
+            called, logged = model.trainer.callback_metrics, model.trainer.logged_metrics
+            seen.add((model.current_epoch, called["epoch"].item(), logged["val_loss"].item()))
+
+        model.on_train_epoch_start = lambda: model.log("epoch", float(model.current_epoch))
+        model.on_train_epoch_end = ended
+
+    seen, objective = set(), make("lightning", alter=alter, val_check_interval=3, max_epochs=2)
+    atune.create_study().optimize(objective, 1)
+    calm, seen = seen, set()
+    atune.create_study(scheduler=PauseEachStep()).optimize(objective, 1)
+    assert seen == calm and {each[:2] for each in calm} == {(0, 0), (1, 1)}
+
+
+@pytest.mark.parametrize("is_frozen", [True, False])
+def test_a_fork_freezes_the_layers_that_it_is_set_up_to(framework, is_frozen, make):
+    need_module(framework)
+
+    def freezing(is_frozen):
+        def at_start(trial, optimizer):
+            first[trial.number] = weights = optimizer.param_groups[0]["params"][0]
+            weights.requires_grad_(not is_frozen)
+
+        return make(framework, also=[hook(framework, at_start)])
+
+    first = {}
+    assert fork_of(freezing(not is_frozen), freezing(is_frozen)).state == "complete"
+    assert first[2].requires_grad is not is_frozen
+
+
+def test_a_fork_has_its_own_settings_in_a_group_that_fine_tuning_has_added(make):
+    need_module("lightning")
+
+    def at_start(trial, optimizer):
+        decays[trial.number] = [group["weight_decay"] for group in optimizer.param_groups]
+
+    decays, also = {}, [hook("lightning", at_start)]
+    objective = make("lightning", fit=fit_with_finetuning, schedule="plateau", also=also)
+    fork = fork_of(objective, objective)
+    assert fork.state == "complete" and decays[2] == [fork.params["decay"]] * 2
+
+
+def test_a_collator_with_its_own_seed_works_in_a_worker_that_multiprocessing_started(make, journal):
+    objective = make("transformers", language_model=True, dataloader_num_workers=1, max_steps=2)
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: atune.create_study("s", journal).optimize(objective, 1)
+    )
+    worker.start()
+    worker.join()
+    assert [trial.error for trial in atune.load_study("s", journal).trials] == [None]
 
 
 def test_a_fork_within_an_epoch_has_the_metric_that_early_stopping_reads_at_its_end(make):

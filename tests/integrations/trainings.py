@@ -39,12 +39,15 @@ def lightning_objective(
 
         def configure_optimizers(self):
             rate, decay = self.hparams.rate, self.hparams.decay
-            optimizer = torch.optim.AdamW(self.parameters(), rate, weight_decay=decay)
-            if schedule == "plateau":
+            weights = getattr(self, "first_to_learn", self).parameters()
+            optimizer = torch.optim.AdamW(weights, rate, weight_decay=decay)
+            if schedule.startswith("plateau"):
                 scheduler = schedulers.ReduceLROnPlateau(optimizer, patience=0, threshold=0.9)
             else:
                 scheduler = schedulers.StepLR(optimizer, 1, 0.5)
             config = {"scheduler": scheduler, "monitor": "val_loss"}
+            if schedule == "plateau by steps":
+                config |= {"interval": "step", "frequency": 2}
             if schedule == "linear":
                 total = self.trainer.estimated_stepping_batches
                 scheduler = schedulers.LambdaLR(optimizer, lambda step: 1 - step / total)
@@ -94,12 +97,39 @@ def fit_with_a_batch_sampler(trainer, model, train, valid):
     trainer.fit(model, DataLoader(train.dataset, batch_sampler=batches), valid)
 
 
+def fit_with_an_accumulation_schedule(trainer, model, *loaders):
+    from lightning.pytorch.callbacks import GradientAccumulationScheduler
+
+    trainer.callbacks.append(GradientAccumulationScheduler({1: 2}))
+    trainer.fit(model, *loaders)
+
+
+def fit_with_finetuning(trainer, model, *loaders):
+    """From the second epoch on, the optimizer has a second group of weights."""
+    from lightning.pytorch.callbacks import BackboneFinetuning
+
+    model.backbone, model.first_to_learn = model.layers[0], model.layers[2]
+    trainer.callbacks.insert(0, BackboneFinetuning(1))
+    trainer.fit(model, *loaders)
+
+
+def freezing_for_the_second_epoch(trial):
+    from transformers import TrainerCallback
+
+    class Freeze(TrainerCallback):
+        def on_step_end(self, args, state, control, model, **more):
+            if state.global_step in (4, 8):
+                model.bert.requires_grad_(state.global_step == 8)
+
+    return Freeze()
+
+
 def thaw_after_the_first_epoch(model):
     def thaw():
         if model.current_epoch == 1:
             model.requires_grad_(True).train()
 
-    model.layers[:2].requires_grad_(False).eval()
+    model.on_train_start = lambda: model.layers[:2].requires_grad_(False).eval()
     model.on_train_epoch_start = thaw
 
 
