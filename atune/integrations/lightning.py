@@ -9,39 +9,25 @@ import math
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
-from importlib.util import find_spec
 from typing import Any
 
-from atune.integrations import torch_state
+from atune.integrations import lightning_builtins, torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
+from atune.integrations.lightning_builtins import PACKAGES
 from atune.integrations.lightning_logged import Logged
 from atune.integrations.switches import Switches
 from atune.integrations.validation_rows import ValidationRows
-from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
-
-# It is published under two names, and each takes only callbacks of its own class.
-_NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
-_PACKAGES = [import_extra(name) for name in _NAMES]
 
 _OWN_LAUNCHER = (
     "Lightning would start this script again for each further device, and each copy would take "
     "another trial. Give Trainer(devices=1) and let optimize(devices='all') share the GPUs out, "
     "or start the script with torchrun, or give strategy='ddp_spawn'"
 )
-_FINDERS = tuple(
-    getattr(getattr(package, "pytorch", package).callbacks, name)
-    for package in _PACKAGES
-    for name in ("LearningRateFinder", "BatchSizeFinder")
-)
-_OWN_FINDER = (
-    "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
-    "resumed trial's progress. Call Tuner(trainer).lr_find or scale_batch_size before fit instead"
-)
 
 
-class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
+class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[misc]
     """`metric` is a name given to `self.log`, or one for each objective. A step is a validation.
 
     With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
@@ -60,12 +46,8 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         """The checkpoint to start from."""
         strategy = trainer.strategy
         is_script = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
-        finders = [each for each in trainer.callbacks if isinstance(each, _FINDERS)]
-        # A `Tuner` calls `fit` only to run its finder.
-        if not is_live(self._trial) or any(each._early_exit for each in finders):
+        if not is_live(self._trial) or lightning_builtins.is_tuning(trainer):
             return None
-        if finders:
-            raise CannotStart(_OWN_FINDER)
         if is_script and not strategy.cluster_environment.creates_processes_externally:
             raise CannotStart(_OWN_LAUNCHER)
         self._training = Training(self._trial, self._metric)
@@ -97,8 +79,11 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         # The hooks come before early stopping and a plateau's scheduler have seen the result.
         loop.on_advance_end = partial(self._end_epoch, trainer)
         loop.epoch_loop.on_advance_end = partial(self._end_batch, trainer)
-        # In `on_fit_start`, a fine-tuning callback puts the checkpoint's groups into the optimizer.
-        _after(trainer.strategy, "setup", lambda: self._note_settings(trainer))
+        # The user's hooks may change an optimizer's settings, until the checkpoint's replace them.
+        if lightning_builtins.loads_optimizers_early(trainer):
+            _after(trainer.strategy, "setup", lambda: self._note_settings(trainer))
+        else:
+            connector.restore_training_state = partial(self._load_optimizers, trainer)
         # A module may reset its metrics in `on_train_start`, which comes after ours.
         _after(loop, "on_run_start", lambda: self._restore_progress(trainer))
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
@@ -152,6 +137,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         vars(trainer).pop("_run_sanity_check", None)
         vars(trainer.strategy).pop("setup", None)
+        vars(trainer._checkpoint_connector).pop("restore_training_state", None)
         epoch_loop = trainer.fit_loop.epoch_loop
         vars(epoch_loop.val_loop).pop("setup_data", None)
         for loop in (trainer.fit_loop, epoch_loop):
@@ -159,22 +145,19 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
                 vars(loop).pop(name, None)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
-        if not (self._training and self._training.start and trainer.state.fn == "fit"):
-            return
-        for theirs in trainer.checkpoint_callbacks:
-            # A fork's `ModelCheckpoint` starts afresh, or it would delete its parent's files.
-            state = checkpoint["callbacks"].pop(theirs.state_key, None)
-            if state and self._training.resumes_itself:
-                checkpoint["callbacks"][theirs.state_key] = state = self._training.relocated(state)
-                # It forgets its best score in a new folder, which each run gives it.
-                if folder := state.get("dirpath"):
-                    theirs.dirpath = folder
+        if self._training and self._training.start and trainer.state.fn == "fit":
+            lightning_builtins.adapt_savers(trainer, checkpoint["callbacks"], self._training)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: it for key, it in self._saved.items() if it}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._saved = dict(state_dict)
+
+    def _load_optimizers(self, trainer: Any) -> None:
+        del trainer._checkpoint_connector.restore_training_state
+        self._note_settings(trainer)
+        trainer._checkpoint_connector.restore_training_state()
 
     def _note_settings(self, trainer: Any) -> None:
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
@@ -213,8 +196,7 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
-        if trainer.accumulate_grad_batches != self._first_accumulation:
-            self._saved["accumulation"] = trainer.accumulate_grad_batches
+        self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
@@ -250,15 +232,17 @@ class Callback(*(package.Callback for package in _PACKAGES)):  # type: ignore[mi
         assert training
         saved = self._saved if training.start else {}
         self._switches = Switches(trainer.lightning_module, saved.get("switches"), training.is_fork)
+        self._hooks_accumulation = trainer.accumulate_grad_batches
+        if not saved:
+            return
         if training.resumes_itself:
             self._tallies.restore(torch_state.of_this_rank(saved["tallies"]))
-        # A fork's own hooks may just have set a tuned value.
-        is_own = training.is_fork and trainer.accumulate_grad_batches != self._first_accumulation
-        if "accumulation" in saved and not is_own:
-            trainer.accumulate_grad_batches = saved["accumulation"]
-        if saved:
-            logged = torch_state.of_this_rank(saved["logged"])
-            self._logged.restore(logged, is_mid_epoch=bool(saved.get("batches")))
+        at_first, at_last = saved["accumulation"]
+        if training.resumes_itself or at_first == self._hooks_accumulation:  # Or it is tuned.
+            trainer.accumulate_grad_batches = at_last
+        logged = torch_state.of_this_rank(saved["logged"])
+        self._logged.restore(logged, is_mid_epoch=bool(saved.get("batches")))
+        lightning_builtins.resume_averaging(trainer)
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""
@@ -352,5 +336,5 @@ def _resuming(fit: Callable[..., Any]) -> Callable[..., Any]:
     return resuming_fit
 
 
-for _package in _PACKAGES:
+for _package in PACKAGES:
     _package.Trainer.fit = _resuming(_package.Trainer.fit)

@@ -43,14 +43,16 @@ class Logged:
         """A name that has not been logged since the resume gets a stand-in for this epoch."""
         left, self._waiting, strategy = self._waiting, {}, self._trainer.strategy
         vars(self._results).pop("update_metrics", None)
+        stand_ins = left.keys() - self._results.keys()
         for key, it in left.items():
             value = it["state"]["value"].to(strategy.root_device)
-            self._results.log(
-                **it["arguments"], value=value, batch_size=1, sync_dist_fn=strategy.reduce
-            )
+            if key in stand_ins:
+                self._results.log(
+                    **it["arguments"], value=value, batch_size=1, sync_dist_fn=strategy.reduce
+                )
             self._set(key, it["state"], value.device)
         yield
-        for key in left:
+        for key in stand_ins:
             del self._results[key]
 
     def _add(self, key: str, value: Any, batch_size: int) -> None:

@@ -12,10 +12,16 @@ class Switches:
 
     def __init__(self, model: Any, saved: Mapping[str, Any] | None, is_fork: bool) -> None:
         self._model, self._flipped = model, set(saved["flipped"] if saved else ())
-        if saved:
-            values = saved["values"]
-            self._set({name: values[name] for name in self._flipped} if is_fork else values)
+        values = saved["values"] if saved else {}
+        self._inherited = {name: values[name] for name in self._flipped} if is_fork else values
+        self.restore()
         self._at_start = self._values()
+
+    def restore(self) -> None:
+        for name, weights in self._model.named_parameters():
+            weights.requires_grad = self._inherited.get(name, weights.requires_grad)
+        for name, part in self._model.named_modules():
+            part.training = self._inherited.get(name, part.training)
 
     def saved(self) -> dict[str, Any]:
         values = self._values()
@@ -25,9 +31,3 @@ class Switches:
     def _values(self) -> dict[str, bool]:
         learning = {name: it.requires_grad for name, it in self._model.named_parameters()}
         return learning | {name: it.training for name, it in self._model.named_modules()}
-
-    def _set(self, values: Mapping[str, bool]) -> None:
-        for name, weights in self._model.named_parameters():
-            weights.requires_grad = values.get(name, weights.requires_grad)
-        for name, part in self._model.named_modules():
-            part.training = values.get(name, part.training)

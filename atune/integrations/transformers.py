@@ -49,7 +49,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._trainer: Any = None
-        self._switches: Switches | None = None
         self._metrics: dict[str, float] = {}
         self._has_stepped = self._is_rescaled = False
         # The prefix of the metrics, while an evaluation runs.
@@ -68,7 +67,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
         self._training = training = Training(self._trial, self._metric)
         training.check_ranks()
-        self._facts, self._switches = {}, None
+        self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
@@ -84,10 +83,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             **self._draws.overrides(),
         }
         vars(trainer).update(overrides)
+        trainer.callback_handler.on_train_begin = self._begin
         try:
             yield training.start
         finally:
             self._training, self._trainer, trainer.args = None, None, theirs
+            del trainer.callback_handler.on_train_begin
             for name in overrides:
                 delattr(trainer, name)
 
@@ -113,6 +114,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             self._rows.forget()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+        self._facts["is_in_epoch"] = False
         if self._training and self._training.start and not self._has_stepped:
             control.should_evaluate = False  # A stream was resumed at its end.
 
@@ -122,7 +124,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             control.should_save = True
 
     def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-        if not (self._training and self._switches and self._metrics):
+        if not (self._training and self._metrics):
             return
         values = self._training.values_in(self._metrics, prefix="eval_")
         self._metrics, self._has_stepped = {}, False
@@ -138,12 +140,23 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, best)
 
-    def _run_epoch(self, **arguments: Any) -> Any:
+    def _begin(self, *arguments: Any, **keywords: Any) -> Any:
+        """Every callback's `on_train_begin`, any of which may freeze layers."""
         trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
-        if not self._switches:  # Here, every `on_train_begin` has run, and no `on_epoch_begin`.
-            self._switches = Switches(trainer.model, self._saved.get("switches"), is_fork)
-        self._draws.begin_epoch(arguments["epoch"])
-        return type(trainer)._run_epoch(trainer, **arguments)
+        handler = trainer.callback_handler
+        control = type(handler).on_train_begin(handler, *arguments, **keywords)
+        self._switches = Switches(trainer.model, self._saved.get("switches"), is_fork)
+        if self._saved.get("is_in_epoch") and not trainer.state.epoch % 1:
+            # The checkpoint came at an epoch's last step, before this.
+            control = handler.on_epoch_end(trainer.args, trainer.state, control)
+        return control
+
+    def _run_epoch(self, **arguments: Any) -> Any:
+        epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
+        if epoch == arguments["epochs_trained"] and arguments["steps_trained_in_current_epoch"]:
+            self._switches.restore()  # `on_epoch_begin` has run a second time for this epoch.
+        self._draws.begin_epoch(epoch)
+        return type(self._trainer)._run_epoch(self._trainer, **arguments)
 
     def _evaluate(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         """A user's callback may also predict or evaluate other data, under another prefix."""

@@ -16,8 +16,9 @@ from tests.integrations.trainings import (
     fit_with_an_accumulation_schedule,
     fit_with_finetuning,
     fit_with_noisy_validation,
+    fit_with_weight_averaging,
     fork_of,
-    freezing_for_the_second_epoch,
+    freezing_in,
     lightning_objective,
     thaw_after_the_first_epoch,
     transformers_objective,
@@ -43,6 +44,11 @@ TRAININGS = {
         4,
     ),
     "lightning fine-tuning": ({"fit": fit_with_finetuning, "schedule": "plateau"}, 4),
+    "lightning averaging weights": ({"fit": fit_with_weight_averaging}, 4),
+    "lightning averaging within epochs": (
+        {"fit": fit_with_weight_averaging, "val_check_interval": 3},
+        4,
+    ),
     "lightning thawing a layer": ({"alter": thaw_after_the_first_epoch}, 4),
     "lightning with a batch sampler": (
         {"fit": fit_with_a_batch_sampler, "val_check_interval": 3},
@@ -99,7 +105,12 @@ TRAININGS = {
         | WITHIN_EPOCHS,
         4,
     ),
-    "transformers freezing layers": ({"also": [freezing_for_the_second_epoch]}, 4),
+    "transformers freezing after a step": ({"also": [freezing_in("on_step_end")]}, 4),
+    "transformers freezing as an epoch begins": ({"also": [freezing_in("on_epoch_begin")]}, 4),
+    "transformers freezing as an epoch ends": (
+        WITHIN_EPOCHS | {"also": [freezing_in("on_epoch_end")], "eval_steps": 2},
+        6,
+    ),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
     "transformers stopping early": (BEST | {"patience": 2}, 3),
 }
@@ -186,6 +197,7 @@ def test_what_was_logged_only_before_a_pause_is_there_at_the_epochs_end(make):
             seen.add((model.current_epoch, called["epoch"].item(), logged["val_loss"].item()))
 
         model.on_train_epoch_start = lambda: model.log("epoch", float(model.current_epoch))
+        model.on_train_start = lambda: model.log("start", 1.0, add_dataloader_idx=False)
         model.on_train_epoch_end = ended
 
     seen, objective = set(), make("lightning", alter=alter, val_check_interval=3, max_epochs=2)
@@ -221,6 +233,25 @@ def test_a_fork_has_its_own_settings_in_a_group_that_fine_tuning_has_added(make)
     objective = make("lightning", fit=fit_with_finetuning, schedule="plateau", also=also)
     fork = fork_of(objective, objective)
     assert fork.state == "complete" and decays[2] == [fork.params["decay"]] * 2
+
+
+def test_a_fork_keeps_what_its_own_start_hooks_set(make):
+    def setting(rate, accumulated):
+        def alter(model):
+            def at_end():
+                group = model.trainer.optimizers[0].param_groups[0]
+                ends.append((group["lr"], model.trainer.accumulate_grad_batches))
+
+            model.on_fit_start = lambda: model.trainer.optimizers[0].param_groups[0].update(rate)
+            model.on_train_start = lambda: vars(model.trainer).update(accumulated)
+            model.on_train_end = at_end
+
+        return make("lightning", alter=alter)
+
+    ends = []
+    parent = setting({"lr": 0.01, "initial_lr": 0.01}, {"accumulate_grad_batches": 2})
+    fork_of(parent, setting({"lr": 0.16, "initial_lr": 0.16}, {"accumulate_grad_batches": 1}))
+    assert max(ends) == pytest.approx((0.16 * 0.5**4, 1))
 
 
 def test_a_collator_with_its_own_seed_works_in_a_worker_that_multiprocessing_started(make, journal):

@@ -113,15 +113,26 @@ def fit_with_finetuning(trainer, model, *loaders):
     trainer.fit(model, *loaders)
 
 
-def freezing_for_the_second_epoch(trial):
-    from transformers import TrainerCallback
+def fit_with_weight_averaging(trainer, model, *loaders):
+    from lightning.pytorch.callbacks import StochasticWeightAveraging
 
-    class Freeze(TrainerCallback):
-        def on_step_end(self, args, state, control, model, **more):
+    trainer.callbacks.insert(0, StochasticWeightAveraging(0.001, 2, annealing_epochs=3))
+    trainer.fit(model, *loaders)
+
+
+def freezing_in(hook):
+    """The hook of a Transformers callback that freezes after one epoch and thaws after two."""
+
+    def make(trial):
+        from transformers import TrainerCallback
+
+        def flip(self, args, state, control, model, **more):
             if state.global_step in (4, 8):
                 model.bert.requires_grad_(state.global_step == 8)
 
-    return Freeze()
+        return type("Freeze", (TrainerCallback,), {hook: flip})()
+
+    return make
 
 
 def thaw_after_the_first_epoch(model):
