@@ -85,7 +85,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         else:
             connector.restore_training_state = partial(self._load_optimizers, trainer)
         # A module may reset its metrics in `on_train_start`, which comes after ours.
-        _after(loop, "on_run_start", lambda: self._restore_progress(trainer))
+        loop.on_run_start = partial(self._start, trainer)
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
         _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
         # So is each validation's, before any hook.
@@ -227,11 +227,14 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             schedule.last_epoch = round(schedule.last_epoch * after / before)
             schedules += getattr(schedule, "_schedulers", ())
 
-    def _restore_progress(self, trainer: Any) -> None:
+    def _start(self, trainer: Any) -> None:
+        """Every `on_train_start`, and then the progress that the checkpoint had."""
         training = self._training
         assert training
+        self._switches = Switches(trainer.lightning_module)
+        type(trainer.fit_loop).on_run_start(trainer.fit_loop)
         saved = self._saved if training.start else {}
-        self._switches = Switches(trainer.lightning_module, saved.get("switches"), training.is_fork)
+        self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
         if not saved:
             return

@@ -143,9 +143,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _begin(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_train_begin`, any of which may freeze layers."""
         trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
-        handler = trainer.callback_handler
+        handler, self._switches = trainer.callback_handler, Switches(trainer.model)
         control = type(handler).on_train_begin(handler, *arguments, **keywords)
-        self._switches = Switches(trainer.model, self._saved.get("switches"), is_fork)
+        self._switches.begin(self._saved.get("switches"), is_fork)
         if self._saved.get("is_in_epoch") and not trainer.state.epoch % 1:
             # The checkpoint came at an epoch's last step, before this.
             control = handler.on_epoch_end(trainer.args, trainer.state, control)

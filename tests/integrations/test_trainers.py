@@ -208,19 +208,28 @@ def test_what_was_logged_only_before_a_pause_is_there_at_the_epochs_end(make):
 
 
 @pytest.mark.parametrize("is_frozen", [True, False])
-def test_a_fork_freezes_the_layers_that_it_is_set_up_to(framework, is_frozen, make):
+def test_a_fork_freezes_the_layers_that_it_is_set_up_to(is_frozen, make):
+    def freezing(is_frozen, ends):
+        def alter(model):
+            model.on_fit_start = lambda: model.layers[0].requires_grad_(not is_frozen)
+            model.on_train_end = lambda: ends.append(not model.layers[0].weight.requires_grad)
+
+        return make("lightning", alter=alter)
+
+    fork_of(freezing(not is_frozen, []), freezing(is_frozen, ends := []))
+    assert ends == [is_frozen]
+
+
+@pytest.mark.parametrize("is_once", [True, False])
+def test_a_fork_fails_if_its_start_hook_skips_its_parents_freeze(framework, is_once, make):
+    def freeze(trial, optimizer):
+        if not (is_once and trial.checkpoint):
+            optimizer.param_groups[0]["params"][0].requires_grad_(False)
+
     need_module(framework)
-
-    def freezing(is_frozen):
-        def at_start(trial, optimizer):
-            first[trial.number] = weights = optimizer.param_groups[0]["params"][0]
-            weights.requires_grad_(not is_frozen)
-
-        return make(framework, also=[hook(framework, at_start)])
-
-    first = {}
-    assert fork_of(freezing(not is_frozen), freezing(is_frozen)).state == "complete"
-    assert first[2].requires_grad is not is_frozen
+    objective = make(framework, also=[hook(framework, freeze)])
+    fork = fork_of(objective, objective)
+    assert "where you build the model" in fork.error if is_once else fork.state == "complete"
 
 
 def test_a_fork_has_its_own_settings_in_a_group_that_fine_tuning_has_added(make):
