@@ -155,9 +155,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved = dict(state_dict)
 
     def _load_optimizers(self, trainer: Any) -> None:
-        del trainer._checkpoint_connector.restore_training_state
         self._note_settings(trainer)
-        trainer._checkpoint_connector.restore_training_state()
+        type(trainer._checkpoint_connector).restore_training_state(trainer._checkpoint_connector)
 
     def _note_settings(self, trainer: Any) -> None:
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))

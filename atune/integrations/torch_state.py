@@ -96,8 +96,9 @@ def apply_settings(
     for optimizer, olds, news in zip(optimizers, saved[0], ours[0], strict=True):
         for group, old, new in _aligned(optimizer.param_groups, olds, news):
             group.update(_changed(group, old, new))
-    # Weight averaging takes the scheduler away once it has begun.
-    for scheduler, old, new in zip(schedulers, saved[1], ours[1], strict=False):
+    if not schedulers:  # Weight averaging takes the scheduler away once it has begun.
+        return
+    for scheduler, old, new in zip(schedulers, saved[1], ours[1], strict=True):
         scheduler.load_state_dict(_changed(scheduler.state_dict(), old, new))
 
 
