@@ -140,6 +140,7 @@ def test_twenty_trials_for_each_kill_equal_a_calm_run(cluster, lock, isolate, ki
 
 @in_both_lock_modes
 def test_a_reader_sees_a_valid_prefix_while_many_workers_append(cluster, lock):
+    # A read may wait 2 s for writers as busy as these, so they go on until it has seen enough.
     study = cluster.open_study(lock)
     code = """
         from atune.storage import files
@@ -149,7 +150,11 @@ def test_a_reader_sees_a_valid_prefix_while_many_workers_append(cluster, lock):
             time.sleep(0.001)
             write_all(fd, data, offset)
         files.write_all = write_in_halves
-        forked(6, lambda _: open_study().optimize(objective, 300))
+        def until_enough(trial):
+            if os.path.exists("../enough"):
+                trial.study.stop()
+            return objective(trial)
+        forked(6, lambda _: open_study().optimize(until_enough, 10**6))
     """
     writers, heads = cluster.start(code), []
 
@@ -157,10 +162,12 @@ def test_a_reader_sees_a_valid_prefix_while_many_workers_append(cluster, lock):
         heads.append(atune.replay(cluster.journal).head)
         numbers = [trial.number for trial in study.trials]
         assert numbers == list(range(len(numbers)))
-        return not writers.is_running
+        assert writers.is_running, writers.output
+        return len(set(heads)) >= 10 and len(numbers) >= 300
 
     until(read_once)
+    (cluster.folder.parent / "enough").touch()
     writers.ends()
     written = {(r["seq"], r["hash"]) for r in records_in(cluster.journal.read_bytes())}
-    assert heads == sorted(heads) and len(set(heads)) > 2 and set(heads) <= written
-    assert essence(study.trials) == calm(300)
+    assert heads == sorted(heads) and set(heads) <= written
+    assert essence(study.trials) == calm(len(study.trials))
