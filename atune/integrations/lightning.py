@@ -99,7 +99,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._first_accumulation = trainer.accumulate_grad_batches
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
-            torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
+            rates = self._saved.get("backbone"), self._backbone_rate
+            with lightning_builtins.scaling_backbone(trainer, *rates):
+                torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
             if self._training.is_fork:
                 self._rescale(trainer)
             self._restore_data_order(trainer)
@@ -146,7 +148,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._training and self._training.start and trainer.state.fn == "fit":
-            lightning_builtins.adapt_savers(trainer, checkpoint["callbacks"], self._training)
+            lightning_builtins.adapt_states(trainer, checkpoint["callbacks"], self._training)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: it for key, it in self._saved.items() if it}
@@ -160,6 +162,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def _note_settings(self, trainer: Any) -> None:
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
+        self._backbone_rate = lightning_builtins.backbone_rate(trainer, self._settings)
 
     def _note_epoch_start(self, trainer: Any) -> None:
         self._epoch_random = torch_state.random_state(_generators(trainer))
@@ -196,6 +199,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
+        self._saved["backbone"] = self._backbone_rate
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
@@ -243,8 +247,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if training.resumes_itself or at_first == self._hooks_accumulation:  # Or it is tuned.
             trainer.accumulate_grad_batches = at_last
         logged = torch_state.of_this_rank(saved["logged"])
-        self._logged.restore(logged, is_mid_epoch=bool(saved.get("batches")))
-        lightning_builtins.resume_averaging(trainer)
+        self._logged.restore(logged, bool(saved.get("batches")), training.is_fork)
+        lightning_builtins.catch_up(trainer, training.is_fork)
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""

@@ -31,11 +31,16 @@ class Logged:
             for kind in _LATEST
         }
 
-    def restore(self, saved: Mapping[str, Any], is_mid_epoch: bool) -> None:
+    def restore(self, saved: Mapping[str, Any], is_mid_epoch: bool, is_fork: bool) -> None:
+        """After `on_train_start`. What that has logged counts in a fork, and in a trial once."""
         for kind in _LATEST:
             getattr(self._trainer, kind).update(saved[kind])
+        sums = dict(saved["sums"])
+        for key, it in list(self._results.items()):
+            if it.is_tensor and it.meta.fx == "on_train_start":
+                (sums if is_fork else self._results).pop(key, None)
         if is_mid_epoch:
-            self._waiting, self._results.update_metrics = dict(saved["sums"]), self._add
+            self._waiting, self._results.update_metrics = sums, self._add
             self._trainer._logger_connector._first_loop_iter = False  # A first batch clears sums.
 
     @contextmanager

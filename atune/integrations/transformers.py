@@ -17,6 +17,7 @@ from atune.integrations.constants import Constants
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
+from atune.integrations.transformers_exported import Exported
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -32,7 +33,6 @@ _ARGUMENTS = {
     "save_steps": 0,
     "save_total_limit": None,
     "save_only_model": False,
-    "restore_callback_states_from_checkpoint": True,
 }
 
 
@@ -71,11 +71,13 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
+        self._exported = Exported(trainer.callback_handler.callbacks)
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
             "_load_from_checkpoint": self._load_weights,
             "_load_optimizer_and_scheduler": self._load_optimizer,
+            "_load_callback_state": self._load_callbacks,
             "_init_training_state": self._place,
             "_run_epoch": self._run_epoch,
             "evaluation_loop": self._evaluate,
@@ -130,6 +132,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
+        self._facts["callbacks"] = self._exported.saved()
         path = self._training.folder / f"checkpoint-{state.global_step}"
         if args.should_save:
             total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()
@@ -146,6 +149,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         handler, self._switches = trainer.callback_handler, Switches(trainer.model)
         control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
+        if self._saved and not is_fork:
+            self._load_callbacks()  # Again, for one that resets itself as training begins.
         if self._saved.get("is_in_epoch") and not trainer.state.epoch % 1:
             # The checkpoint came at an epoch's last step, before this.
             control = handler.on_epoch_end(trainer.args, trainer.state, control)
@@ -197,6 +202,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         type(trainer)._load_from_checkpoint(trainer, *arguments)
         if is_fork:
             constants.restore(self._saved["constants"])
+
+    def _load_callbacks(self) -> None:
+        if self._training and self._training.start:
+            self._exported.restore(self._saved["callbacks"], self._training.is_fork)
+        else:
+            type(self._trainer)._load_callback_state(self._trainer)
 
     def _load_optimizer(self, path: str | None) -> None:
         trainer = self._trainer
