@@ -1,7 +1,10 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
+import atexit
 import random
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,9 +20,19 @@ def from_all_ranks(value: T) -> list[T]:
     """Each rank's value, once all have come this far."""
     if not _has_ranks():
         return [value]
+    _linger_at_exit()
     values = [value] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(values, value)
     return values
+
+
+@cache
+def _linger_at_exit() -> None:
+    """Gloo's threads take the GIL to free a collective's tensors, after it has returned.
+
+    That aborts a process which has begun to shut down, and nothing can join those threads.
+    """
+    atexit.register(time.sleep, 0.2)
 
 
 def of_this_rank(values: Sequence[T]) -> T:

@@ -4,6 +4,9 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
+import textwrap
 
 import pytest
 
@@ -389,6 +392,22 @@ def test_ranks_that_lightning_forks_are_paused_and_resumed_together(make, monkey
     for study in (calm, paused):
         study.optimize(objective, 1, isolate=True)
     assert results(paused) == results(calm) and calm.counts["complete"] == 1
+
+
+def test_a_rank_exits_cleanly_though_gloo_has_yet_to_free_its_last_tensor(monkeypatch):
+    need_module("torch")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    code = """
+        import sys, torch, torch.distributed as ranks
+        from atune.integrations.torch_state import from_all_ranks
+        ranks.init_process_group("gloo", store=ranks.HashStore(), rank=0, world_size=1)
+        group = ranks.group.WORLD
+        from_all_ranks(0)
+        sys.setswitchinterval(0.2)
+        ranks.all_reduce(torch.ones(10**7), async_op=True)
+        sum(range(10**7))  # Gloo's thread is done meanwhile, and waits for the GIL.
+    """
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(code)]).returncode == 0
 
 
 def test_lightnings_own_best_score_outlasts_a_pause(make, tmp_path):
