@@ -29,9 +29,16 @@ def is_live(trial: object) -> bool:
 
 
 class Training:
-    """One call of a framework's training loop. Every rank makes the same calls."""
+    """One call of a framework's training loop. Every rank makes the same calls.
 
-    def __init__(self, trial: Trial, metric: str | Sequence[str]) -> None:
+    With a reason that it `cannot_resume`, each attempt starts from the beginning.
+    """
+
+    def __init__(
+        self, trial: Trial, metric: str | Sequence[str], cannot_resume: str | None = None
+    ) -> None:
+        if cannot_resume and (trial._facts.may_pause or trial._facts.may_fork):
+            raise CannotStart(cannot_resume)
         if trial in _TRAINED:
             raise CannotStart(
                 "a trial has one curve and one checkpoint, so its callback can follow only one "
@@ -39,7 +46,7 @@ class Training:
             )
         _TRAINED.add(trial)
         self._trial, self._names = trial, [metric] if isinstance(metric, str) else list(metric)
-        self._trial_folder, start = trial.folder, trial.checkpoint
+        self._trial_folder, start = trial.folder, None if cannot_resume else trial.checkpoint
         # Each attempt has its own, so that none writes over what the journal refers to.
         self.folder = self._trial_folder / f"attempt-{trial._facts.epoch}"
         if start and self._is_own(start.reference) and os.path.exists(start.reference + _LAST):

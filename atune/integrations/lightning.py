@@ -50,7 +50,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             return None
         if is_script and not strategy.cluster_environment.creates_processes_externally:
             raise CannotStart(_OWN_LAUNCHER)
-        self._training = Training(self._trial, self._metric)
+        obstacle = lightning_builtins.cannot_resume(trainer)
+        self._training = Training(self._trial, self._metric, obstacle)
         return self._training.start
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
@@ -99,9 +100,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._first_accumulation = trainer.accumulate_grad_batches
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
-            rates = self._saved.get("backbone"), self._backbone_rate
-            with lightning_builtins.scaling_backbone(trainer, *rates):
-                torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
+            self._loaded_rates = lightning_builtins.rates(trainer)
+            torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
             if self._training.is_fork:
                 self._rescale(trainer)
             self._restore_data_order(trainer)
@@ -162,7 +162,6 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def _note_settings(self, trainer: Any) -> None:
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
-        self._backbone_rate = lightning_builtins.backbone_rate(trainer, self._settings)
 
     def _note_epoch_start(self, trainer: Any) -> None:
         self._epoch_random = torch_state.random_state(_generators(trainer))
@@ -199,7 +198,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
-        self._saved["backbone"] = self._backbone_rate
+        self._saved["backbone"] = lightning_builtins.backbone_rate(
+            trainer, self._settings, batches > 0
+        )
         self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
@@ -248,7 +249,11 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             trainer.accumulate_grad_batches = at_last
         logged = torch_state.of_this_rank(saved["logged"])
         self._logged.restore(logged, bool(saved.get("batches")), training.is_fork)
-        lightning_builtins.catch_up(trainer, training.is_fork)
+        if training.is_fork:
+            backbone = saved.get("backbone")
+            lightning_builtins.adapt_fork(trainer, self._settings, self._loaded_rates, backbone)
+        lightning_builtins.thaw_if_late(trainer)
+        lightning_builtins.resume_averaging(trainer, self._loaded_rates)
 
     def _restore_data_order(self, trainer: Any) -> None:
         """Lightning keeps no random state, and would begin a broken epoch's data again."""

@@ -1,11 +1,10 @@
 """Lightning's packages, and those of its own callbacks that need care when a trial resumes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations.checkpoints import Training
+from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 
@@ -17,6 +16,18 @@ _OWN_FINDER = (
     "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
     "resumed trial's progress. Call Tuner(trainer).lr_find or scale_batch_size before fit instead"
 )
+_PRUNED = (
+    "a checkpoint does not hold the masks of ModelPruning, so its trial cannot be paused or "
+    "forked. Use a scheduler that only prunes"
+)
+_ADDED_GROUP = (
+    "fine-tuning added a group of weights to the optimizer of this fork's parent, and the fork "
+    "cannot know its own rate for them. Give the optimizer all its groups in configure_optimizers, "
+    "frozen ones too"
+)
+
+# For each optimizer, the learning rate of each group of weights.
+Rates = list[list[Any]]
 
 
 def is_tuning(trainer: Any) -> bool:
@@ -25,6 +36,11 @@ def is_tuning(trainer: Any) -> bool:
     if finders and not any(each._early_exit for each in finders):
         raise CannotStart(_OWN_FINDER)
     return bool(finders)
+
+
+def cannot_resume(trainer: Any) -> str | None:
+    """The reason, if a killed training must start again."""
+    return _PRUNED if _callbacks(trainer, "ModelPruning") else None
 
 
 def loads_optimizers_early(trainer: Any) -> bool:
@@ -47,56 +63,65 @@ def adapt_states(trainer: Any, states: dict[str, Any], training: Training) -> No
                 saver.dirpath = folder
 
 
-def backbone_rate(trainer: Any, settings: Any) -> float | None:
-    """What `BackboneFinetuning` is set to thaw at, given the optimizers' initial settings."""
+def backbone_rate(trainer: Any, settings: Any, is_mid_epoch: bool) -> float | None:
+    """Where `BackboneFinetuning` would have it by now, had the head's rate never decayed."""
     for each in _callbacks(trainer, "BackboneFinetuning"):
-        rate = each.backbone_initial_lr
-        return float(rate or settings[0][0][0]["lr"] * each.backbone_initial_ratio_lr)
+        if each.previous_backbone_lr is not None:
+            head = settings[0][0][0]["lr"]
+            rate = each.backbone_initial_lr or head * each.backbone_initial_ratio_lr
+            begun = trainer.current_epoch + is_mid_epoch
+            for epoch in range(each.unfreeze_backbone_at_epoch + 1, begun):
+                rate *= each.lambda_func(epoch + 1)
+                rate = min(rate, head) if each.should_align else rate
+            return float(rate)
     return None
 
 
-@contextmanager
-def scaling_backbone(trainer: Any, then: float | None, now: float | None) -> Iterator[None]:
-    """Around a change of the optimizers' settings. `then` and `now` are from `backbone_rate`."""
-    rates = [[group.get("lr") for group in each.param_groups] for each in trainer.optimizers]
-    yield
-    for each in _callbacks(trainer, "BackboneFinetuning"):
-        if each.previous_backbone_lr is not None and then and now is not None:
-            each.previous_backbone_lr *= now / then
-            groups = trainer.optimizers[0].param_groups
-            rate = rates[0][-1] * (now / then)
-            if each.should_align and trainer.current_epoch > each.unfreeze_backbone_at_epoch:
-                rate = min(rate, groups[0]["lr"])
-            groups[-1]["lr"] = rate
-
-
-def catch_up(trainer: Any, is_fork: bool) -> None:
-    """With what the callbacks would have done by now, had they been there from the start."""
+def adapt_fork(trainer: Any, settings: Any, loaded: Rates, backbone: float | None) -> None:
+    """`loaded` are its parent's rates, and `backbone` is its parent's `backbone_rate`."""
     is_mid_epoch = trainer.fit_loop.restarted_mid_epoch
-    if is_fork and is_mid_epoch:
-        for each in _callbacks(trainer, "GradientAccumulationScheduler"):
-            each.on_train_epoch_start(trainer)
-    _thaw_if_late(trainer, next_epoch=trainer.current_epoch + is_mid_epoch)
-    _resume_averaging(trainer)
+    if (own := backbone_rate(trainer, settings, is_mid_epoch)) is not None:
+        scale = own / backbone if backbone else 1
+        _callbacks(trainer, "BackboneFinetuning")[0].previous_backbone_lr *= scale
+        trainer.optimizers[0].param_groups[-1]["lr"] = loaded[0][-1] * scale
+    elif sum(map(len, loaded)) > sum(map(len, settings[0])):
+        raise UsageError(_ADDED_GROUP)
+    for each in _callbacks(trainer, "GradientAccumulationScheduler") if is_mid_epoch else ():
+        each.on_train_epoch_start(trainer, trainer.lightning_module)
 
 
-def _thaw_if_late(trainer: Any, next_epoch: int) -> None:
+def rates(trainer: Any) -> Rates:
+    return [[group.get("lr") for group in each.param_groups] for each in trainer.optimizers]
+
+
+def thaw_if_late(trainer: Any) -> None:
     """A fork may start after its epoch to thaw, and before its parent's."""
     usual = [kind.finetune_function for kind in _kinds("BackboneFinetuning")]
+    next_epoch = trainer.current_epoch + trainer.fit_loop.restarted_mid_epoch
     for each in _callbacks(trainer, "BackboneFinetuning"):
         if type(each).finetune_function in usual and each.previous_backbone_lr is None:
             each.unfreeze_backbone_at_epoch = max(each.unfreeze_backbone_at_epoch, next_epoch)
 
 
-def _resume_averaging(trainer: Any) -> None:
+def resume_averaging(trainer: Any, loaded: Rates) -> None:
     """It would make its scheduler only as the next epoch starts, and move the rates in doing so."""
     for each in _callbacks(trainer, "StochasticWeightAveraging"):
         if each._scheduler_state is not None and trainer.current_epoch <= each.swa_end:
             groups = trainer.optimizers[0].param_groups
-            rates = [group["lr"] for group in groups]
+            before = [(group["lr"], group["swa_lr"]) for group in groups]
             each.on_train_epoch_start(trainer, trainer.lightning_module)
-            for group, rate in zip(groups, rates, strict=True):
-                group["lr"] = rate
+            done = _share_annealed(each._swa_scheduler)
+            for group, (rate, target), then in zip(groups, before, loaded[0], strict=True):
+                # That share of the rate is the target's, which a fork sets apart from its own rate.
+                scale = rate / then if then else 1
+                group["lr"] = rate + done * (group["swa_lr"] - scale * target)
+
+
+def _share_annealed(scheduler: Any) -> float:
+    if scheduler is None:  # A fork that is to begin averaging later than its parent did.
+        return 0
+    steps, total = scheduler._step_count - 1, scheduler.anneal_epochs
+    return float(scheduler.anneal_func(steps / total)) if steps < total else 1
 
 
 def _callbacks(trainer: Any, *names: str) -> list[Any]:

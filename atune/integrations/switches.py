@@ -12,8 +12,8 @@ class Switches:
     A fork may be set up with other layers frozen, so it takes only what training has flipped.
     """
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def __init__(self, model: Any, has_modes: bool = True) -> None:
+        self._model, self._has_modes = model, has_modes
         self._before = self._values()
 
     def begin(self, saved: Mapping[str, Any] | None, is_fork: bool) -> None:
@@ -26,7 +26,7 @@ class Switches:
             skipped = set(saved["by hooks"]) - self._by_hooks - self._flipped
             if doubtful := skipped & self._unlike(values):
                 raise UsageError(
-                    f"a start hook froze or thawed {min(doubtful)!r} in this fork's parent and not "
+                    f"a start hook froze or thawed {max(doubtful)!r} in this fork's parent and not "
                     "in the fork, which cannot tell whether that is tuned or only done in the "
                     "first epoch. Do it where you build the model"
                 )
@@ -51,4 +51,5 @@ class Switches:
 
     def _values(self) -> dict[str, bool]:
         learning = {name: it.requires_grad for name, it in self._model.named_parameters()}
-        return learning | {name: it.training for name, it in self._model.named_modules()}
+        parts = self._model.named_modules() if self._has_modes else ()
+        return learning | {name: it.training for name, it in parts}

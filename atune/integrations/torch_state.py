@@ -4,6 +4,7 @@ import atexit
 import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
 
@@ -140,6 +141,8 @@ def plain(value: Any) -> Any:
         return {key: plain(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return list(map(plain, value))
+    if isinstance(value, Enum):
+        return plain(value.value)
     if isinstance(value, torch.Tensor | np.generic) and value.ndim == 0:
         return value.item()
     return value if isinstance(value, int | float | str) else None

@@ -50,7 +50,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._training: Training | None = None
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
-        self._has_stepped = self._is_rescaled = False
+        self._has_stepped = self._is_rescaled = self._repeats_epoch = False
         # The prefix of the metrics, while an evaluation runs.
         self._data_name = ""
         # What each checkpoint is to hold for us, and what the one to start from holds.
@@ -71,7 +71,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
-        self._exported = Exported(trainer.callback_handler.callbacks)
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
         overrides = {
@@ -146,22 +145,30 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _begin(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_train_begin`, any of which may freeze layers."""
         trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
-        handler, self._switches = trainer.callback_handler, Switches(trainer.model)
+        handler = trainer.callback_handler
+        self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
+        self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
         control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
-        if self._saved and not is_fork:
-            self._load_callbacks()  # Again, for one that resets itself as training begins.
+        self._exported.begin()
         if self._saved.get("is_in_epoch") and not trainer.state.epoch % 1:
             # The checkpoint came at an epoch's last step, before this.
             control = handler.on_epoch_end(trainer.args, trainer.state, control)
+        self._repeats_epoch = bool(self._saved and trainer.state.epoch % 1)
+        if self._repeats_epoch:
+            self._exported.restore("before epoch")
+        self._exported.note_before_epoch()
         return control
 
-    def _run_epoch(self, **arguments: Any) -> Any:
+    def _run_epoch(self, **arguments: Any) -> None:
         epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
-        if epoch == arguments["epochs_trained"] and arguments["steps_trained_in_current_epoch"]:
-            self._switches.restore()  # `on_epoch_begin` has run a second time for this epoch.
+        if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
+            self._repeats_epoch = False
+            self._switches.restore()
+            self._exported.restore("now")
         self._draws.begin_epoch(epoch)
-        return type(self._trainer)._run_epoch(self._trainer, **arguments)
+        type(self._trainer)._run_epoch(self._trainer, **arguments)
+        self._exported.note_before_epoch()
 
     def _evaluate(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         """A user's callback may also predict or evaluate other data, under another prefix."""
@@ -204,10 +211,13 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             constants.restore(self._saved["constants"])
 
     def _load_callbacks(self) -> None:
-        if self._training and self._training.start:
-            self._exported.restore(self._saved["callbacks"], self._training.is_fork)
-        else:
-            type(self._trainer)._load_callback_state(self._trainer)
+        trainer = self._trainer
+        if not self._saved:  # The checkpoint is the user's own.
+            type(trainer)._load_callback_state(trainer)
+            return
+        for each in trainer.callback_handler.callbacks:  # Saving fails on one that a fork added.
+            if isinstance(each, transformers.trainer_callback.ExportableState):
+                trainer.state.stateful_callbacks.setdefault(type(each).__name__, {})
 
     def _load_optimizer(self, path: str | None) -> None:
         trainer = self._trainer

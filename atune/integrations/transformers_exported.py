@@ -4,48 +4,79 @@ Transformers would build new callbacks from it. The objective would then hold st
 fork would get its parent's arguments.
 """
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from atune.integrations.torch_state import plain
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
 
+_PARTS = ("args", "attributes")
+# A callback's name, a part of its state, and a name in that part.
+Key = tuple[str, str, str]
+
 
 class Exported:
-    """Make it before training has changed the callbacks."""
+    """Make it before `on_train_begin`. It restores `saved`, which is from the checkpoint."""
 
-    def __init__(self, callbacks: Iterable[Any]) -> None:
+    def __init__(
+        self, callbacks: Iterable[Any], saved: Mapping[str, Any] | None, is_fork: bool
+    ) -> None:
         self._callbacks: dict[str, Any] = {}
         counts: Counter[str] = Counter()
         for each in callbacks:
             if isinstance(each, transformers.trainer_callback.ExportableState):
                 counts[kind := type(each).__name__] += 1
                 self._callbacks[f"{kind} {counts[kind]}"] = each
-        self._initial = json.loads(json.dumps(self._states()))
+        self._saved = saved or {"now": {}, "before epoch": {}, "moved": []}
+        self._moved: set[Key] = set(self._saved["moved"])
+        own, theirs = self._members(), self._saved["now"]
+        # The objective may hold these too. One that has members may be shared with other trials.
+        self._empty = [it for it in own.values() if isinstance(it, list | dict) and not it]
+        settings = {key for key in theirs.keys() - self._moved if key[1] == "args"}
+        tuned = {key[0] for key in settings if is_fork and plain(own.get(key)) != theirs[key]}
+        # A callback with other arguments than its parent's takes only what training has moved.
+        self._kept = settings | {key for key in theirs.keys() - self._moved if key[0] in tuned}
+        self.restore("now", may_rebuild=True)
 
-    def saved(self) -> str:
-        return json.dumps([self._initial, self._states()])
+    def begin(self) -> None:
+        """After `on_train_begin`, in which a callback may reset itself."""
+        self.restore("now")
+        self._at_start = self._before_epoch = plain(self._members())
 
-    def restore(self, saved: str, is_fork: bool) -> None:
-        """A fork takes only what training has changed."""
-        initial, states = json.loads(saved)
-        for name in self._callbacks.keys() & states.keys():
-            callback, state = self._callbacks[name], states[name]
-            arguments = _changed(state.get("args", {}), initial[name].get("args", {}))
-            attributes = state.get("attributes", {})
-            if is_fork:
-                attributes = _changed(attributes, initial[name].get("attributes", {}))
-            if _changed(arguments, own := callback.state().get("args", {})):
-                callback.__init__(**own | arguments)
-            for attribute, value in attributes.items():
-                setattr(callback, attribute, value)
+    def note_before_epoch(self) -> None:
+        self._before_epoch = plain(self._members())
 
-    def _states(self) -> dict[str, Any]:
-        return {name: each.state() for name, each in self._callbacks.items()}
+    def saved(self) -> dict[str, Any]:
+        now = plain(self._members())
+        self._moved |= {key for key, it in now.items() if it != self._at_start.get(key)}
+        return {"now": now, "before epoch": self._before_epoch, "moved": sorted(self._moved)}
 
+    def restore(self, moment: str, may_rebuild: bool = False) -> None:
+        """To the checkpoint's "now", or to "before epoch", which is before its `on_epoch_begin`."""
+        wanted = {k: it for k, it in plain(self._saved[moment]).items() if k not in self._kept}
+        for key, held in self._members().items():
+            if any(held is it for it in self._empty) and type(wanted.get(key)) is type(plain(held)):
+                held.clear()
+                (held.extend if isinstance(held, list) else held.update)(wanted[key])
+        for name, callback in self._callbacks.items():
+            if may_rebuild and (arguments := self._stale(wanted, name, "args")):
+                callback.__init__(**callback.state().get("args", {}) | arguments)
+            for part in _PARTS:
+                for attribute, value in self._stale(wanted, name, part).items():
+                    setattr(callback, attribute, value)
 
-def _changed(now: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: it for key, it in now.items() if key not in before or it != before[key]}
+    def _stale(self, wanted: Mapping[Key, Any], name: str, part: str) -> dict[str, Any]:
+        now = plain(self._callbacks[name].state().get(part, {}))
+        named = {key[2]: it for key, it in wanted.items() if key[:2] == (name, part)}
+        return {key: it for key, it in named.items() if key not in now or it != now[key]}
+
+    def _members(self) -> dict[Key, Any]:
+        return {
+            (name, part, key): it
+            for name, callback in self._callbacks.items()
+            for part in _PARTS
+            for key, it in callback.state().get(part, {}).items()
+        }
