@@ -15,6 +15,7 @@ from atune.integrations import lightning_builtins, torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.lightning_builtins import PACKAGES
+from atune.integrations.lightning_draws import Draws
 from atune.integrations.lightning_logged import Logged
 from atune.integrations.switches import Switches
 from atune.integrations.validation_rows import ValidationRows
@@ -24,6 +25,12 @@ _OWN_LAUNCHER = (
     "Lightning would start this script again for each further device, and each copy would take "
     "another trial. Give Trainer(devices=1) and let optimize(devices='all') share the GPUs out, "
     "or start the script with torchrun, or give strategy='ddp_spawn'"
+)
+_LOOP_METHODS = (
+    "on_run_start",
+    "on_advance_start",
+    "on_advance_end",
+    "_load_combined_loader_states",
 )
 
 
@@ -60,7 +67,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         from atune.integrations.tallies import Tallies  # It needs torchmetrics.
 
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
-        self._logged = Logged(trainer)
+        self._logged, self._draws = Logged(trainer), Draws(trainer)
 
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
@@ -87,8 +94,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             connector.restore_training_state = partial(self._load_optimizers, trainer)
         # A module may reset its metrics in `on_train_start`, which comes after ours.
         loop.on_run_start = partial(self._start, trainer)
+        loop.on_advance_start = partial(self._start_epoch, trainer)
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
-        _after(loop, "_load_combined_loader_states", lambda: self._note_epoch_start(trainer))
+        _after(loop, "_load_combined_loader_states", self._draws.note_iterator)
         # So is each validation's, before any hook.
         _after(loop.epoch_loop.val_loop, "setup_data", lambda: self._note_validation(trainer))
 
@@ -104,11 +112,6 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
             if self._training.is_fork:
                 self._rescale(trainer)
-            self._restore_data_order(trainer)
-
-    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        if self._training and not self._saved.pop("random", None) and trainer.current_epoch:
-            self._note_epoch_start(trainer)
 
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -143,7 +146,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         epoch_loop = trainer.fit_loop.epoch_loop
         vars(epoch_loop.val_loop).pop("setup_data", None)
         for loop in (trainer.fit_loop, epoch_loop):
-            for name in ("on_advance_end", "on_run_start", "_load_combined_loader_states"):
+            for name in _LOOP_METHODS:
                 vars(loop).pop(name, None)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
@@ -163,8 +166,14 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
     def _note_settings(self, trainer: Any) -> None:
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
 
-    def _note_epoch_start(self, trainer: Any) -> None:
-        self._epoch_random = torch_state.random_state(_generators(trainer))
+    def _start_epoch(self, trainer: Any) -> None:
+        loop = trainer.fit_loop
+        if loop.restarted_mid_epoch:  # Lightning calls no hook.
+            type(loop).on_advance_start(loop)
+            return
+        with self._tallies.starting_epoch():
+            type(loop).on_advance_start(loop)
+        self._draws.note_epoch_hooks()
 
     def _note_validation(self, trainer: Any) -> None:
         if (loaders := trainer.fit_loop.epoch_loop.val_loop._combined_loader) is not None:
@@ -190,8 +199,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         training = self._training
         assert training
         self._is_due, values = False, training.values_in(trainer.callback_metrics)
-        now = torch_state.random_state(_generators(trainer))
-        states = torch_state.from_all_ranks((self._epoch_random if batches else now, now))
+        states = self._draws.gathered(is_mid_epoch=batches > 0)
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
@@ -201,7 +209,6 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved["backbone"] = lightning_builtins.backbone_rate(
             trainer, self._settings, batches > 0
         )
-        self._saved["reloaded"] = trainer.fit_loop._last_train_dl_reload_epoch
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
@@ -242,46 +249,20 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._hooks_accumulation = trainer.accumulate_grad_batches
         if not saved:
             return
-        if training.resumes_itself:
-            self._tallies.restore(torch_state.of_this_rank(saved["tallies"]))
+        self._tallies.restore(torch_state.of_this_rank(saved["tallies"]), training.is_fork)
         at_first, at_last = saved["accumulation"]
         if training.resumes_itself or at_first == self._hooks_accumulation:  # Or it is tuned.
             trainer.accumulate_grad_batches = at_last
-        logged = torch_state.of_this_rank(saved["logged"])
-        self._logged.restore(logged, bool(saved.get("batches")), training.is_fork)
+        logged, batches = torch_state.of_this_rank(saved["logged"]), saved.get("batches", 0)
+        self._logged.restore(logged, batches > 0, training.is_fork)
         if training.is_fork:
             backbone = saved.get("backbone")
             lightning_builtins.adapt_fork(trainer, self._settings, self._loaded_rates, backbone)
-        lightning_builtins.thaw_if_late(trainer)
         lightning_builtins.resume_averaging(trainer, self._loaded_rates)
-
-    def _restore_data_order(self, trainer: Any) -> None:
-        """Lightning keeps no random state, and would begin a broken epoch's data again."""
-        before, now = torch_state.of_this_rank(self._saved["random"])
-        batches = self._saved.get("batches", 0)
-        loop, loader = trainer.fit_loop, trainer.train_dataloader
-        loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
+        trainer.fit_loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
         if not batches:  # Under `max_steps` it would end the same epoch again.
-            loop.epoch_loop.restarting = False
-        if hasattr(loader, "load_state_dict"):  # It keeps its own place.
-            self._epoch_random = before
-            torch_state.set_random_state(now, _generators(trainer))
-            return
-        torch_state.set_random_state(before, _generators(trainer))
-        loop._last_train_dl_reload_epoch = self._saved.get("reloaded", 0)
-        loop.setup_data()  # If the loaders are due to be made again.
-        self._note_epoch_start(trainer)
-        for each in loop._combined_loader.flattened:
-            for owner in (each, getattr(each, "batch_sampler", None)):
-                if set_epoch := getattr(getattr(owner, "sampler", None), "set_epoch", None):
-                    set_epoch(trainer.current_epoch)
-        iter(fetcher := loop._data_fetcher)
-        for _ in range(batches):
-            next(fetcher)
-        if batches:
-            fetcher.fetched -= batches  # Lightning adds them itself.
-            torch_state.set_random_state(now, _generators(trainer))
-            del self._saved["random"]
+            trainer.fit_loop.epoch_loop.restarting = False
+        self._draws.restore(saved["random"], batches)
 
 
 def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
@@ -310,10 +291,6 @@ def _validation_batches(trainer: Any, loaders: Any) -> Iterator[tuple[str, Any]]
         batch = trainer.precision_plugin.convert_input(batch)
         batch = trainer.lightning_module._on_before_batch_transfer(batch, dataloader_idx=index)
         yield str(index), trainer.strategy.batch_to_device(batch, dataloader_idx=index)
-
-
-def _generators(trainer: Any) -> list[Any]:
-    return torch_state.generators_of(trainer.fit_loop._combined_loader.flattened)
 
 
 def _after(owner: Any, method: str, then: Callable[[], None]) -> None:

@@ -1,6 +1,7 @@
 """Lightning's packages, and those of its own callbacks that need care when a trial resumes."""
 
 from importlib.util import find_spec
+from math import inf
 from typing import Any
 
 from atune.integrations.checkpoints import Training
@@ -80,27 +81,38 @@ def backbone_rate(trainer: Any, settings: Any, is_mid_epoch: bool) -> float | No
 def adapt_fork(trainer: Any, settings: Any, loaded: Rates, backbone: float | None) -> None:
     """`loaded` are its parent's rates, and `backbone` is its parent's `backbone_rate`."""
     is_mid_epoch = trainer.fit_loop.restarted_mid_epoch
-    if (own := backbone_rate(trainer, settings, is_mid_epoch)) is not None:
-        scale = own / backbone if backbone else 1
-        _callbacks(trainer, "BackboneFinetuning")[0].previous_backbone_lr *= scale
-        trainer.optimizers[0].param_groups[-1]["lr"] = loaded[0][-1] * scale
-    elif sum(map(len, loaded)) > sum(map(len, settings[0])):
+    begun = trainer.current_epoch + is_mid_epoch
+    has_grown = sum(map(len, loaded)) > sum(map(len, settings[0]))
+    own = backbone_rate(trainer, settings, is_mid_epoch)
+    if has_grown and own is None:
         raise UsageError(_ADDED_GROUP)
+    for each in _callbacks(trainer, "BackboneFinetuning"):
+        if own is None:
+            _thaw_if_late(trainer, each, begun)
+            continue
+        each.previous_backbone_lr *= (scale := own / backbone if backbone else 1)
+        groups = trainer.optimizers[0].param_groups
+        has_risen = begun > each.unfreeze_backbone_at_epoch + 1
+        if has_grown or has_risen:  # Or it has not set a rate yet.
+            is_capped = has_risen and each.should_align and loaded[0][-1] <= loaded[0][0]
+            groups[-1]["lr"] = min(loaded[0][-1] * scale, groups[0]["lr"] if is_capped else inf)
     for each in _callbacks(trainer, "GradientAccumulationScheduler") if is_mid_epoch else ():
         each.on_train_epoch_start(trainer, trainer.lightning_module)
 
 
-def rates(trainer: Any) -> Rates:
-    return [[group.get("lr") for group in each.param_groups] for each in trainer.optimizers]
-
-
-def thaw_if_late(trainer: Any) -> None:
+def _thaw_if_late(trainer: Any, callback: Any, begun: int) -> None:
     """A fork may start after its epoch to thaw, and before its parent's."""
     usual = [kind.finetune_function for kind in _kinds("BackboneFinetuning")]
-    next_epoch = trainer.current_epoch + trainer.fit_loop.restarted_mid_epoch
-    for each in _callbacks(trainer, "BackboneFinetuning"):
-        if type(each).finetune_function in usual and each.previous_backbone_lr is None:
-            each.unfreeze_backbone_at_epoch = max(each.unfreeze_backbone_at_epoch, next_epoch)
+    if type(callback).finetune_function in usual:
+        module, optimizer = trainer.lightning_module, trainer.optimizers[0]
+        count = len(optimizer.param_groups)
+        for epoch in range(callback.unfreeze_backbone_at_epoch, begun):
+            callback.finetune_function(module, epoch, optimizer)
+        callback._store(module, 0, count, optimizer.param_groups)
+
+
+def rates(trainer: Any) -> Rates:
+    return [[group.get("lr") for group in each.param_groups] for each in trainer.optimizers]
 
 
 def resume_averaging(trainer: Any, loaded: Rates) -> None:
@@ -108,6 +120,8 @@ def resume_averaging(trainer: Any, loaded: Rates) -> None:
     for each in _callbacks(trainer, "StochasticWeightAveraging"):
         if each._scheduler_state is not None and trainer.current_epoch <= each.swa_end:
             groups = trainer.optimizers[0].param_groups
+            # It has begun, though a fork may be set to begin later.
+            each._swa_epoch_start = min(each._swa_epoch_start, trainer.current_epoch + 1)
             before = [(group["lr"], group["swa_lr"]) for group in groups]
             each.on_train_epoch_start(trainer, trainer.lightning_module)
             done = _share_annealed(each._swa_scheduler)
@@ -118,8 +132,6 @@ def resume_averaging(trainer: Any, loaded: Rates) -> None:
 
 
 def _share_annealed(scheduler: Any) -> float:
-    if scheduler is None:  # A fork that is to begin averaging later than its parent did.
-        return 0
     steps, total = scheduler._step_count - 1, scheduler.anneal_epochs
     return float(scheduler.anneal_func(steps / total)) if steps < total else 1
 

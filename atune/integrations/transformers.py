@@ -151,12 +151,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
-        if self._saved.get("is_in_epoch") and not trainer.state.epoch % 1:
-            # The checkpoint came at an epoch's last step, before this.
-            control = handler.on_epoch_end(trainer.args, trainer.state, control)
-        self._repeats_epoch = bool(self._saved and trainer.state.epoch % 1)
+        self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
             self._exported.restore("before epoch")
+        elif self._saved:
+            trainer.model.eval()  # As the checkpoint's evaluation left it.
+            self._draws.resume_between_epochs()
+            if self._saved["is_in_epoch"]:  # The checkpoint came at the last step, before this.
+                control = handler.on_epoch_end(trainer.args, trainer.state, control)
         self._exported.note_before_epoch()
         return control
 
@@ -192,6 +194,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         place = type(trainer)._init_training_state(trainer, max_steps, per_epoch, *more)
         state, args, self._is_rescaled = trainer.state, trainer.args, False
         epochs, share = divmod(state.epoch or 0, 1)
+        if share and self._saved and not self._saved["is_in_epoch"]:  # A stream's has ended.
+            return int(epochs) + 1, 0
         if epochs and share and per_epoch == max_steps:  # A stream, which has no length.
             batches = round(share * max_steps * args.gradient_accumulation_steps)
             return int(epochs), 0 if args.ignore_data_skip else batches

@@ -36,12 +36,17 @@ class Draws:
         self._note("checkpoint")
         return torch_state.from_all_ranks(dict(self._states))
 
+    def resume_between_epochs(self) -> None:
+        """The trainer would wait until after the hooks, and so undo their draws."""
+        self._load_random_state(self._start)
+        self._is_restored = True
+
     def begin_epoch(self, epoch: int) -> None:
         self._epoch = epoch
         self._note("epoch start")
 
     def _skip(self, loader: Any, done: int) -> Any:
-        self._is_mid_epoch = True
+        self._is_mid_epoch, self._is_restored = True, False
         if hasattr(loader, "set_epoch"):  # The one that skips may not pass it on to the sampler.
             loader.set_epoch(self._epoch)
         self._restore("epoch start")

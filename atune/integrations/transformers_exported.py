@@ -14,6 +14,8 @@ from atune.model.extras import import_extra
 transformers = import_extra("transformers")
 
 _PARTS = ("args", "attributes")
+# Early stopping's, which is no setting though it has stayed at 0. Trials may share the callback.
+_COUNT = "early_stopping_patience_counter"
 # A callback's name, a part of its state, and a name in that part.
 Key = tuple[str, str, str]
 
@@ -32,13 +34,13 @@ class Exported:
                 self._callbacks[f"{kind} {counts[kind]}"] = each
         self._saved = saved or {"now": {}, "before epoch": {}, "moved": []}
         self._moved: set[Key] = set(self._saved["moved"])
-        own, theirs = self._members(), self._saved["now"]
         # The objective may hold these too. One that has members may be shared with other trials.
-        self._empty = [it for it in own.values() if isinstance(it, list | dict) and not it]
-        settings = {key for key in theirs.keys() - self._moved if key[1] == "args"}
-        tuned = {key[0] for key in settings if is_fork and plain(own.get(key)) != theirs[key]}
-        # A callback with other arguments than its parent's takes only what training has moved.
-        self._kept = settings | {key for key in theirs.keys() - self._moved if key[0] in tuned}
+        self._empty = [
+            it for it in self._members().values() if isinstance(it, list | dict) and not it
+        ]
+        # What training has not moved is a setting, which a fork may have tuned.
+        unmoved = (key for key in self._saved["now"].keys() - self._moved if key[2] != _COUNT)
+        self._kept = {key for key in unmoved if is_fork or key[1] == "args"}
         self.restore("now", may_rebuild=True)
 
     def begin(self) -> None:

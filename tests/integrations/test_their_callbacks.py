@@ -109,6 +109,17 @@ def test_a_fork_takes_no_other_trials_count_from_a_stopper_that_they_share(under
     assert [*fork_of(objective, objective, steps=3).intermediate_values] == [2, 3]
 
 
+def test_a_fork_keeps_a_setting_that_its_callback_holds_as_an_attribute(under_transformers):
+    def with_stride(stride):
+        (callback := counter(stride)).state = lambda: {"attributes": {"stride": callback.stride}}
+        return callback
+
+    own = with_stride(100)
+    parent = under_transformers(also=[lambda _: with_stride(1)])
+    fork_of(parent, under_transformers(also=[lambda _: own]))
+    assert own.stride == 100
+
+
 def test_a_fork_may_have_a_callback_that_its_parent_had_not(under_transformers):
     fork = fork_of(under_transformers(), under_transformers(also=[lambda _: counter(1)]))
     assert (fork.state, fork.error) == ("complete", None)
@@ -183,10 +194,10 @@ def test_a_forks_backbone_learns_at_the_rate_of_its_own_settings(builtins, paren
 
 
 @pytest.mark.parametrize("interval", [1.0, 3])
-def test_a_fork_that_is_past_its_epoch_to_thaw_does_so_at_the_next(builtins, interval):
+def test_a_fork_that_is_past_its_epoch_to_thaw_catches_up(builtins, interval):
     parent = fine_tuning(builtins, 0.03, [], thaw_at=9, interval=interval)
     fork_of(parent, fine_tuning(builtins, 0.03, rates := [], thaw_at=1, interval=interval))
-    assert [each for each in rates if each] == [pytest.approx([0.003]), pytest.approx([0.006])]
+    assert rates[-1] == pytest.approx([0.012]) and all(rates)
 
 
 def test_a_fork_fails_if_it_cannot_know_its_rate_for_an_added_group(builtins):
@@ -243,6 +254,22 @@ def test_a_training_that_prunes_its_weights_starts_again_and_is_never_paused(bui
     assert killed.best_trial.intermediate_values == calm.best_trial.intermediate_values
     with pytest.raises(atune.UsageError, match="ModelPruning"):
         atune.create_study(scheduler=PauseEachStep()).optimize(objective, 1)
+
+
+def test_a_fork_within_an_epoch_has_what_was_set_as_that_epoch_began():
+    def warming(step, seen):
+        def alter(model):
+            def warm():
+                model.weight = step * (model.current_epoch + 1)
+
+            model.weight, model.on_train_epoch_start = 0.0, warm
+            model.on_train_batch_start = lambda *_: seen.add((model.current_epoch, model.weight))
+
+        return lightning_objective(alter=alter, max_epochs=3, val_check_interval=2)
+
+    need_module("lightning")
+    fork_of(warming(1.0, set()), warming(10.0, seen := set()), steps=6)
+    assert seen == {(1, 2), (2, 30)}
 
 
 def test_a_fork_accumulates_by_its_own_schedule_from_the_middle_of_an_epoch(builtins):

@@ -13,6 +13,8 @@ import pytest
 import atune
 from tests.integrations.trainings import (
     PauseEachStep,
+    drawing_as_epochs_turn,
+    drawing_in_hooks,
     fit_after_finding_a_rate,
     fit_with_a_batch_sampler,
     fit_with_a_seeded_sampler,
@@ -53,6 +55,7 @@ TRAININGS = {
         4,
     ),
     "lightning thawing a layer": ({"alter": thaw_after_the_first_epoch}, 4),
+    "lightning drawing in its hooks": ({"alter": drawing_in_hooks, "val_check_interval": 2}, 8),
     "lightning with a batch sampler": (
         {"fit": fit_with_a_batch_sampler, "val_check_interval": 3},
         4,
@@ -113,6 +116,14 @@ TRAININGS = {
     "transformers freezing as an epoch ends": (
         WITHIN_EPOCHS | {"also": [freezing_in("on_epoch_end")], "eval_steps": 2},
         6,
+    ),
+    "transformers drawing as epochs turn": (
+        WITHIN_EPOCHS | {"also": [drawing_as_epochs_turn], "eval_steps": 2},
+        6,
+    ),
+    "transformers drawing as a stream ends": (
+        {"stream": True, "max_steps": 14, "also": [drawing_as_epochs_turn]},
+        4,
     ),
     "transformers with the best at the end": (BEST | {"greater_is_better": True}, 4),
     "transformers stopping early": (BEST | {"patience": 2}, 3),

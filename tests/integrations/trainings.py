@@ -135,6 +135,31 @@ def freezing_in(hook):
     return make
 
 
+def drawing_in_hooks(model):
+    import torch
+
+    def shake():
+        model.layers[2].bias.data += torch.randn(1)
+
+    model.on_train_start = lambda: torch.randn(3)
+    model.on_train_epoch_start = model.on_train_epoch_end = shake
+
+
+def drawing_as_epochs_turn(trial):
+    """A Transformers callback whose draws, and count of ends, show in the weights."""
+    import torch
+    from transformers import TrainerCallback
+
+    class Shake(TrainerCallback):
+        def on_epoch_begin(self, args, state, control, model, **more):
+            torch.randn(3)
+
+        def on_epoch_end(self, args, state, control, model, **more):
+            model.classifier.bias.data += torch.randn(2) * (0.1 if model.training else 0.2)
+
+    return Shake()
+
+
 def thaw_after_the_first_epoch(model):
     def thaw():
         if model.current_epoch == 1:

@@ -1,0 +1,65 @@
+"""Giving a resumed Lightning training the random draws, and so the batches, that it would have had.
+
+Lightning keeps no random state, and would begin a broken epoch's data again.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from atune.integrations import torch_state
+
+
+class Draws:
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._loop = trainer, trainer.fit_loop
+        # The generators as the epoch's iterator is made and, if hooks come between, as it is read.
+        self._of_epoch: list[Any] = []
+
+    def note_iterator(self) -> None:
+        self._of_epoch = [self._state()]
+
+    def note_epoch_hooks(self) -> None:
+        """After them. Only the first epoch's iterator is made before."""
+        earlier = [] if self._trainer.current_epoch else self._of_epoch
+        self._of_epoch = [*earlier, self._state()]
+
+    def gathered(self, is_mid_epoch: bool) -> list[Any]:
+        now, reloaded = self._state(), self._loop._last_train_dl_reload_epoch
+        of_epoch = self._of_epoch if is_mid_epoch else [now]
+        return torch_state.from_all_ranks((of_epoch, now, reloaded))
+
+    def restore(self, saved: Sequence[Any], batches: int) -> None:
+        """`batches` of the current epoch are done."""
+        self._of_epoch, now, reloaded = torch_state.of_this_rank(saved)
+        if hasattr(self._trainer.train_dataloader, "load_state_dict"):  # It keeps its own place.
+            self._set(now)
+            return
+        self._loop._last_train_dl_reload_epoch = reloaded
+        if batches:
+            self._skip(batches)
+            self._set(now)
+        else:  # Lightning then makes the iterator, after the hooks as in any epoch.
+            self._loop._resuming_from_checkpoint = False
+            self._set(self._of_epoch[-1])
+
+    def _skip(self, batches: int) -> None:
+        self._set(self._of_epoch[0])
+        for each in self._loop._combined_loader.flattened:
+            for owner in (each, getattr(each, "batch_sampler", None)):
+                if set_epoch := getattr(getattr(owner, "sampler", None), "set_epoch", None):
+                    set_epoch(self._trainer.current_epoch)
+        iter(fetcher := self._loop._data_fetcher)
+        for state in self._of_epoch[1:]:
+            self._set(state)
+        for _ in range(batches):
+            next(fetcher)
+        fetcher.fetched -= batches  # Lightning adds them itself.
+
+    def _state(self) -> Any:
+        return torch_state.random_state(self._generators())
+
+    def _set(self, state: Any) -> None:
+        torch_state.set_random_state(state, self._generators())
+
+    def _generators(self) -> list[Any]:
+        return torch_state.generators_of(self._loop._combined_loader.flattened)
