@@ -206,9 +206,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
-        self._saved["backbone"] = lightning_builtins.backbone_rate(
-            trainer, self._settings, batches > 0
-        )
+        begun = trainer.current_epoch + (batches > 0)
+        self._saved["backbone"] = lightning_builtins.backbone_rate(trainer, self._settings, begun)
         trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done

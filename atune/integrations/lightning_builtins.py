@@ -1,7 +1,6 @@
 """Lightning's packages, and those of its own callbacks that need care when a trial resumes."""
 
 from importlib.util import find_spec
-from math import inf
 from typing import Any
 
 from atune.integrations.checkpoints import Training
@@ -64,13 +63,12 @@ def adapt_states(trainer: Any, states: dict[str, Any], training: Training) -> No
                 saver.dirpath = folder
 
 
-def backbone_rate(trainer: Any, settings: Any, is_mid_epoch: bool) -> float | None:
-    """Where `BackboneFinetuning` would have it by now, had the head's rate never decayed."""
+def backbone_rate(trainer: Any, settings: Any, begun: int) -> float | None:
+    """Where `BackboneFinetuning` has it once `begun` epochs have begun, if the head's stays put."""
     for each in _callbacks(trainer, "BackboneFinetuning"):
         if each.previous_backbone_lr is not None:
             head = settings[0][0][0]["lr"]
             rate = each.backbone_initial_lr or head * each.backbone_initial_ratio_lr
-            begun = trainer.current_epoch + is_mid_epoch
             for epoch in range(each.unfreeze_backbone_at_epoch + 1, begun):
                 rate *= each.lambda_func(epoch + 1)
                 rate = min(rate, head) if each.should_align else rate
@@ -83,21 +81,27 @@ def adapt_fork(trainer: Any, settings: Any, loaded: Rates, backbone: float | Non
     is_mid_epoch = trainer.fit_loop.restarted_mid_epoch
     begun = trainer.current_epoch + is_mid_epoch
     has_grown = sum(map(len, loaded)) > sum(map(len, settings[0]))
-    own = backbone_rate(trainer, settings, is_mid_epoch)
+    own = backbone_rate(trainer, settings, begun)
     if has_grown and own is None:
         raise UsageError(_ADDED_GROUP)
     for each in _callbacks(trainer, "BackboneFinetuning"):
         if own is None:
             _thaw_if_late(trainer, each, begun)
             continue
-        each.previous_backbone_lr *= (scale := own / backbone if backbone else 1)
-        groups = trainer.optimizers[0].param_groups
+        scale = own / backbone if backbone else 1
+        each.previous_backbone_lr *= scale
         has_risen = begun > each.unfreeze_backbone_at_epoch + 1
         if has_grown or has_risen:  # Or it has not set a rate yet.
-            is_capped = has_risen and each.should_align and loaded[0][-1] <= loaded[0][0]
-            groups[-1]["lr"] = min(loaded[0][-1] * scale, groups[0]["lr"] if is_capped else inf)
-    for each in _callbacks(trainer, "GradientAccumulationScheduler") if is_mid_epoch else ():
-        each.on_train_epoch_start(trainer, trainer.lightning_module)
+            _scale_last_group(trainer, loaded[0], scale, has_risen and each.should_align)
+    if is_mid_epoch:
+        for each in _callbacks(trainer, "GradientAccumulationScheduler"):
+            each.on_train_epoch_start(trainer, trainer.lightning_module)
+
+
+def _scale_last_group(trainer: Any, loaded: list[Any], scale: float, aligns: bool) -> None:
+    """If it `aligns`, a backbone's rate that was within the head's stays so."""
+    groups, rate = trainer.optimizers[0].param_groups, loaded[-1] * scale
+    groups[-1]["lr"] = min(rate, groups[0]["lr"]) if aligns and loaded[-1] <= loaded[0] else rate
 
 
 def _thaw_if_late(trainer: Any, callback: Any, begun: int) -> None:
@@ -137,7 +141,8 @@ def _share_annealed(scheduler: Any) -> float:
 
 
 def _callbacks(trainer: Any, *names: str) -> list[Any]:
-    return [each for each in trainer.callbacks if isinstance(each, _kinds(*names))]
+    kinds = _kinds(*names)
+    return [each for each in trainer.callbacks if isinstance(each, kinds)]
 
 
 def _kinds(*names: str) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._training: Training | None = None
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
-        self._has_stepped = self._is_rescaled = self._repeats_epoch = False
+        self._has_stepped = self._is_rescaled = False
         # The prefix of the metrics, while an evaluation runs.
         self._data_name = ""
         # What each checkpoint is to hold for us, and what the one to start from holds.

@@ -46,7 +46,7 @@ class Exported:
     def begin(self) -> None:
         """After `on_train_begin`, in which a callback may reset itself."""
         self.restore("now")
-        self._at_start = self._before_epoch = plain(self._members())
+        self._at_start = plain(self._members())
 
     def note_before_epoch(self) -> None:
         self._before_epoch = plain(self._members())
