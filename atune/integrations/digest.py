@@ -2,8 +2,6 @@
 
 import inspect
 import sys
-from functools import cache
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -11,7 +9,7 @@ from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from atune.model.errors import UsageError
-from atune.runners.fingerprints import loaded_names
+from atune.runners.fingerprints import is_library, loaded_names
 
 
 def digest(value: Any, what: str) -> str:
@@ -62,21 +60,7 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
 
 def _is_installed(value: type | FunctionType) -> bool:
     """Whether a library has it under its name. The user's own code may change between runs."""
-    return "<" not in value.__qualname__ and _is_library(value.__module__)
-
-
-@cache
-def _is_library(module: str) -> bool:
-    """Whether it is Python's own, or lies in a folder into which packages are installed."""
-    top = module.partition(".")[0]
-    path = getattr(sys.modules.get(module), "__file__", None)
-    if top == "__main__" or top in sys.stdlib_module_names or path is None:
-        return top != "__main__"
-    return any(
-        folder.name in ("site-packages", "dist-packages")
-        or (folder.name == top and any(folder.parent.glob("*.dist-info")))
-        for folder in Path(path).parents
-    )
+    return "<" not in value.__qualname__ and is_library(value.__module__)
 
 
 def _class(kind: type) -> list[Any]:
@@ -94,7 +78,7 @@ def _code(function: FunctionType) -> list[Any]:
     named = {name: function.__globals__.get(name) for name in loaded_names(code, "LOAD_GLOBAL")}
     attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD")
     for name, it in list(named.items()):
-        if isinstance(it, ModuleType) and not _is_library(it.__name__):
+        if isinstance(it, ModuleType) and not is_library(it.__name__):
             named[name] = {key: vars(it).get(key) for key in attributes}
     closed = inspect.getclosurevars(function).nonlocals
     return [code, function.__defaults__, function.__kwdefaults__, closed, named]

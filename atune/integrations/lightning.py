@@ -16,8 +16,10 @@ from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.lightning_builtins import PACKAGES
 from atune.integrations.lightning_draws import Draws
+from atune.integrations.lightning_epochs import EpochHooks
 from atune.integrations.lightning_logged import Logged
 from atune.integrations.switches import Switches
+from atune.integrations.tallies import Cause, Tallies, warn_of
 from atune.integrations.validation_rows import ValidationRows
 from atune.runners.protocol import CannotStart
 
@@ -31,6 +33,8 @@ _LOOP_METHODS = (
     "on_advance_start",
     "on_advance_end",
     "_load_combined_loader_states",
+    "setup_data",
+    "run",
 )
 
 
@@ -64,8 +68,6 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         if not ((training := self._training) and stage == "fit"):
             return
-        from atune.integrations.tallies import Tallies  # It needs torchmetrics.
-
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
         self._logged, self._draws = Logged(trainer), Draws(trainer)
 
@@ -74,7 +76,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             del connector._restore_modules_and_callbacks
             if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
                 module.double()
-            self._constants, self._tallies = Constants(module, training.is_fork), Tallies(module)
+            self._constants = Constants(module, training.is_fork)
+            self._tallies = Tallies(trainer, module)
+            self._epoch_hooks = EpochHooks(trainer, self._tallies)
             connector._restore_modules_and_callbacks(*arguments)
             history = self._saved.get("validation") if training.start else None
             self._rows = ValidationRows(history, self._check_split)
@@ -99,6 +103,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         _after(loop, "_load_combined_loader_states", self._draws.note_iterator)
         # So is each validation's, before any hook.
         _after(loop.epoch_loop.val_loop, "setup_data", lambda: self._note_validation(trainer))
+        loop.epoch_loop.val_loop.run = partial(self._validate, trainer)
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if self._training:
@@ -144,8 +149,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         vars(trainer.strategy).pop("setup", None)
         vars(trainer._checkpoint_connector).pop("restore_training_state", None)
         epoch_loop = trainer.fit_loop.epoch_loop
-        vars(epoch_loop.val_loop).pop("setup_data", None)
-        for loop in (trainer.fit_loop, epoch_loop):
+        for loop in (trainer.fit_loop, epoch_loop, epoch_loop.val_loop):
             for name in _LOOP_METHODS:
                 vars(loop).pop(name, None)
 
@@ -171,9 +175,16 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if loop.restarted_mid_epoch:  # Lightning calls no hook.
             type(loop).on_advance_start(loop)
             return
-        with self._tallies.starting_epoch():
+        loop.setup_data()  # New loaders may draw, which is not the hooks' doing.
+        with self._epoch_hooks.running(), self._draws.around_epoch_hooks():
             type(loop).on_advance_start(loop)
-        self._draws.note_epoch_hooks()
+
+    def _validate(self, trainer: Any) -> Any:
+        loop = trainer.fit_loop.epoch_loop.val_loop
+        self._tallies.note(Cause.SETUP if trainer.sanity_checking else Cause.TRAINING)
+        outputs = type(loop).run(loop)
+        self._tallies.note(Cause.VALIDATION)
+        return outputs
 
     def _note_validation(self, trainer: Any) -> None:
         if (loaders := trainer.fit_loop.epoch_loop.val_loop._combined_loader) is not None:
@@ -184,6 +195,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if loop._skip_next_val:  # It would end the checkpoint's batch, and step a plateau, again.
             loop._skip_next_val = False
             return
+        self._tallies.note_batch()
         type(loop).on_advance_end(loop, fetcher)
         # A checkpoint holds no gradients, so it waits for the optimizer to use those so far.
         if self._is_due and not (loop.done or trainer.is_last_batch or loop._should_accumulate()):
@@ -202,7 +214,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         states = self._draws.gathered(is_mid_epoch=batches > 0)
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
-        self._saved["tallies"] = torch_state.from_all_ranks(self._tallies.saved())
+        self._tallies.note(Cause.TRAINING)
+        tallies = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
+        self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed(tallies))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
@@ -246,9 +260,11 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         saved = self._saved if training.start else {}
         self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
-        if not saved:
-            return
-        self._tallies.restore(torch_state.of_this_rank(saved["tallies"]), training.is_fork)
+        self._tallies.begin()
+        if saved:
+            self._carry_on(trainer, training, saved)
+
+    def _carry_on(self, trainer: Any, training: Training, saved: dict[str, Any]) -> None:
         at_first, at_last = saved["accumulation"]
         if training.resumes_itself or at_first == self._hooks_accumulation:  # Or it is tuned.
             trainer.accumulate_grad_batches = at_last
@@ -261,11 +277,22 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         trainer.fit_loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
         if not batches:  # Under `max_steps` it would end the same epoch again.
             trainer.fit_loop.epoch_loop.restarting = False
-        self._draws.restore(saved["random"], batches)
+        tallies, epoch = torch_state.unpacked(torch_state.of_this_rank(saved["tallies"]))
+
+        def hooks() -> None:
+            if epoch:
+                with self._logged.muted():
+                    self._epoch_hooks.repeat(epoch, training.is_fork)
+                self._switches.restore()
+            warn_of(self._tallies.restore(tallies, training.is_fork, epoch.get("outlines")))
+
+        self._draws.restore(saved["random"], batches, hooks)
+        if training.is_fork:
+            lightning_builtins.accumulate_by_schedule(trainer)
 
 
 def _optimizers_and_schedulers(trainer: Any) -> tuple[list[Any], list[Any]]:
-    return trainer.optimizers, [config.scheduler for config in trainer.lr_scheduler_configs]
+    return trainer.optimizers, lightning_builtins.schedulers(trainer)
 
 
 def _make_validation_data(trainer: Any) -> None:

@@ -48,6 +48,25 @@ def loads_optimizers_early(trainer: Any) -> bool:
     return bool(_callbacks(trainer, "BaseFinetuning", "StochasticWeightAveraging"))
 
 
+def users_callbacks(trainer: Any) -> list[Any]:
+    """Not atune's, nor any that builds on one of Lightning's that does something."""
+    empty = _kinds("Callback", "LambdaCallback")
+    return [
+        each
+        for each in trainer.callbacks
+        if not any(is_builtin(kind) and kind not in empty for kind in type(each).__mro__)
+    ]
+
+
+def is_builtin(code: Any) -> bool:
+    return str(getattr(code, "__module__", None)).partition(".")[0] in (*_NAMES, "atune")
+
+
+def has_state(owner: Any) -> bool:
+    """Whether a callback or a data module saves any in a checkpoint."""
+    return not is_builtin(owner.state_dict)
+
+
 def adapt_states(trainer: Any, states: dict[str, Any], training: Training) -> None:
     """Before the callbacks load them."""
     for stopper in trainer.early_stopping_callbacks:
@@ -78,8 +97,7 @@ def backbone_rate(trainer: Any, settings: Any, begun: int) -> float | None:
 
 def adapt_fork(trainer: Any, settings: Any, loaded: Rates, backbone: float | None) -> None:
     """`loaded` are its parent's rates, and `backbone` is its parent's `backbone_rate`."""
-    is_mid_epoch = trainer.fit_loop.restarted_mid_epoch
-    begun = trainer.current_epoch + is_mid_epoch
+    begun = trainer.current_epoch + trainer.fit_loop.restarted_mid_epoch
     has_grown = sum(map(len, loaded)) > sum(map(len, settings[0]))
     own = backbone_rate(trainer, settings, begun)
     if has_grown and own is None:
@@ -93,7 +111,11 @@ def adapt_fork(trainer: Any, settings: Any, loaded: Rates, backbone: float | Non
         has_risen = begun > each.unfreeze_backbone_at_epoch + 1
         if has_grown or has_risen:  # Or it has not set a rate yet.
             _scale_last_group(trainer, loaded[0], scale, has_risen and each.should_align)
-    if is_mid_epoch:
+
+
+def accumulate_by_schedule(trainer: Any) -> None:
+    """By a fork's own, if it has missed the start of its epoch."""
+    if trainer.fit_loop.restarted_mid_epoch:
         for each in _callbacks(trainer, "GradientAccumulationScheduler"):
             each.on_train_epoch_start(trainer, trainer.lightning_module)
 
@@ -113,6 +135,10 @@ def _thaw_if_late(trainer: Any, callback: Any, begun: int) -> None:
         for epoch in range(callback.unfreeze_backbone_at_epoch, begun):
             callback.finetune_function(module, epoch, optimizer)
         callback._store(module, 0, count, optimizer.param_groups)
+
+
+def schedulers(trainer: Any) -> list[Any]:
+    return [config.scheduler for config in trainer.lr_scheduler_configs]
 
 
 def rates(trainer: Any) -> Rates:

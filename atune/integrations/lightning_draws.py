@@ -3,7 +3,8 @@
 Lightning keeps no random state, and would begin a broken epoch's data again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from atune.integrations import torch_state
@@ -12,45 +13,57 @@ from atune.integrations import torch_state
 class Draws:
     def __init__(self, trainer: Any) -> None:
         self._trainer, self._loop = trainer, trainer.fit_loop
-        # The generators as the epoch's iterator is made and, if hooks come between, as it is read.
+        # The generators before and after the epoch's hooks. Only the first epoch's iterator is made
+        # before those, and that moment then comes first.
         self._of_epoch: list[Any] = []
 
     def note_iterator(self) -> None:
         self._of_epoch = [self._state()]
 
-    def note_epoch_hooks(self) -> None:
-        """After them. Only the first epoch's iterator is made before."""
-        earlier = [] if self._trainer.current_epoch else self._of_epoch
-        self._of_epoch = [*earlier, self._state()]
+    @contextmanager
+    def around_epoch_hooks(self) -> Iterator[None]:
+        earlier, before = [] if self._trainer.current_epoch else self._of_epoch, self._state()
+        yield
+        self._of_epoch = [*earlier, before, self._state()]
 
     def gathered(self, is_mid_epoch: bool) -> list[Any]:
         now, reloaded = self._state(), self._loop._last_train_dl_reload_epoch
-        of_epoch = self._of_epoch if is_mid_epoch else [now]
+        of_epoch = self._of_epoch if is_mid_epoch else [now, now]
         return torch_state.from_all_ranks((of_epoch, now, reloaded))
 
-    def restore(self, saved: Sequence[Any], batches: int) -> None:
-        """`batches` of the current epoch are done."""
+    def restore(self, saved: Sequence[Any], batches: int, hooks: Callable[[], None]) -> None:
+        """`batches` of the current epoch are done, and `hooks` repeats those that began it."""
         self._of_epoch, now, reloaded = torch_state.of_this_rank(saved)
         if hasattr(self._trainer.train_dataloader, "load_state_dict"):  # It keeps its own place.
+            self._repeat(hooks)
             self._set(now)
             return
         self._loop._last_train_dl_reload_epoch = reloaded
         if batches:
-            self._skip(batches)
+            self._skip(batches, hooks)
             self._set(now)
         else:  # Lightning then makes the iterator, after the hooks as in any epoch.
             self._loop._resuming_from_checkpoint = False
-            self._set(self._of_epoch[-1])
+            self._repeat(hooks)
 
-    def _skip(self, batches: int) -> None:
-        self._set(self._of_epoch[0])
+    def _repeat(self, hooks: Callable[[], None]) -> None:
+        self._set(self._of_epoch[-2])
+        hooks()
+        self._set(self._of_epoch[-1])
+
+    def _skip(self, batches: int, hooks: Callable[[], None]) -> None:
         for each in self._loop._combined_loader.flattened:
             for owner in (each, getattr(each, "batch_sampler", None)):
                 if set_epoch := getattr(getattr(owner, "sampler", None), "set_epoch", None):
                     set_epoch(self._trainer.current_epoch)
-        iter(fetcher := self._loop._data_fetcher)
-        for state in self._of_epoch[1:]:
-            self._set(state)
+        fetcher = self._loop._data_fetcher
+        if self._trainer.current_epoch:
+            self._repeat(hooks)
+            iter(fetcher)
+        else:
+            self._set(self._of_epoch[0])
+            iter(fetcher)
+            self._repeat(hooks)
         for _ in range(batches):
             next(fetcher)
         fetcher.fetched -= batches  # Lightning adds them itself.

@@ -44,6 +44,13 @@ class Logged:
             self._trainer._logger_connector._first_loop_iter = False  # A first batch clears sums.
 
     @contextmanager
+    def muted(self) -> Iterator[None]:
+        """Around hooks whose values the checkpoint has counted."""
+        self._results.log = lambda *arguments, **keywords: None
+        yield
+        del self._results.log
+
+    @contextmanager
     def ending_epoch(self) -> Iterator[None]:
         """A name that has not been logged since the resume gets a stand-in for this epoch."""
         left, self._waiting, strategy = self._waiting, {}, self._trainer.strategy

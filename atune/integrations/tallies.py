@@ -1,120 +1,167 @@
-"""What a LightningModule counts outside its weights, such as its best loss so far.
+"""What a Lightning training counts outside its weights, such as a step or its best loss so far.
 
-Few modules save these themselves, since few were written to be paused.
+Few modules and callbacks save these themselves, since few were written to be paused.
 """
 
-import io
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from hashlib import sha256
+import logging
+from collections.abc import Iterator, Mapping
+from enum import Flag, auto
 from typing import Any
 
-import numpy as np
-from lightning_utilities import apply_to_collection
 from torchmetrics import Metric, MetricTracker
 
-from atune.integrations.torch_state import plain, torch
+from atune.integrations.tally_holders import Holder, Path, holders
+from atune.integrations.tally_values import carried, copied, is_data, outline, refill
 
-_DATA = (bool, int, float, str, type(None), np.ndarray, torch.Tensor)
+# A holder's path, and a name in it.
+Place = tuple[Path, str]
+
+
+class Cause(Flag):
+    """What has changed a value."""
+
+    NOTHING = 0
+    # The hooks that start a training, and its first batch, which fills caches. Each run has these.
+    SETUP = auto()
+    TRAINING = auto()
+    VALIDATION = auto()
 
 
 class Tallies:
-    """The state of a module's torchmetrics, and its attributes that hold numbers or outputs."""
+    """Make it before a checkpoint is loaded, and call `begin` after the start hooks."""
 
-    def __init__(self, module: Any) -> None:
-        self._module = module
-        self._initial = self._all_shown()
-        # What `on_train_epoch_start` has ever set, as that hook last left it.
-        self._for_epoch: dict[tuple[str, str], Any] = {}
+    def __init__(self, trainer: Any, module: Any) -> None:
+        self._trainer, self._module = trainer, module
+        self._look()
+        # Only the start hooks move the second. A fork's sanity check has seen other weights.
+        self._built, self._begun = self.outlines, dict(self.outlines)
+        self._causes: dict[Place, Cause] = {}
+        self._is_new = self._awaits_batch = True
 
-    @contextmanager
-    def starting_epoch(self) -> Iterator[None]:
-        before = self._all_shown()
-        yield
-        self._for_epoch = {
-            place: _copied(it)
-            for place, it in _attributes(self._module)
-            if place in self._for_epoch or before.get(place) != _shown(it)
+    def begin(self) -> None:
+        self.note(Cause.SETUP)
+        self._first_holders = self._holders
+
+    def note(self, cause: Cause) -> None:
+        """It is behind every change since the last note."""
+        for place in self._changes():
+            self._add(place, cause)
+            if cause is Cause.SETUP:
+                self._begun[place] = self.outlines[place]
+
+    def note_batch(self) -> None:
+        """A later run's first batch may also be the one at which a phase begins."""
+        if self._awaits_batch:
+            self._awaits_batch = False
+            for place in self._changes():
+                is_setup = self._is_new or Cause.SETUP in self._causes.get(place, Cause.NOTHING)
+                self._add(place, Cause.SETUP if is_setup else Cause.TRAINING)
+
+    def saved(self) -> dict[str, Any]:
+        """As of the last note."""
+        values, firsts = _values(self._holders), _values(self._first_holders)
+        changed = {place: it for place, it in values.items() if place in self._causes}
+        unsaved = {place for place, it in changed.items() if not is_data(it)}
+        torn = {path for path, _ in unsaved if self._holders[path].is_helper}
+        kept = {k: it for k, it in changed.items() if k not in unsaved and k[0] not in torn}
+        metrics = {path: (it.metric_state, it._update_count) for path, it in self._owners(Metric)}
+        return {
+            "values": {place: copied(it) for place, it in kept.items()},
+            "outlines": {place: self.outlines[place] for place in changed},
+            "causes": {place: cause.value for place, cause in self._causes.items()},
+            "built": {place: self._built.get(place) for place in changed},
+            "begun": {place: self._begun.get(place) for place in kept},
+            "in place": {place for place, it in kept.items() if it is firsts.get(place)},
+            "replaced": self._replaced(),
+            "trackers": {path: len(it) for path, it in self._owners(MetricTracker)},
+            # Copies, since a collection's members share their state until it has grouped them.
+            "metrics": copied(metrics),
         }
 
-    def saved(self) -> Any:
-        """As one tensor, which a checkpoint can hold and still be loaded with `weights_only`."""
-        trackers = {path: len(it) for path, it in self._parts(MetricTracker)}
-        metrics = {path: (it.metric_state, it._update_count) for path, it in self._parts(Metric)}
-        changed = {
-            place: it
-            for place, it in _attributes(self._module)
-            if self._initial.get(place) != _shown(it)
-        }
-        # Copies, since a collection's members share their state until it has grouped them again.
-        state = trackers, *_copied((metrics, changed)), self._initial, self._for_epoch
-        torch.save(state, file := io.BytesIO())
-        return torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
+    def restore(
+        self, saved: Mapping[str, Any], is_fork: bool, since: Mapping[Place, Any] | None = None
+    ) -> list[Place]:
+        """Returns what it could not restore, of all that the training would have to go on with.
 
-    def restore(self, saved: Any, is_fork: bool) -> None:
-        """A fork takes only what was set for the epoch, whose start it may have missed."""
-        file = io.BytesIO(saved.cpu().numpy().tobytes())
-        trackers, metrics, changed, initial, self._for_epoch = torch.load(file, weights_only=False)
-        if is_fork:
-            trackers, metrics, changed = {}, {}, _copied(self._for_epoch)
-        for path, tracker in self._parts(MetricTracker):
-            for _ in range(len(tracker), trackers.get(path, 0)):
+        `since` are the parent's outlines at the point that a fork has reached, if past the start.
+        """
+        self._is_new, missed = False, []
+        if not is_fork:
+            self._begun |= saved["begun"]
+            self._restore_metrics(saved)
+        olds, news = (since, self.outlines) if since else (saved["begun"], self._begun)
+        # A helper that training has put aside may be one that all trials begin with.
+        others = saved["replaced"] - self._replaced()
+        for place, cause in saved["causes"].items():
+            self._add(place, Cause(cause))
+        for place in self._wanted(saved, is_fork):
+            path, name = place
+            if place not in saved["values"] or path not in self._holders or path in others:
+                missed.append(place)
+                continue
+            held, value = self._holders[path].values.get(name), copied(saved["values"][place])
+            if is_fork:
+                value = carried(value, olds.get(place), news.get(place), held)
+            # The objective or an optimizer may hold it too.
+            if not (place in saved["in place"] and (value is held or refill(held, value))):
+                self._holders[path].put(name, value)
+        self._look()
+        trained = (place for place in missed if Cause(saved["causes"][place]) is not Cause.SETUP)
+        return [place for place in trained if self.outlines.get(place) != saved["outlines"][place]]
+
+    def _wanted(self, saved: Mapping[str, Any], is_fork: bool) -> Iterator[Place]:
+        for place, built in saved["built"].items():
+            cause, is_callbacks = Cause(saved["causes"][place]), bool(place[0][0])
+            if is_fork:  # Its scores and its set-up are its own.
+                is_wanted = Cause.TRAINING in cause
+            elif is_callbacks and cause is Cause.SETUP:  # Such as the time at which it began.
+                is_wanted = False
+            else:  # One that began otherwise is not the trial's own: other trials may share it.
+                is_wanted = built == self._built.get(place)
+            if is_wanted:
+                yield place
+
+    def _restore_metrics(self, saved: Mapping[str, Any]) -> None:
+        for path, tracker in self._owners(MetricTracker):
+            for _ in range(len(tracker), saved["trackers"].get(path, 0)):
                 tracker.increment()
-        parts = dict(self._module.named_modules())
-        for (path, name), value in changed.items():
-            # One that began otherwise is not the module's own: other trials may share it.
-            if path in parts and initial.get((path, name)) == self._initial.get((path, name)):
-                _assign(vars(parts[path]), name, value)
-        for path in parts.keys() & metrics.keys():
-            state, count = metrics[path]
-            vars(parts[path]).update(state, _update_count=count, _computed=None)
+        self._look()
+        for path, metric in self._owners(Metric):
+            if path in saved["metrics"]:
+                state, count = copied(saved["metrics"][path])
+                vars(metric).update(state, _update_count=count, _computed=None)
 
-    def _all_shown(self) -> dict[tuple[str, str], str]:
-        return {place: _shown(it) for place, it in _attributes(self._module)}
+    def _replaced(self) -> set[Path]:
+        firsts = {path: it.owner for path, it in self._first_holders.items() if it.is_helper}
+        now = self._holders
+        return {path for path, it in firsts.items() if path in now and now[path].owner is not it}
 
-    def _parts(self, kind: type) -> list[tuple[str, Any]]:
-        return [(path, it) for path, it in self._module.named_modules() if isinstance(it, kind)]
+    def _add(self, place: Place, cause: Cause) -> None:
+        self._causes[place] = self._causes.get(place, Cause.NOTHING) | cause
 
+    def _changes(self) -> list[Place]:
+        before = self.outlines
+        self._look()
+        return [place for place, it in self.outlines.items() if it != before.get(place, ...)]
 
-def _attributes(module: Any) -> Iterator[tuple[tuple[str, str], Any]]:
-    for path, part in module.named_modules():
-        passed_over = {"training", *(part.metric_state if isinstance(part, Metric) else ())}
-        for name, value in vars(part).items():
-            if not name.startswith("_") and name not in passed_over and _is_tally(value):
-                yield (path, name), value
+    def _look(self) -> None:
+        self._holders = holders(self._trainer, self._module)
+        self.outlines = {place: outline(it) for place, it in _values(self._holders).items()}
 
-
-def _copied(value: Any) -> Any:
-    return apply_to_collection(value, torch.Tensor, lambda it: it.detach().clone())
-
-
-def _is_tally(value: Any) -> bool:
-    if type(value) is dict or (type(value) is defaultdict and value.default_factory is list):
-        return all(type(key) in (str, int) and _is_tally(it) for key, it in value.items())
-    if type(value) is list:
-        return _is_data(value)
-    is_number = type(value) in (bool, int, float) or isinstance(value, np.number)
-    return is_number or (type(value) is torch.Tensor and value.ndim == 0)
+    def _owners(self, kind: type) -> list[tuple[Path, Any]]:
+        return [
+            (path, it.owner) for path, it in self._holders.items() if isinstance(it.owner, kind)
+        ]
 
 
-def _is_data(value: Any) -> bool:
-    if type(value) in (list, tuple, dict):
-        return all(map(_is_data, value.items() if type(value) is dict else value))
-    return type(value) in _DATA or isinstance(value, np.generic)
+def warn_of(missed: list[Place]) -> None:
+    if missed:
+        logging.getLogger("atune").warning(
+            "training had changed %s, which atune cannot restore, so that starts afresh. Save it "
+            "in on_save_checkpoint, or in a callback's state_dict",
+            ", ".join(sorted(".".join(filter(None, (*path, name))) for path, name in missed)),
+        )
 
 
-def _shown(value: Any) -> str:
-    """As text, for NaN. It leaves out what arrays hold."""
-    return sha256(repr(plain(value)).encode()).hexdigest()
-
-
-def _assign(attributes: dict[str, Any], name: str, value: Any) -> None:
-    """In place, since the objective may hold the same list or dict."""
-    match attributes.get(name), value:
-        case list() as held, list():
-            held[:] = value
-        case dict() as held, dict():
-            held.update(value)
-        case _:
-            attributes[name] = value
+def _values(found: Mapping[Path, Holder]) -> dict[Place, Any]:
+    return {(path, name): it for path, each in found.items() for name, it in each.values.items()}

@@ -1,6 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import atexit
+import io
 import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -39,6 +40,16 @@ def _linger_at_exit() -> None:
 def of_this_rank(values: Sequence[T]) -> T:
     """From what `from_all_ranks` gave, perhaps in a run with fewer ranks."""
     return values[torch.distributed.get_rank() % len(values) if _has_ranks() else 0]
+
+
+def packed(value: Any) -> Any:
+    """As one tensor, which a checkpoint can hold and still be loaded with `weights_only`."""
+    torch.save(value, file := io.BytesIO())
+    return torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
+
+
+def unpacked(tensor: Any) -> Any:
+    return torch.load(io.BytesIO(tensor.cpu().numpy().tobytes()), weights_only=False)
 
 
 def _has_ranks() -> bool:
@@ -89,6 +100,11 @@ def is_plain(tensor: Any) -> bool:
     """Not lazy, sharded, sparse, nested or quantized."""
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_dense and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+
+
+def saved_buffers(part: Any) -> dict[str, Any]:
+    """Those of a module's own that its state dict has."""
+    return {k: it for k, it in part._buffers.items() if k not in part._non_persistent_buffers_set}
 
 
 def initial_settings(optimizers: Sequence[Any], schedulers: Sequence[Any]) -> Any:

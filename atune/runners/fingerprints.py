@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from hashlib import sha256
+from pathlib import Path
 from tokenize import TokenError
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -58,6 +59,20 @@ def loaded_names(code: CodeType, *operations: str) -> set[str]:
     inner = (loaded_names(it, *operations) for it in code.co_consts if isinstance(it, CodeType))
     loads = (each for each in dis.get_instructions(code) if each.opname in operations)
     return {each.argval for each in loads}.union(*inner)
+
+
+@cache
+def is_library(module: str) -> bool:
+    """Whether it is Python's own, or lies in a folder into which packages are installed."""
+    top = module.partition(".")[0]
+    path = getattr(sys.modules.get(module), "__file__", None)
+    if top == "__main__" or top in sys.stdlib_module_names or path is None:
+        return top != "__main__"
+    return any(
+        folder.name in ("site-packages", "dist-packages")
+        or (folder.name == top and any(folder.parent.glob("*.dist-info")))
+        for folder in Path(path).parents
+    )
 
 
 def _code_used(objective: Any) -> Iterator[Any]:

@@ -256,22 +256,6 @@ def test_a_training_that_prunes_its_weights_starts_again_and_is_never_paused(bui
         atune.create_study(scheduler=PauseEachStep()).optimize(objective, 1)
 
 
-def test_a_fork_within_an_epoch_has_what_was_set_as_that_epoch_began():
-    def warming(step, seen):
-        def alter(model):
-            def warm():
-                model.weight = step * (model.current_epoch + 1)
-
-            model.weight, model.on_train_epoch_start = 0.0, warm
-            model.on_train_batch_start = lambda *_: seen.add((model.current_epoch, model.weight))
-
-        return lightning_objective(alter=alter, max_epochs=3, val_check_interval=2)
-
-    need_module("lightning")
-    fork_of(warming(1.0, set()), warming(10.0, seen := set()), steps=6)
-    assert seen == {(1, 2), (2, 30)}
-
-
 def test_a_fork_accumulates_by_its_own_schedule_from_the_middle_of_an_epoch(builtins):
     def accumulating(factor, seen):
         def watch(trainer, *_):

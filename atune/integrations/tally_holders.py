@@ -1,0 +1,123 @@
+"""The objects in which a Lightning training keeps values that no checkpoint has."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from enum import Enum
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from torchmetrics import Metric, MetricCollection, MetricTracker
+
+from atune.integrations.lightning_builtins import PACKAGES, has_state, schedulers, users_callbacks
+from atune.integrations.tally_values import MAPPINGS, MOST_LEVELS, MOST_MEMBERS
+from atune.integrations.torch_state import torch
+from atune.runners.fingerprints import is_library
+
+# A callback's name or "" for the module, and then the names that lead from there.
+Path = tuple[str, ...]
+
+# The methods that get and set an object's whole state.
+_USUAL_METHODS = ("state_dict", "load_state_dict")
+_METHODS = {
+    random.Random: ("getstate", "setstate"),
+    np.random.RandomState: ("get_state", "set_state"),
+    torch.Generator: ("get_state", "set_state"),
+}
+_METRICS = (Metric, MetricCollection, MetricTracker)
+# What these cache may be as large as the data.
+_DATA = (
+    torch.utils.data.Dataset,
+    torch.utils.data.DataLoader,
+    *(package.LightningDataModule for package in PACKAGES),
+)
+
+
+class Holder(NamedTuple):
+    owner: Any
+    values: dict[str, Any]
+    put: Callable[[str, Any], None]
+    # Such as a meter or a replay buffer. Its values make sense only together.
+    is_helper: bool = True
+
+
+def holders(trainer: Any, module: Any) -> dict[Path, Holder]:
+    """The module's parts, the user's callbacks that save no state, and the helpers of both."""
+    owners = {("", *filter(None, name.split("."))): it for name, it in module.named_modules()}
+    counts: Counter[str] = Counter()
+    for each in users_callbacks(trainer):
+        counts[kind := type(each).__name__] += 1
+        if not has_state(each):
+            owners[(kind + "'" * (counts[kind] - 1),)] = each
+    saved = (*trainer.optimizers, *trainer.strategy._lightning_optimizers, *schedulers(trainer))
+    seen = {id(it) for it in (*owners.values(), *saved, *trainer.callbacks)}
+    found = {path: _attributes(it)._replace(is_helper=False) for path, it in owners.items()}
+    waiting, package = deque(found.items()), _package(type(module))
+    while waiting:
+        path, holder = waiting.popleft()
+        for names, member in _members(holder.values):
+            if id(member) not in seen and (helper := _helper(member, package)):
+                seen.add(id(member))
+                found[*path, *names] = helper
+                if len(path) < MOST_LEVELS:
+                    waiting.append(((*path, *names), helper))
+    return found
+
+
+def _members(values: Any, levels: int = 2) -> Iterator[tuple[Path, Any]]:
+    """With the members of short lists and dicts, such as a meter for each loss."""
+    for key, member in list(values.items() if type(values) in MAPPINGS else enumerate(values)):
+        if type(member) not in (list, tuple, *MAPPINGS):
+            yield (str(key),), member
+        elif levels and len(member) <= MOST_MEMBERS:
+            yield from (((str(key), *names), it) for names, it in _members(member, levels - 1))
+
+
+def _helper(value: Any, package: str) -> Holder | None:
+    """A library's object is one only if it offers its state. `package` is the module's."""
+    kind = type(value)
+    if issubclass(kind, (*_DATA, Enum, type)) or _package(kind) == "atune":
+        return None
+    if issubclass(kind, _METRICS):
+        return _attributes(value)
+    if kind is np.random.Generator:
+        bits = value.bit_generator
+        return Holder(value, {"state": bits.state}, partial(setattr, bits))
+    get, put = (getattr(kind, name, None) for name in _METHODS.get(kind, _USUAL_METHODS))
+    if get and put:
+        return Holder(value, {"state": get(value)}, lambda _, state: put(value, state))
+    if issubclass(kind, dict):  # Such as `hparams`.
+        named = {key: it for key, it in dict.items(value) if isinstance(key, str)}
+        return Holder(value, named, value.__setitem__) if len(named) <= MOST_MEMBERS else None
+    is_own = _package(kind) == package or not is_library(kind.__module__)
+    has_attributes = (is_own or kind is SimpleNamespace) and kind.__dictoffset__
+    return _attributes(value) if has_attributes else None
+
+
+def _attributes(owner: Any) -> Holder:
+    values = dict(vars(owner))
+    if not isinstance(owner, torch.nn.Module):
+        return Holder(owner, values, vars(owner).__setitem__)
+    if isinstance(owner, _METRICS):  # `Tallies` saves their state as such.
+        state = owner.metric_state if isinstance(owner, Metric) else ()
+        values = {key: it for key, it in values.items() if key[0] != "_" and key not in state}
+    values = {name: it for name, it in values.items() if name not in _frameworks_names()}
+    buffers = {k: it for k, it in owner._buffers.items() if k in owner._non_persistent_buffers_set}
+
+    def put(name: str, value: Any) -> None:
+        (owner._buffers if name in buffers else vars(owner))[name] = value
+
+    # A tracker gains a part with each epoch.
+    parts = {} if isinstance(owner, MetricTracker) else dict(owner._modules.items())
+    return Holder(owner, values | buffers | parts, put)
+
+
+@cache
+def _frameworks_names() -> set[str]:
+    return {"_hparams_initial", *vars(PACKAGES[0].LightningModule())}
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]

@@ -1,0 +1,134 @@
+"""The values that training may change outside a model's weights: comparing and copying them."""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
+from copy import deepcopy
+from enum import Enum
+from hashlib import sha256
+from itertools import chain, islice
+from pathlib import PurePath
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from atune.integrations.torch_state import is_plain, torch
+
+MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
+_CONTAINERS = (list, tuple, deque, set, frozenset, *MAPPINGS)
+_SCALARS = (bool, int, float, complex, str, bytes, type(None))
+# A module may hold a whole data set, so a larger value is compared by an even sample of this size.
+MOST_MEMBERS, _MOST_NUMBERS = 256, 16384
+# A container may hold itself.
+MOST_LEVELS = 8
+
+
+def outline(value: Any, levels: int = MOST_LEVELS) -> Any:
+    """Equal for equal values, in any process. A number is itself, and an array is a digest."""
+    if issubclass(type(value), np.generic) or (_is_array(value) and value.ndim == 0):
+        value = value.item()
+    if (kind := type(value)) in _SCALARS:
+        return value if value == value else "nan"
+    if _is_array(value):
+        return _digest(value)
+    if kind not in _CONTAINERS or not levels:
+        if issubclass(kind, Enum | PurePath):
+            return str(value)
+        return (value if kind in (FunctionType, MethodType) else kind).__qualname__
+    if kind in (set, frozenset):
+        return sorted(map(_key, value)) if _is_small(value) else len(value)
+    if not _is_small(value):
+        members = value.items() if kind in MAPPINGS else value
+        sample = [*islice(members, 0, None, len(value) // MOST_MEMBERS + 1)]
+        return sha256(repr((len(value), outline(sample, levels))).encode()).hexdigest()
+    if kind in MAPPINGS:
+        return {_key(key): outline(it, levels - 1) for key, it in list(value.items())}
+    return [outline(it, levels - 1) for it in list(value)]
+
+
+def is_data(value: Any) -> bool:
+    """Whether a checkpoint can hold it, and a copy is as good as the original."""
+    return all(map(_is_datum, _leaves(value)))
+
+
+def copied(value: Any) -> Any:
+    """A tensor leaves its graph behind, and a view the rest of its storage."""
+    tensors = (it for it in _leaves(value) if isinstance(it, torch.Tensor))
+    return deepcopy(value, {id(it): it.detach().clone() for it in tensors})
+
+
+def refill(held: Any, value: Any) -> bool:
+    """Make `held` equal to `value` in place, if it is of a kind that allows this."""
+    if type(held) is not type(value):
+        return False
+    if isinstance(held, list | deque | set | dict):
+        held.clear()
+        (held.extend if isinstance(held, list | deque) else held.update)(value)
+    elif not _is_array(held) or (held.shape, held.dtype) != (value.shape, value.dtype):
+        return False
+    elif isinstance(held, np.ndarray) and held.flags.writeable:
+        held[...] = value
+    elif isinstance(held, torch.Tensor) and held.is_contiguous():
+        held.data.copy_(value)
+    else:
+        return False
+    return True
+
+
+def carried(now: Any, old: Any, new: Any, own: Any) -> Any:
+    """For a fork that has `own`: what has come to `now` from the outline `old`, were that `new`."""
+    if new in (old, reached := outline(now)):
+        return now
+    if all(isinstance(each, dict) for each in (now, old, new, own)):
+        for key, it in own.items():
+            starts = old.get(_key(key)), new.get(_key(key))
+            now[key] = carried(now[key], *starts, it) if key in now else it
+        return now
+    if all(type(each) is list and len(each) == len(now) for each in (now, old, new, own)):
+        return list(map(carried, now, old, new, own))
+    are_numbers = type(reached) is float and type(old) in (int, float) and type(new) in (int, float)
+    return now * (new / old) if are_numbers and old and old != reached else own
+
+
+def _key(key: Any) -> str:
+    return repr(outline(key))
+
+
+def _is_small(container: Any) -> bool:
+    return len(container) <= MOST_MEMBERS
+
+
+def _is_array(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject
+    return type(value) is torch.Tensor and is_plain(value)
+
+
+def _is_datum(value: Any) -> bool:
+    kind = type(value)
+    can_pickle = issubclass(kind, Enum | PurePath | np.generic) and "<" not in kind.__qualname__
+    return kind in _SCALARS or can_pickle or _is_array(value)
+
+
+def _leaves(value: Any, levels: int = MOST_LEVELS) -> Iterator[Any]:
+    if type(value) not in _CONTAINERS or not levels:
+        yield value
+        return
+    if type(value) is defaultdict and value.default_factory not in (*_CONTAINERS, *_SCALARS, None):
+        yield value.default_factory
+    for member in list(chain(value, value.values()) if type(value) in MAPPINGS else value):
+        yield from _leaves(member, levels - 1)
+
+
+def _digest(array: Any) -> str:
+    size = int(np.prod(array.shape))
+    stride, writes = size // _MOST_NUMBERS + 1, 0
+    if isinstance(array, np.ndarray):
+        sample = array.flat[::stride]
+    else:
+        places = torch.arange(0, size, stride, device=array.device)
+        rows = array.detach().reshape(-1)[places].resolve_conj().cpu()
+        sample = rows.view(torch.uint8).numpy() if size else np.empty(0)
+        if stride > 1 and not array.is_inference():  # The sample may miss what was written.
+            writes = array._version
+    return f"{tuple(array.shape)} {writes} {sha256(sample.tobytes()).hexdigest()}"

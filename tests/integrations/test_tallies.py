@@ -1,0 +1,305 @@
+"""What a Lightning training keeps outside its checkpoint, through a resume and in a fork."""
+
+import enum
+import random
+import time
+from collections import Counter, deque
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import atune
+from tests.integrations.trainings import PauseEachStep, fork_of, lightning_objective
+from tests.support import need_module
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+# Four batches make an epoch. With three epochs, each has its fork's number of steps.
+INTERVALS = {1.0: 3, 2: 6}
+
+
+class Phase(enum.Enum):
+    EARLY, LATE = 1, 2
+
+
+class Meter:
+    def __init__(self):
+        self.total, self.seen = 0.0, []
+
+
+@pytest.fixture(autouse=True)
+def pl():
+    need_module("lightning")
+    import lightning.pytorch
+
+    return lightning.pytorch
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    return torch
+
+
+def training(alter, interval, **options):
+    return lightning_objective(alter=alter, val_check_interval=interval, max_epochs=3, **options)
+
+
+def calm_and_paused(build, interval, **options):
+    """`build` alters a model, and returns a function that is asked before each batch."""
+
+    def run(**settings):
+        def alter(model):
+            def note(*_):
+                seen[model.trainer.fit_loop.total_batch_idx] = repr(look())
+
+            look, model.on_train_batch_start = build(model), note
+
+        seen, study = {}, atune.create_study(**settings)
+        study.optimize(training(alter, interval, **options), 1)
+        assert len(seen) == 12
+        return seen, study.best_trial.intermediate_values
+
+    return run(), run(scheduler=PauseEachStep())
+
+
+def forked(build, parents, own, interval, **options):
+    """What the fork has before each of its batches. It starts after 4 or, in mid-epoch, 6."""
+
+    def with_setting(setting, seen):
+        def alter(model):
+            def note(*_):
+                seen.setdefault(model.trainer.fit_loop.total_batch_idx, look())
+
+            look, model.on_train_batch_start = build(model, setting), note
+
+        return training(alter, interval, **options)
+
+    fork = fork_of(with_setting(parents, {}), with_setting(own, seen := {}), INTERVALS[interval])
+    assert fork.error is None
+    return seen
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_values_of_any_plain_kind_outlast_a_pause(interval, torch, caplog):
+    def build(model):
+        def trained(output, batch, index):
+            loss = output["loss"].item()
+            model._steps += 1
+            if model._steps == 3:
+                model.stage, model.phase, model.pair = "late", Phase.LATE, (loss, None)
+            model.window.append(loss)
+            model.seen.add(model._steps)
+            model.counts["odd"] += index % 2
+            model.centre = model.centre / 2 + batch[0].mean(0)
+            model.cache[index] += 1
+            model.bank.data[model._steps] += loss
+            model.weights[index] *= 0.5
+            model.hparams.decay *= 2
+            model.layers[1].note = f"after {model._steps}"
+            model.meters["loss"].total += loss
+
+        model._steps, model.stage, model.phase, model.pair = 0, "early", Phase.EARLY, None
+        model.window, model.seen, model.counts = deque(maxlen=3), set(), Counter()
+        model.centre, model.bank = torch.zeros(4), torch.zeros(13, 5000)
+        model.weights, model.meters = (weights := np.ones(4)), {"loss": Meter()}
+        model.register_buffer("cache", torch.zeros(4), persistent=False)
+        model.on_train_batch_end = trained
+        return lambda: [
+            (model._steps, model.stage, model.phase, model.pair, model.window, model.seen),
+            (model.counts, model.centre, model.cache, model.bank.sum(), weights, model.hparams),
+            (vars(model.layers[1]).get("note"), model.meters["loss"].total, Phase.EARLY.value),
+        ]
+
+    calm, paused = calm_and_paused(build, interval)
+    assert paused == calm and "cannot restore" not in caplog.text
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_a_modules_own_generators_and_schedule_go_on_after_a_pause(interval, torch):
+    def build(model):
+        def configure():
+            optimizer = model.optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.5)
+            model.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 12)
+            return optimizer
+
+        model.configure_optimizers = configure
+        model.on_train_batch_end = lambda *_: model.schedule.step()
+        model.generators = a, b, c, d = (
+            random.Random(0),
+            np.random.RandomState(0),
+            np.random.default_rng(0),
+            torch.Generator().manual_seed(0),
+        )
+        return lambda: (a.random(), b.random(), c.random(), torch.rand(1, generator=d))
+
+    calm, paused = calm_and_paused(build, interval)
+    assert paused == calm
+
+
+def test_a_callback_that_saves_nothing_keeps_its_history_but_not_its_clock(pl):
+    import torchmetrics
+
+    class History(pl.Callback):
+        def __init__(self):
+            self.losses, self.mean = [], torchmetrics.MeanMetric()
+
+        def on_train_start(self, trainer, module):
+            starts.append(now := time.monotonic())
+            self.start = now
+
+        def on_validation_end(self, trainer, module):
+            if not trainer.sanity_checking:
+                self.losses.append(trainer.callback_metrics["val_loss"].item())
+                self.mean.update(self.losses[-1])
+
+    def objective(trial):
+        histories.append(history := History())
+        return lightning_objective(also=[lambda _: history])(trial)
+
+    starts, histories, study = [], [], atune.create_study(scheduler=PauseEachStep())
+    study.optimize(objective, 1)
+    last, curve = histories[-1], [*study.best_trial.intermediate_values.values()]
+    assert last.losses == curve and last.mean.compute() == pytest.approx(np.mean(curve))
+    assert last.start == starts[-1]
+
+
+def test_what_cannot_be_restored_is_named_and_harms_nothing_shared(caplog):
+    def alter(model):
+        def ended():
+            model.settings, model.activation = late, np.tanh if model.current_epoch else abs
+            model.items = model.items[1:]
+            model.meter.total += 1
+            model.meter.seen.append(object())
+            ends.append((model.meter.total, len(model.meter.seen), model.items))
+
+        model.settings, model.activation, model.items, model.meter = early, None, items, Meter()
+        model.on_train_epoch_end = ended
+
+    early, late, items, ends = SimpleNamespace(size=1), SimpleNamespace(size=2), [1, 2, 3, 4], []
+    atune.create_study(scheduler=PauseEachStep()).optimize(training(alter, 1.0), 1)
+    assert (early.size, items, ends[-1]) == (1, [1, 2, 3, 4], (1, 1, [4]))
+    assert "activation, meter.seen, meter.total, settings.size, which" in caplog.text
+
+
+def test_epoch_hooks_set_their_data_again_and_count_once(pl, torch):
+    class Fading(pl.Callback):
+        share = 1.0
+
+        def on_train_epoch_start(self, trainer, module):
+            self.share = module.scale = self.share / 2
+
+        def state_dict(self):
+            return {"share": self.share}
+
+        def load_state_dict(self, state):
+            self.share = state["share"]
+
+    def build(model):
+        def begun():
+            model.level += 1
+            model.epochs += 1
+            model.layers[0].weight.data *= 0.9
+            model.trainer.optimizers[0].param_groups[0]["lr"] *= 0.9
+            model.trainer.optimizers[0].state.clear()
+            model.lr_schedulers().step()
+            model.log("begun", 1.0, reduce_fx="sum")
+            rows = model.trainer.train_dataloader.dataset
+            rows.tensors = (torch.randn(24, 4) * model.level * model.epochs * model.scale, ones)
+
+        model.level, model.on_train_epoch_start, ones = 0, begun, torch.ones(24, 1)
+        model.register_buffer("epochs", torch.tensor(0))
+        return lambda: (model.level, model.scale, model.trainer.callback_metrics.get("begun"))
+
+    calm, paused = calm_and_paused(build, 2, also=[lambda _: Fading()], fit=fit_on_a_copy)
+    assert paused == calm
+
+
+def fit_on_a_copy(trainer, model, train, valid):
+    from torch.utils.data import DataLoader, TensorDataset
+
+    trainer.fit(model, DataLoader(TensorDataset(*train.dataset.tensors), 6, shuffle=True), valid)
+
+
+def test_a_fork_within_an_epoch_begins_it_by_its_own_parameters(torch):
+    def build(model, setting):
+        def begun():
+            model.weight = setting * (model.current_epoch + 1)
+            model.beta.fill_(model.weight)
+            model.layers[1].p = setting / 100
+            model.trainer.optimizers[0].param_groups[0]["weight_decay"] = model.weight / 100
+            model.heat *= setting
+
+        def look():
+            decay = model.trainer.optimizers[0].param_groups[0]["weight_decay"]
+            return model.weight, model.beta.item(), model.layers[1].p, decay, model.heat
+
+        model.weight, model.heat, model.on_train_epoch_start = 0.0, 1.0, begun
+        model.register_buffer("beta", torch.tensor(0.0))
+        return look
+
+    seen = forked(build, 2.0, 10.0, 2)
+    assert seen[6] == seen[7] == (20, 20, 0.1, 0.2, 20) and seen[8] == (30, 30, 0.1, 0.3, 200)
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_a_fork_goes_on_with_its_parents_schedules_from_its_own_settings(interval, torch):
+    def build(model, setting):
+        def configure():
+            optimizer = torch.optim.SGD(model.parameters(), setting / 1000)
+            model.schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1 / (n + 1))
+            return optimizer
+
+        def trained(*_):
+            model._steps += 1
+            model.heat /= 2
+            model.shares["fading"] /= 2
+            model.schedule.step()
+
+        def look():
+            rate = model.trainer.optimizers[0].param_groups[0]["lr"]
+            return model._steps, model.heat, *model.shares.values(), rate
+
+        model._steps, model.heat, model.shares = 0, setting, {"fading": 1.0, "tuned": setting}
+        model.configure_optimizers, model.on_train_batch_end = configure, trained
+        model.on_train_epoch_start = lambda: None
+        return look
+
+    seen = forked(build, 2.0, 10.0, interval)
+    assert min(seen) > 0
+    for n, values in seen.items():
+        assert values == pytest.approx((n, 10 / 2**n, 1 / 2**n, 10, 0.01 / (n + 1)))
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_a_forks_scores_and_caches_are_its_own(interval, torch):
+    def build(model, setting):
+        def trained(*_):
+            if model._mask is None:
+                model._mask = torch.full([3], setting)
+
+        def validated():
+            if not model.trainer.sanity_checking:
+                model.best = min(model.best, setting)
+
+        model._mask, model.best = None, 99.0
+        model.on_train_batch_end, model.on_validation_end = trained, validated
+        model.on_train_start = lambda: setattr(model, "limit", setting)
+        return lambda: (model._mask is not None and model._mask.tolist(), model.best, model.limit)
+
+    assert forked(build, 2.0, 10.0, interval)[11] == ([10, 10, 10], 10, 10)
+
+
+def test_a_forks_sanity_check_does_not_rescale_what_every_batch_moves():
+    def build(model, setting):
+        def ran(layer, inputs, output):
+            model.size = 0.9 * model.size + 0.1 * output.abs().mean().item()
+            sizes.setdefault(setting, []).append(model.size)
+
+        model.size = 1.0
+        model.layers.register_forward_hook(ran)
+        return lambda: model.size
+
+    sizes = {}
+    assert forked(build, 1, 2, 1.0)[4] in sizes[1]
