@@ -19,7 +19,9 @@ from atune.integrations.lightning_draws import Draws
 from atune.integrations.lightning_epochs import EpochHooks
 from atune.integrations.lightning_logged import Logged
 from atune.integrations.switches import Switches
-from atune.integrations.tallies import Cause, Tallies, warn_of
+from atune.integrations.tallies import Tallies
+from atune.integrations.tally_restoring import Restoring
+from atune.integrations.tally_rules import Cause
 from atune.integrations.validation_rows import ValidationRows
 from atune.runners.protocol import CannotStart
 
@@ -78,7 +80,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
                 module.double()
             self._constants = Constants(module, training.is_fork)
             self._tallies = Tallies(trainer, module)
-            self._epoch_hooks = EpochHooks(trainer, self._tallies)
+            self._epoch_hooks = EpochHooks(trainer, self._tallies, self._logged)
             connector._restore_modules_and_callbacks(*arguments)
             history = self._saved.get("validation") if training.start else None
             self._rows = ValidationRows(history, self._check_split)
@@ -181,9 +183,12 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def _validate(self, trainer: Any) -> Any:
         loop = trainer.fit_loop.epoch_loop.val_loop
-        self._tallies.note(Cause.SETUP if trainer.sanity_checking else Cause.TRAINING)
+        if is_sanity := trainer.sanity_checking:
+            self._tallies.note_start_hooks()
+        else:
+            self._tallies.note(Cause.TRAINING)
         outputs = type(loop).run(loop)
-        self._tallies.note(Cause.VALIDATION)
+        self._tallies.note(Cause.SETUP if is_sanity else Cause.VALIDATION)
         return outputs
 
     def _note_validation(self, trainer: Any) -> None:
@@ -215,8 +220,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._tallies.note(Cause.TRAINING)
-        tallies = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
-        self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed(tallies))
+        tallies = self._tallies.saved()
+        epoch = self._epoch_hooks.saved(tallies) if batches else {}
+        self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed((tallies, epoch)))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
@@ -278,13 +284,15 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if not batches:  # Under `max_steps` it would end the same epoch again.
             trainer.fit_loop.epoch_loop.restarting = False
         tallies, epoch = torch_state.unpacked(torch_state.of_this_rank(saved["tallies"]))
+        restoring = Restoring(self._tallies, training.is_fork, saved["pace"] != self._pace(trainer))
 
         def hooks() -> None:
             if epoch:
-                with self._logged.muted():
-                    self._epoch_hooks.repeat(epoch, training.is_fork)
+                self._epoch_hooks.repeat(epoch, restoring)
+                restoring.undo_all_but(tallies)
                 self._switches.restore()
-            warn_of(self._tallies.restore(tallies, training.is_fork, epoch.get("outlines")))
+            restoring.restore(tallies, epoch.get("outlines"))
+            restoring.warn_of_losses()
 
         self._draws.restore(saved["random"], batches, hooks)
         if training.is_fork:

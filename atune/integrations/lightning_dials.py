@@ -5,13 +5,14 @@ from typing import Any
 
 from atune.integrations.torch_state import is_plain, saved_buffers
 
-# An optimizer's group by its numbers, a module's part by its path, or None for the trainer.
-_Holder = tuple[int, int] | str | None
+# An optimizer's group by its numbers, a module's part by its path, or one of the trainer's.
+_Holder = tuple[int, int] | str | int
 Dials = Mapping[tuple[_Holder, str], Any]
 
 
 def read(trainer: Any) -> Dials:
-    return {(None, "accumulate_grad_batches"): trainer.accumulate_grad_batches} | {
+    counts = {(key, name): holder[name] for key, (holder, name) in enumerate(_counts(trainer))}
+    return counts | {
         (key, name): it.item() if is_plain(it) else it
         for key, holder in _holders(trainer).items()
         for name, it in holder.items()
@@ -20,7 +21,7 @@ def read(trainer: Any) -> Dials:
 
 
 def turn(trainer: Any, dials: Dials) -> None:
-    holders = _holders(trainer) | {None: vars(trainer)}
+    holders = _holders(trainer) | {key: it for key, (it, _) in enumerate(_counts(trainer))}
     for (key, name), value in dials.items():
         if name not in (holder := holders.get(key, {})):
             continue
@@ -41,6 +42,17 @@ def rewound(before: Dials, saved: Dials, loaded: Dials) -> Dials:
 
 def without_optimizers(dials: Dials) -> Dials:
     return {dial: it for dial, it in dials.items() if not isinstance(dial[0], tuple)}
+
+
+def _counts(trainer: Any) -> list[tuple[dict[str, Any], str]]:
+    """The accumulation, and the two counts behind `global_step`."""
+    loop = trainer.fit_loop.epoch_loop
+    steps = (
+        loop.automatic_optimization.optim_progress.optimizer.step,
+        loop.manual_optimization.optim_step_progress,
+    )
+    totals = [(vars(each.total), "completed") for each in steps]
+    return [(vars(trainer), "accumulate_grad_batches"), *totals]
 
 
 def _holders(trainer: Any) -> dict[_Holder, dict[str, Any]]:

@@ -13,55 +13,82 @@ from lightning_utilities import apply_to_collection
 
 from atune.integrations import lightning_builtins as builtins
 from atune.integrations import lightning_dials as dials
-from atune.integrations.tallies import Cause, Tallies
+from atune.integrations.lightning_logged import Logged
+from atune.integrations.tallies import Tallies
+from atune.integrations.tally_restoring import Restoring
+from atune.integrations.tally_rules import Cause, Tally
+from atune.integrations.tally_values import is_large
 from atune.integrations.torch_state import is_plain, plain, saved_buffers, torch
 
 _HOOK = "on_train_epoch_start"
 
 
 class EpochHooks:
-    def __init__(self, trainer: Any, tallies: Tallies) -> None:
-        self._trainer, self._module, self._tallies = trainer, trainer.lightning_module, tallies
+    def __init__(self, trainer: Any, tallies: Tallies, logged: Logged) -> None:
+        self._trainer, self._module = trainer, trainer.lightning_module
+        self._tallies, self._logged = tallies, logged
         # What they found and left in this epoch, if they may have to run again.
         self._around: dict[str, Any] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around an epoch's hooks."""
-        trainer, self._around = self._trainer, {}
         self._tallies.note(Cause.TRAINING)
-        validates_within = trainer.val_check_batch != trainer.num_training_batches
-        if may_repeat := validates_within and (self._callbacks() or _has_hook(self._module)):
-            states = {it.state_key: deepcopy(it.state_dict()) for it in self._callbacks()}
-            self._around = {"tallies": self._tallies.saved(), "before": dials.read(trainer)}
-            self._around["states"] = states
+        self._around = self._found() if self._may_repeat() else {}
         yield
         self._tallies.note(Cause.TRAINING)
-        if may_repeat:
-            self._around |= {"outlines": self._tallies.outlines, "after": dials.read(trainer)}
+        if self._around:
+            self._around |= {"outlines": self._tallies.outlines, "after": dials.read(self._trainer)}
 
-    def saved(self) -> dict[str, Any]:
-        """For a checkpoint in mid-epoch. It is empty if there is nothing to run again."""
-        return self._around and self._around | {"now": dials.read(self._trainer)}
+    def saved(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
+        """For a checkpoint in mid-epoch, which has `tallies`. Empty if nothing is to run again."""
+        if not self._around:
+            return {}
+        changed = dict(self._around["tallies"]["changed"])
+        for place in changed.keys() & tallies["changed"].keys():
+            tally = Tally(*changed[place])
+            # One copy must do for the likes of a replay buffer, if the hooks leave it alone.
+            if tally.reached == self._around["outlines"].get(place) and is_large(tally.value):
+                changed[place] = tallies["changed"][place]
+        found = self._around["tallies"] | {"changed": changed}
+        return self._around | {"tallies": found, "now": dials.read(self._trainer)}
 
-    def repeat(self, saved: Mapping[str, Any], is_fork: bool) -> None:
-        """They find what they found the first time, but for the weights."""
+    def repeat(self, saved: Mapping[str, Any], restoring: Restoring) -> None:
+        """They find the tallies, dials, states and logged values that they found the first time."""
         trainer, loaded, schedules = self._trainer, dials.read(self._trainer), self._schedules()
-        with self._taken_back():
-            self._tallies.restore(saved["tallies"], is_fork)
+        with self._taken_back(), self._logged.rewound(saved["logged"]):
+            restoring.restore(saved["tallies"])
             dials.turn(trainer, dials.rewound(saved["before"], saved["now"], loaded))
-            for each in self._callbacks():
-                if state := saved["states"].get(each.state_key):
-                    each.load_state_dict(state)
+            for name, each in self._savers().items():
+                if name in saved["states"]:
+                    each.load_state_dict(saved["states"][name])
             self._run()
             own = dials.read(trainer)
             # A scheduler that they step has gone too far, and Lightning's callbacks have not run.
             if schedules != self._schedules() or builtins.loads_optimizers_early(trainer):
                 own = dials.without_optimizers(own)
         dials.turn(trainer, loaded)
-        if is_fork:
+        if restoring.is_fork:
             unmoved = {dial for dial, it in saved["after"].items() if it == saved["now"].get(dial)}
             dials.turn(trainer, {dial: it for dial, it in own.items() if dial in unmoved})
+
+    def _may_repeat(self) -> bool:
+        """Not if `on_save_checkpoint` keeps something, since we could not take that back."""
+        trainer = self._trainer
+        owners = [self._module, *builtins.users_callbacks(trainer)]
+        return (
+            trainer.val_check_batch != trainer.num_training_batches
+            and any(map(_has_hook, owners))
+            and all(builtins.is_builtin(it.on_save_checkpoint) for it in owners)
+        )
+
+    def _found(self) -> dict[str, Any]:
+        return {
+            "tallies": self._tallies.saved(),
+            "before": dials.read(self._trainer),
+            "logged": self._logged.latest(),
+            "states": {name: _on_cpu(it.state_dict()) for name, it in self._savers().items()},
+        }
 
     def _run(self) -> None:
         with self.running():
@@ -90,13 +117,27 @@ class EpochHooks:
                 it.data = weights[place].to(it.device)
         for kind, saved in zip(self._stateful(), states, strict=True):
             for each, state in zip(kind, saved, strict=False):
-                each.load_state_dict(state)
+                _load(each, state)
 
     def _stateful(self) -> tuple[list[Any], list[Any], list[Any]]:
         trainer = self._trainer
-        others = [it for it in (*self._callbacks(), trainer.datamodule) if it is not None]
-        saving = [*filter(builtins.has_state, others)]
-        return trainer.optimizers, builtins.schedulers(trainer), saving
+        return trainer.optimizers, builtins.schedulers(trainer), [*self._savers().values()]
+
+    def _savers(self) -> dict[str, Any]:
+        owners = {it.state_key: it for it in self._callbacks()} | {"": self._trainer.datamodule}
+        return {
+            name: it for name, it in owners.items() if it is not None and builtins.has_state(it)
+        }
+
+
+def _load(owner: Any, state: Any) -> None:
+    """An optimizer would make new groups, and the user may hold those that it has."""
+    groups = getattr(owner, "param_groups", None)
+    owner.load_state_dict(state)
+    if isinstance(owner, torch.optim.Optimizer) and groups and groups is not owner.param_groups:
+        for group, loaded in zip(groups, owner.param_groups, strict=True):
+            group.update(loaded)
+        owner.param_groups = groups
 
 
 def _has_hook(owner: Any) -> bool:
@@ -114,4 +155,6 @@ def _weights(module: Any) -> dict[tuple[str, str], Any]:
 
 def _on_cpu(state: Any) -> Any:
     """A copy, for which a GPU may have no room."""
-    return deepcopy(apply_to_collection(state, torch.Tensor, lambda it: it.detach().cpu()))
+    return deepcopy(
+        apply_to_collection(state, torch.Tensor, lambda it: it.detach().cpu(), allow_frozen=True)
+    )

@@ -26,7 +26,10 @@ class Logged:
             for key, it in self._results.items()
             if it.is_tensor and it.meta.on_epoch and not it.has_reset
         }
-        return {"sums": sums} | {
+        return {"sums": sums} | self.latest()
+
+    def latest(self) -> dict[str, Any]:
+        return {
             kind: {name: it for name, it in getattr(self._trainer, kind).items() if is_plain(it)}
             for kind in _LATEST
         }
@@ -44,11 +47,19 @@ class Logged:
             self._trainer._logger_connector._first_loop_iter = False  # A first batch clears sums.
 
     @contextmanager
-    def muted(self) -> Iterator[None]:
-        """Around hooks whose values the checkpoint has counted."""
+    def rewound(self, latest: Mapping[str, Any]) -> Iterator[None]:
+        """Around hooks that run again. They find `latest`, and what they log is counted already."""
+        now = {kind: dict(getattr(self._trainer, kind)) for kind in _LATEST}
+        self._replace(latest)
         self._results.log = lambda *arguments, **keywords: None
         yield
         del self._results.log
+        self._replace(now)
+
+    def _replace(self, latest: Mapping[str, Any]) -> None:
+        for kind in _LATEST:
+            (values := getattr(self._trainer, kind)).clear()
+            values.update(latest[kind])
 
     @contextmanager
     def ending_epoch(self) -> Iterator[None]:

@@ -2,18 +2,19 @@
 
 import random
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from functools import cache, partial
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from torchmetrics import Metric, MetricCollection, MetricTracker
+from torchmetrics import Metric, MetricCollection, MetricTracker, SumMetric
 
 from atune.integrations.lightning_builtins import PACKAGES, has_state, schedulers, users_callbacks
-from atune.integrations.tally_values import MAPPINGS, MOST_LEVELS, MOST_MEMBERS
-from atune.integrations.torch_state import torch
+from atune.integrations.tally_values import MAPPINGS, MOST_LEVELS, MOST_MEMBERS, leaves
+from atune.integrations.torch_state import is_plain, saved_buffers, torch
 from atune.runners.fingerprints import is_library
 
 # A callback's name or "" for the module, and then the names that lead from there.
@@ -26,7 +27,7 @@ _METHODS = {
     np.random.RandomState: ("get_state", "set_state"),
     torch.Generator: ("get_state", "set_state"),
 }
-_METRICS = (Metric, MetricCollection, MetricTracker)
+METRICS = (Metric, MetricCollection, MetricTracker)
 # What these cache may be as large as the data.
 _DATA = (
     torch.utils.data.Dataset,
@@ -53,8 +54,11 @@ def holders(trainer: Any, module: Any) -> dict[Path, Holder]:
             owners[(kind + "'" * (counts[kind] - 1),)] = each
     saved = (*trainer.optimizers, *trainer.strategy._lightning_optimizers, *schedulers(trainer))
     seen = {id(it) for it in (*owners.values(), *saved, *trainer.callbacks)}
-    found = {path: _attributes(it)._replace(is_helper=False) for path, it in owners.items()}
-    waiting, package = deque(found.items()), _package(type(module))
+    package = _package(type(module))
+    found = {
+        path: _attributes(it, package)._replace(is_helper=False) for path, it in owners.items()
+    }
+    waiting = deque(found.items())
     while waiting:
         path, holder = waiting.popleft()
         for names, member in _members(holder.values):
@@ -63,7 +67,9 @@ def holders(trainer: Any, module: Any) -> dict[Path, Holder]:
                 found[*path, *names] = helper
                 if len(path) < MOST_LEVELS:
                     waiting.append(((*path, *names), helper))
-    return found
+    buffers = (it for part in module.modules() for it in saved_buffers(part).values())
+    weights = {*_storages(module.parameters()), *_storages(buffers)}
+    return {path: _without_views(it, weights) for path, it in found.items()}
 
 
 def _members(values: Any, levels: int = 2) -> Iterator[tuple[Path, Any]]:
@@ -80,8 +86,8 @@ def _helper(value: Any, package: str) -> Holder | None:
     kind = type(value)
     if issubclass(kind, (*_DATA, Enum, type)) or _package(kind) == "atune":
         return None
-    if issubclass(kind, _METRICS):
-        return _attributes(value)
+    if issubclass(kind, METRICS):
+        return _attributes(value, package)
     if kind is np.random.Generator:
         bits = value.bit_generator
         return Holder(value, {"state": bits.state}, partial(setattr, bits))
@@ -91,32 +97,57 @@ def _helper(value: Any, package: str) -> Holder | None:
     if issubclass(kind, dict):  # Such as `hparams`.
         named = {key: it for key, it in dict.items(value) if isinstance(key, str)}
         return Holder(value, named, value.__setitem__) if len(named) <= MOST_MEMBERS else None
-    is_own = _package(kind) == package or not is_library(kind.__module__)
-    has_attributes = (is_own or kind is SimpleNamespace) and kind.__dictoffset__
-    return _attributes(value) if has_attributes else None
+    has_attributes = (_is_own(kind, package) or kind is SimpleNamespace) and kind.__dictoffset__
+    return _attributes(value, package) if has_attributes else None
 
 
-def _attributes(owner: Any) -> Holder:
+def _attributes(owner: Any, package: str) -> Holder:
     values = dict(vars(owner))
     if not isinstance(owner, torch.nn.Module):
         return Holder(owner, values, vars(owner).__setitem__)
-    if isinstance(owner, _METRICS):  # `Tallies` saves their state as such.
-        state = owner.metric_state if isinstance(owner, Metric) else ()
-        values = {key: it for key, it in values.items() if key[0] != "_" and key not in state}
-    values = {name: it for name, it in values.items() if name not in _frameworks_names()}
+    passed_over = _frameworks_names()
+    if isinstance(owner, Metric):  # Its state is saved as such.
+        passed_over = passed_over | _metrics_names() | owner.metric_state.keys()
+    elif not _is_own(type(owner), package):
+        passed_over = passed_over | {name for name in values if name.startswith("_")}
+    values = {name: it for name, it in values.items() if name not in passed_over}
     buffers = {k: it for k, it in owner._buffers.items() if k in owner._non_persistent_buffers_set}
 
     def put(name: str, value: Any) -> None:
         (owner._buffers if name in buffers else vars(owner))[name] = value
 
-    # A tracker gains a part with each epoch.
-    parts = {} if isinstance(owner, MetricTracker) else dict(owner._modules.items())
-    return Holder(owner, values | buffers | parts, put)
+    # No checkpoint can hold these, but a resume should know if they have changed.
+    parts = {} if isinstance(owner, METRICS) else dict(owner._modules.items())
+    hooks = [*owner._forward_pre_hooks.values(), *owner._forward_hooks.values()]
+    return Holder(owner, values | buffers | parts | {"forward hooks": hooks}, put)
+
+
+def _without_views(holder: Holder, weights: set[int]) -> Holder:
+    """A copy in the place of a list of the weights would no longer reach them."""
+    values = {
+        name: it
+        for name, it in holder.values.items()
+        if weights.isdisjoint(_storages(islice(leaves(it), 2 * MOST_MEMBERS)))
+    }
+    return holder._replace(values=values)
+
+
+def _storages(values: Iterable[Any]) -> Iterator[int]:
+    return (it.untyped_storage().data_ptr() for it in values if is_plain(it) and it.numel())
+
+
+def _is_own(kind: type, package: str) -> bool:
+    return _package(kind) == package or not is_library(kind.__module__)
 
 
 @cache
 def _frameworks_names() -> set[str]:
     return {"_hparams_initial", *vars(PACKAGES[0].LightningModule())}
+
+
+@cache
+def _metrics_names() -> set[str]:
+    return {name for name in vars(SumMetric()) if name.startswith("_")}
 
 
 def _package(kind: type) -> str:

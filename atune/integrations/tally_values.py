@@ -1,11 +1,12 @@
 """The values that training may change outside a model's weights: comparing and copying them."""
 
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from enum import Enum
 from hashlib import sha256
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
@@ -31,36 +32,40 @@ def outline(value: Any, levels: int = MOST_LEVELS) -> Any:
         return value if value == value else "nan"
     if _is_array(value):
         return _digest(value)
-    if kind not in _CONTAINERS or not levels:
+    if not (levels and _is_container(kind)):
         if issubclass(kind, Enum | PurePath):
             return str(value)
         return (value if kind in (FunctionType, MethodType) else kind).__qualname__
     if kind in (set, frozenset):
-        return sorted(map(_key, value)) if _is_small(value) else len(value)
+        return sorted(map(key_outline, value)) if _is_small(value) else len(value)
     if not _is_small(value):
         members = value.items() if kind in MAPPINGS else value
         sample = [*islice(members, 0, None, len(value) // MOST_MEMBERS + 1)]
         return sha256(repr((len(value), outline(sample, levels))).encode()).hexdigest()
     if kind in MAPPINGS:
-        return {_key(key): outline(it, levels - 1) for key, it in list(value.items())}
+        return {key_outline(key): outline(it, levels - 1) for key, it in list(value.items())}
     return [outline(it, levels - 1) for it in list(value)]
 
 
 def is_data(value: Any) -> bool:
     """Whether a checkpoint can hold it, and a copy is as good as the original."""
-    return all(map(_is_datum, _leaves(value)))
+    return all(map(_is_datum, leaves(value)))
 
 
 def copied(value: Any) -> Any:
     """A tensor leaves its graph behind, and a view the rest of its storage."""
-    tensors = (it for it in _leaves(value) if isinstance(it, torch.Tensor))
+    tensors = (it for it in leaves(value) if isinstance(it, torch.Tensor))
     return deepcopy(value, {id(it): it.detach().clone() for it in tensors})
 
 
-def refill(held: Any, value: Any) -> bool:
+def refill(held: Any, value: Any, keeps_members: bool = False) -> bool:
     """Make `held` equal to `value` in place, if it is of a kind that allows this."""
     if type(held) is not type(value):
         return False
+    if keeps_members and _is_container(type(held)):
+        olds, news = ([*filter(_is_array, leaves(each))] for each in (held, value))
+        if olds and len(olds) == len(news) and all(map(refill, olds, news)):
+            return True
     if isinstance(held, list | deque | set | dict):
         held.clear()
         (held.extend if isinstance(held, list | deque) else held.update)(value)
@@ -75,23 +80,34 @@ def refill(held: Any, value: Any) -> bool:
     return True
 
 
-def carried(now: Any, old: Any, new: Any, own: Any) -> Any:
-    """For a fork that has `own`: what has come to `now` from the outline `old`, were that `new`."""
-    if new in (old, reached := outline(now)):
-        return now
-    if all(isinstance(each, dict) for each in (now, old, new, own)):
-        for key, it in own.items():
-            starts = old.get(_key(key)), new.get(_key(key))
-            now[key] = carried(now[key], *starts, it) if key in now else it
-        return now
-    if all(type(each) is list and len(each) == len(now) for each in (now, old, new, own)):
-        return list(map(carried, now, old, new, own))
-    are_numbers = type(reached) is float and type(old) in (int, float) and type(new) in (int, float)
-    return now * (new / old) if are_numbers and old and old != reached else own
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Empty for a single value."""
+    if _is_container(type(value)):
+        return (len(value),)
+    return tuple(value.shape) if _is_array(value) else ()
 
 
-def _key(key: Any) -> str:
+def is_large(value: Any) -> bool:
+    """Whether it has a megabyte or more."""
+    return sum(it.nbytes if _is_array(it) else 8 for it in leaves(value)) >= 2**20
+
+
+def are_same(these: Iterable[Any], those: Iterable[Any]) -> bool:
+    return all(this is that for this, that in zip_longest(these, those, fillvalue=object()))
+
+
+def key_outline(key: Any) -> str:
     return repr(outline(key))
+
+
+def _is_container(kind: type) -> bool:
+    is_record = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    return kind in _CONTAINERS or (is_record and _is_named(kind))
+
+
+def _is_named(kind: type) -> bool:
+    """Whether another process can find it."""
+    return getattr(sys.modules.get(kind.__module__), kind.__qualname__, None) is kind
 
 
 def _is_small(container: Any) -> bool:
@@ -106,29 +122,33 @@ def _is_array(value: Any) -> bool:
 
 def _is_datum(value: Any) -> bool:
     kind = type(value)
-    can_pickle = issubclass(kind, Enum | PurePath | np.generic) and "<" not in kind.__qualname__
+    can_pickle = issubclass(kind, Enum | PurePath | np.generic) and _is_named(kind)
     return kind in _SCALARS or can_pickle or _is_array(value)
 
 
-def _leaves(value: Any, levels: int = MOST_LEVELS) -> Iterator[Any]:
-    if type(value) not in _CONTAINERS or not levels:
+def leaves(value: Any, levels: int = MOST_LEVELS) -> Iterator[Any]:
+    if not (levels and _is_container(type(value))):
         yield value
         return
     if type(value) is defaultdict and value.default_factory not in (*_CONTAINERS, *_SCALARS, None):
         yield value.default_factory
     for member in list(chain(value, value.values()) if type(value) in MAPPINGS else value):
-        yield from _leaves(member, levels - 1)
+        yield from leaves(member, levels - 1)
 
 
 def _digest(array: Any) -> str:
     size = int(np.prod(array.shape))
-    stride, writes = size // _MOST_NUMBERS + 1, 0
+    stride = size // _MOST_NUMBERS + 1
+    writes = 0  # A sign of those that the sample misses.
     if isinstance(array, np.ndarray):
         sample = array.flat[::stride]
+        if stride > 1 and array.flags.writeable:
+            octets = array.ravel("K").view(np.uint8)
+            writes = int(octets[: len(octets) // 8 * 8].view(np.uint64).sum())
     else:
         places = torch.arange(0, size, stride, device=array.device)
         rows = array.detach().reshape(-1)[places].resolve_conj().cpu()
         sample = rows.view(torch.uint8).numpy() if size else np.empty(0)
-        if stride > 1 and not array.is_inference():  # The sample may miss what was written.
+        if stride > 1 and not array.is_inference():
             writes = array._version
     return f"{tuple(array.shape)} {writes} {sha256(sample.tobytes()).hexdigest()}"

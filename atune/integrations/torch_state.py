@@ -1,7 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import atexit
-import io
+import pickle
 import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,12 +44,11 @@ def of_this_rank(values: Sequence[T]) -> T:
 
 def packed(value: Any) -> Any:
     """As one tensor, which a checkpoint can hold and still be loaded with `weights_only`."""
-    torch.save(value, file := io.BytesIO())
-    return torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
+    return torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
 
 
 def unpacked(tensor: Any) -> Any:
-    return torch.load(io.BytesIO(tensor.cpu().numpy().tobytes()), weights_only=False)
+    return pickle.loads(tensor.cpu().numpy().data)
 
 
 def _has_ranks() -> bool:

@@ -1,9 +1,10 @@
 """What a Lightning training keeps outside its checkpoint, through a resume and in a fork."""
 
+import copy
 import enum
 import random
 import time
-from collections import Counter, deque
+from collections import Counter, deque, namedtuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 INTERVALS = {1.0: 3, 2: 6}
 
 
+Step = namedtuple("Step", "index loss")
+
+
 class Phase(enum.Enum):
     EARLY, LATE = 1, 2
 
@@ -25,6 +29,18 @@ class Phase(enum.Enum):
 class Meter:
     def __init__(self):
         self.total, self.seen = 0.0, []
+
+
+class Ring:
+    def __init__(self, rows):
+        self.rows, self.size = rows, 0
+
+    def add(self, *_):
+        self.rows[self.size, 1] = self.size + 1
+        self.size += 1
+
+    def written(self):
+        return self.rows[: self.size, 1].tolist()
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +105,7 @@ def test_values_of_any_plain_kind_outlast_a_pause(interval, torch, caplog):
             model._steps += 1
             if model._steps == 3:
                 model.stage, model.phase, model.pair = "late", Phase.LATE, (loss, None)
-            model.window.append(loss)
+            model.window.append(Step(index, loss))
             model.seen.add(model._steps)
             model.counts["odd"] += index % 2
             model.centre = model.centre / 2 + batch[0].mean(0)
@@ -303,3 +319,163 @@ def test_a_forks_sanity_check_does_not_rescale_what_every_batch_moves():
 
     sizes = {}
     assert forked(build, 1, 2, 1.0)[4] in sizes[1]
+
+
+@pytest.mark.parametrize("from_batch", [0, 2])
+def test_a_flag_is_not_restored_without_the_hook_that_it_stands_for(from_batch):
+    def build(model):
+        def look():
+            if model.global_step >= from_batch and not model._is_hooked:
+                model.layers[0].register_forward_hook(lambda layer, inputs, output: output / 2)
+                model._is_hooked = True
+
+        model._is_hooked = False
+        return look
+
+    calm, paused = calm_and_paused(build, 2)
+    assert paused == calm
+
+
+def test_a_transformers_model_gives_its_hidden_states_after_a_pause(torch):
+    need_module("transformers")
+    import transformers
+
+    def build(model):
+        def look():
+            words = torch.tensor([[1, 2]])
+            is_wanted = model.global_step > 1
+            return len(model.bert(words, output_hidden_states=is_wanted).hidden_states or ())
+
+        config = transformers.BertConfig(vocab_size=4, hidden_size=12, num_hidden_layers=1)
+        model.bert = transformers.BertModel(config)
+        return look
+
+    calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm and calm[0][11] == "2"
+
+
+@pytest.mark.parametrize("is_part", [True, False])
+def test_lists_of_the_weights_still_reach_them_after_a_pause(is_part, torch):
+    def build(model):
+        def look():
+            if is_part and model._pairs is None:
+                model._pairs = pairs()
+            for mean, weights in model._pairs if is_part else model._means:
+                mean.lerp_(weights if is_part else model.layers[0].weight.detach(), 0.5)
+            return teacher.weight.sum().item()
+
+        def pairs():
+            return [(teacher.weight.data, model.layers[0].weight.data)]
+
+        teacher = copy.deepcopy(model.layers[0]).requires_grad_(False)
+        if is_part:
+            model.teacher, model._pairs = teacher, None
+        else:
+            model._means = [(teacher.weight.data, None)]
+        return look
+
+    calm, paused = calm_and_paused(build, 2)
+    assert paused == calm
+
+
+def test_a_few_writes_to_a_large_array_that_began_unfilled_outlast_a_pause():
+    def build(model):
+        model.ring = Ring(np.zeros((50, 1001)) + next(rubbish))
+        model.on_train_batch_end = model.ring.add
+        return model.ring.written
+
+    rubbish = iter(range(99))
+    calm, paused = calm_and_paused(build, 2)
+    assert paused == calm
+
+
+def test_epoch_hooks_decide_as_they_did_the_first_time():
+    def build(model):
+        def begun():
+            rows.step = model.global_step
+            rows.loss = model.trainer.callback_metrics.get("val_loss")
+            model.has_moved |= model.current_epoch == 0 and bias != model.layers[2].bias.item()
+
+        rows, bias = SimpleNamespace(), model.layers[2].bias.item()
+        model.has_moved, model.on_train_epoch_start = False, begun
+        return lambda: (rows, model.has_moved)
+
+    calm, paused = calm_and_paused(build, 2)
+    assert paused == calm
+
+
+@pytest.mark.parametrize("saver", ["module", "data"])
+def test_what_the_user_saves_is_not_advanced_twice(saver, pl):
+    def build(model):
+        def begun():
+            levels[model.current_epoch] = state["level"] = state["level"] + 1
+
+        state.update(level=0)
+        if saver == "module":
+            model.on_save_checkpoint = lambda checkpoint: checkpoint.update(mine=dict(state))
+            model.on_load_checkpoint = lambda checkpoint: state.update(checkpoint["mine"])
+        model.on_train_epoch_start = begun
+        return lambda: state
+
+    def fit(trainer, model, train, valid):
+        class Data(pl.LightningDataModule):
+            def train_dataloader(self):
+                return train
+
+            def val_dataloader(self):
+                return valid
+
+        if saver == "data":
+            Data.state_dict = lambda _: dict(state)
+            Data.load_state_dict = lambda _, saved: state.update(saved)
+        trainer.fit(model, Data())
+
+    state, levels = {}, {}
+    calm, paused = calm_and_paused(build, 2, fit=fit)
+    assert paused == calm and levels == {0: 1, 1: 2, 2: 3}
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_a_fork_takes_a_buffer_whole_or_not_at_all(interval, caplog):
+    def build(model, size):
+        model.ring = Ring(np.zeros((size, 2)))
+        model.on_train_batch_end, model.on_train_epoch_start = model.ring.add, lambda: None
+        return model.ring.written
+
+    assert forked(build, 20, 20, interval)[11] == [*range(1, 12)] and not caplog.text.count("ring.")
+    seen = forked(build, 20, 30, interval)
+    assert seen[11] == [*range(1, len(seen))] and "ring.rows, ring.size" in caplog.text
+
+
+def test_a_fork_does_not_overshoot_a_ramp_nor_decay_twice():
+    def build(model, setting):
+        def cool():
+            model.heat = setting / 2 ** (model.global_step // 4)
+
+        def trained(*_):
+            model.weight = min(1.0, model.weight + 0.25)
+            model.losses.append(0.0)
+
+        model.weight, model.losses, model.on_train_batch_end = setting, [], trained
+        model.on_train_start = model.on_train_epoch_end = cool
+        return lambda: (model.weight, model.heat, len(model.losses))
+
+    assert forked(build, 0.01, 0.1, 1.0)[4] == (1, 0.05, 0)
+
+
+def test_a_fork_with_another_batch_size_takes_no_state_with_a_row_for_each():
+    from torch.utils.data import DataLoader
+
+    def with_batches_of(size):
+        def alter(model):
+            def trained(output, batch, index):
+                model.hidden = batch[0] + (0 if model.hidden is None else model.hidden)
+
+            model.hidden, model.on_train_batch_end = None, trained
+
+        def fit(trainer, model, train, valid):
+            trainer.fit(model, DataLoader(train.dataset, size), valid)
+
+        return lightning_objective(alter=alter, fit=fit)
+
+    assert fork_of(with_batches_of(6), with_batches_of(4)).error is None

@@ -1,0 +1,108 @@
+"""Putting a checkpoint's tallies back, in a resumed trial or in a fork."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from torchmetrics import Metric, MetricTracker
+
+from atune.integrations import tally_rules
+from atune.integrations.tallies import Place, Tallies
+from atune.integrations.tally_holders import METRICS, Holder, Path
+from atune.integrations.tally_rules import Cause, Changed, Tally
+from atune.integrations.tally_values import copied, refill
+
+
+class Restoring:
+    def __init__(self, tallies: Tallies, is_fork: bool, has_other_batches: bool) -> None:
+        self._tallies, self.is_fork, self._has_other_batches = tallies, is_fork, has_other_batches
+        self._lost: dict[Place, Tally] = {}
+
+    def restore(self, saved: Mapping[str, Any], since: Mapping[Place, Any] | None = None) -> None:
+        """If a fork is past its start, `since` has its parent's outlines at the same point."""
+        tallies, self._lost = self._tallies, {}
+        if not self.is_fork:
+            self._restore_metrics(saved)
+        changed = tallies.take_over(saved, self.is_fork)
+        # A helper that training has put aside may be one that all trials begin with.
+        others = saved["replaced"] - tallies.replaced()
+        usable = {path: self._usable(path, each, path in others) for path, each in changed.items()}
+        has_lost = any(it.cause & Cause.TRAINING for it in self._still_lost().values())
+        for path, each in usable.items():
+            flags = tally_rules.doubtful_flags(each, has_lost)
+            self._lose(path, {name: it for name, it in flags.items() if it.cause & Cause.TRAINING})
+            if each := {name: it for name, it in each.items() if name not in flags}:
+                taken = self._carried(path, each, since) if self.is_fork else self._own(path, each)
+                _put(tallies.holders[path], taken)
+        tallies.look()
+
+    def undo_all_but(self, saved: Mapping[str, Any]) -> None:
+        """After hooks that have run again, and may have decided otherwise by the later weights."""
+        if not self.is_fork:
+            self._tallies.undo_all_but(saved)
+
+    def warn_of_losses(self) -> None:
+        if names := [".".join(filter(None, (*path, name))) for path, name in self._still_lost()]:
+            logging.getLogger("atune").warning(
+                "training had changed %s, which atune cannot restore, so that starts afresh. Save "
+                "it in on_save_checkpoint, or in a callback's state_dict",
+                ", ".join(sorted(names)),
+            )
+
+    def _restore_metrics(self, saved: Mapping[str, Any]) -> None:
+        for path, tracker in self._tallies.owners(MetricTracker):
+            for _ in range(len(tracker), saved["trackers"].get(path, 0)):
+                tracker.increment()
+        self._tallies.look()
+        for path, metric in self._tallies.owners(Metric):
+            if path in saved["metrics"]:
+                state, count = copied(saved["metrics"][path])
+                vars(metric).update(state, _update_count=count, _computed=None)
+
+    def _usable(self, path: Path, changed: Changed, is_another: bool) -> Changed:
+        if (holder := self._tallies.holders.get(path)) is None:
+            return {}  # What would hold it is lost, and named.
+        if self.is_fork and isinstance(holder.owner, METRICS):
+            return {}
+        if self.is_fork:
+            changed = tally_rules.inherited(changed, holder.is_helper, self._has_other_batches)
+        moved = {name: it for name, it in changed.items() if it.cause != Cause.SETUP}
+        unsaved = {name: it for name, it in moved.items() if not it.is_saved}
+        is_torn = is_another or (holder.is_helper and unsaved)
+        self._lose(path, moved if is_torn else unsaved)
+        return {} if is_torn else {name: it for name, it in changed.items() if it.is_saved}
+
+    def _own(self, path: Path, changed: Changed) -> Changed:
+        built = {name: self._tallies.built.get((path, name)) for name in changed}
+        return tally_rules.resumed(changed, built, self._tallies.holders[path].is_helper)
+
+    def _carried(self, path: Path, changed: Changed, since: Mapping[Place, Any] | None) -> Changed:
+        tallies, starts = self._tallies, {}
+        for name, it in changed.items():
+            built, begun = tallies.built.get(place := (path, name)), tallies.begun.get(place)
+            if since:
+                starts[name] = since.get(place), tallies.outlines.get(place)
+            elif type(begun) is float and begun not in (built, it.begun):
+                starts[name] = it.reached, begun  # A start hook may have gone by the progress.
+            else:
+                starts[name] = it.begun, begun
+        holder = tallies.holders[path]
+        taken = tally_rules.carried(changed, starts, holder.values, holder.is_helper)
+        self._lose(path, changed if taken is None else {})
+        return taken or {}
+
+    def _lose(self, path: Path, changed: Changed) -> None:
+        self._lost |= {(path, name): it for name, it in changed.items()}
+
+    def _still_lost(self) -> dict[Place, Tally]:
+        """The user's own code may have put some back."""
+        now = self._tallies.outlines
+        return {place: it for place, it in self._lost.items() if now.get(place) != it.reached}
+
+
+def _put(holder: Holder, changed: Changed) -> None:
+    """In place if training changed it so, since the objective or an optimizer may hold it."""
+    for name, it in changed.items():
+        held, value = holder.values.get(name), copied(it.value)
+        if not (it.is_original and refill(held, value, it.has_original_members)):
+            holder.put(name, value)
