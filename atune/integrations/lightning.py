@@ -183,12 +183,14 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def _validate(self, trainer: Any) -> Any:
         loop = trainer.fit_loop.epoch_loop.val_loop
-        if is_sanity := trainer.sanity_checking:
+        if trainer.sanity_checking:
             self._tallies.note_start_hooks()
+            outputs = type(loop).run(loop)
+            self._tallies.note(Cause.FIRST_USE)
         else:
             self._tallies.note(Cause.TRAINING)
-        outputs = type(loop).run(loop)
-        self._tallies.note(Cause.SETUP if is_sanity else Cause.VALIDATION)
+            outputs = type(loop).run(loop)
+            self._tallies.note_validation(self._logged.scores())
         return outputs
 
     def _note_validation(self, trainer: Any) -> None:
@@ -262,6 +264,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         training = self._training
         assert training
         self._switches = Switches(trainer.lightning_module)
+        self._tallies.note_start_hooks()
         type(trainer.fit_loop).on_run_start(trainer.fit_loop)
         saved = self._saved if training.start else {}
         self._switches.begin(saved.get("switches"), training.is_fork)
@@ -289,8 +292,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         def hooks() -> None:
             if epoch:
                 self._epoch_hooks.repeat(epoch, restoring)
-                restoring.undo_all_but(tallies)
                 self._switches.restore()
+                if not training.is_fork:  # They may have decided otherwise, by the later weights.
+                    self._tallies.undo_all_but(tallies)
             restoring.restore(tallies, epoch.get("outlines"))
             restoring.warn_of_losses()
 

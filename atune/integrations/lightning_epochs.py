@@ -15,6 +15,7 @@ from atune.integrations import lightning_builtins as builtins
 from atune.integrations import lightning_dials as dials
 from atune.integrations.lightning_logged import Logged
 from atune.integrations.tallies import Tallies
+from atune.integrations.tally_holders import early_state
 from atune.integrations.tally_restoring import Restoring
 from atune.integrations.tally_rules import Cause, Tally
 from atune.integrations.tally_values import is_large
@@ -60,8 +61,8 @@ class EpochHooks:
             restoring.restore(saved["tallies"])
             dials.turn(trainer, dials.rewound(saved["before"], saved["now"], loaded))
             for name, each in self._savers().items():
-                if name in saved["states"]:
-                    each.load_state_dict(saved["states"][name])
+                if state := saved["states"].get(name):
+                    each.load_state_dict(state)
             self._run()
             own = dials.read(trainer)
             # A scheduler that they step has gone too far, and Lightning's callbacks have not run.
@@ -87,7 +88,7 @@ class EpochHooks:
             "tallies": self._tallies.saved(),
             "before": dials.read(self._trainer),
             "logged": self._logged.latest(),
-            "states": {name: _on_cpu(it.state_dict()) for name, it in self._savers().items()},
+            "states": {k: _on_cpu(early_state(it.state_dict)) for k, it in self._savers().items()},
         }
 
     def _run(self) -> None:
@@ -108,7 +109,7 @@ class EpochHooks:
     def _taken_back(self) -> Iterator[None]:
         """By name and position, since a hook may replace a layer or an optimizer."""
         weights = _on_cpu(_weights(self._module))
-        states = [[_on_cpu(it.state_dict()) for it in kind] for kind in self._stateful()]
+        states = [[_on_cpu(early_state(it.state_dict)) for it in kind] for kind in self._stateful()]
         yield
         for place, it in _weights(self._module).items():
             if place in weights and it.shape == weights[place].shape:
@@ -117,11 +118,14 @@ class EpochHooks:
                 it.data = weights[place].to(it.device)
         for kind, saved in zip(self._stateful(), states, strict=True):
             for each, state in zip(kind, saved, strict=False):
-                _load(each, state)
+                if state is not None:
+                    _load(each, state)
 
     def _stateful(self) -> tuple[list[Any], list[Any], list[Any]]:
         trainer = self._trainer
-        return trainer.optimizers, builtins.schedulers(trainer), [*self._savers().values()]
+        # One that is shared out among the ranks holds this rank's as `optim`.
+        optimizers = [vars(it).get("optim", it) for it in trainer.optimizers]
+        return optimizers, builtins.schedulers(trainer), [*self._savers().values()]
 
     def _savers(self) -> dict[str, Any]:
         owners = {it.state_key: it for it in self._callbacks()} | {"": self._trainer.datamodule}

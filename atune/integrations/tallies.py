@@ -4,6 +4,7 @@ Few modules and callbacks save these themselves, since few were written to be pa
 watches which of their values change, and when.
 """
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from torchmetrics import Metric, MetricTracker
 
 from atune.integrations.tally_holders import Holder, Path, holders
 from atune.integrations.tally_rules import Cause, Tally
-from atune.integrations.tally_values import are_same, copied, is_data, leaves, outline
+from atune.integrations.tally_values import are_same, copied, is_data, leaves, outline, paths_in
 
 # A holder's path, and a name in it.
 Place = tuple[Path, str]
@@ -26,6 +27,7 @@ class Tallies:
         self.built, self.begun = self.outlines, dict(self.outlines)
         self._causes: dict[Place, int] = {}
         self._is_new = self._awaits_batch = True
+        self._scores: set[float] = set()
 
     def look(self) -> None:
         """Take the values as they are, with no cause for what has changed."""
@@ -33,18 +35,24 @@ class Tallies:
         self.outlines = {place: outline(it) for place, it in _values(self.holders).items()}
 
     def note(self, cause: Cause) -> None:
-        """It is behind every change since the last note."""
+        """It is behind every change since the last note, unless a value has become a score."""
         for place in self._changes():
-            self._add(place, cause)
+            is_score = type(it := self.outlines[place]) is float and it in self._scores
+            self._add(place, Cause.VALIDATION if is_score else cause)
 
-    def note_start_hooks(self) -> None:
+    def note_validation(self, scores: set[float]) -> None:
+        self.note(Cause.VALIDATION)
+        self._scores = scores
+
+    def note_start_hooks(self) -> set[Place]:
         """They give a value its start. The sanity check does not: a fork's has other weights."""
-        for place in self._changes():
-            self._add(place, Cause.SETUP)
+        for place in (changes := self._changes()):
+            self._add(place, Cause.START_HOOKS)
             self.begun[place] = self.outlines[place]
+        return set(changes)
 
     def begin(self) -> None:
-        self.note_start_hooks()
+        self.set_by_on_train_start = self.note_start_hooks()
         self._first_holders, self._firsts = self.holders, _values(self.holders)
         self._first_leaves = {place: [*leaves(it)] for place, it in self._firsts.items()}
 
@@ -53,8 +61,8 @@ class Tallies:
         if self._awaits_batch:
             self._awaits_batch = False
             for place in self._changes():
-                is_setup = self._is_new or self._causes.get(place, 0) & Cause.SETUP
-                self._add(place, Cause.SETUP if is_setup else Cause.TRAINING)
+                is_first = self._is_new or self._causes.get(place, 0) & Cause.FIRST_USE
+                self._add(place, Cause.FIRST_USE if is_first else Cause.TRAINING)
 
     def saved(self) -> dict[str, Any]:
         """As of the last note."""
@@ -62,6 +70,7 @@ class Tallies:
         changed = (place for place in self._causes if place in values)
         metrics = {path: (it.metric_state, it._update_count) for path, it in self.owners(Metric)}
         return {
+            # Tuples, so that a checkpoint names no class of ours.
             "changed": {place: tuple(self._tally(place, values[place])) for place in changed},
             "replaced": self.replaced(),
             "trackers": {path: len(it) for path, it in self.owners(MetricTracker)},
@@ -100,10 +109,11 @@ class Tallies:
         cause, is_callbacks = self._causes[place], bool(place[0][0])
         tally = Tally(cause, self.built.get(place), self.begun.get(place), self.outlines[place])
         # Each run makes a callback's own set-up, such as the time at which it began.
-        if (is_callbacks and cause == Cause.SETUP) or not is_data(value):
+        if (is_callbacks and tally.is_setup) or not is_data(value):
             return tally
         return tally._replace(
             is_saved=True,
+            paths=tuple((str(it), os.path.exists(it)) for it in paths_in(value)),
             value=copied(value),
             is_original=value is self._firsts.get(place),
             has_original_members=are_same(leaves(value), self._first_leaves.get(place, ())),

@@ -1,6 +1,7 @@
 """The objects in which a Lightning training keeps values that no checkpoint has."""
 
 import random
+from argparse import Namespace
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
@@ -72,6 +73,14 @@ def holders(trainer: Any, module: Any) -> dict[Path, Holder]:
     return {path: _without_views(it, weights) for path, it in found.items()}
 
 
+def early_state(get: Callable[[], Any]) -> Any:
+    """None if it has none yet. Its author did not expect to be asked before a checkpoint."""
+    try:
+        return get()
+    except Exception:
+        return None
+
+
 def _members(values: Any, levels: int = 2) -> Iterator[tuple[Path, Any]]:
     """With the members of short lists and dicts, such as a meter for each loss."""
     for key, member in list(values.items() if type(values) in MAPPINGS else enumerate(values)):
@@ -93,11 +102,15 @@ def _helper(value: Any, package: str) -> Holder | None:
         return Holder(value, {"state": bits.state}, partial(setattr, bits))
     get, put = (getattr(kind, name, None) for name in _METHODS.get(kind, _USUAL_METHODS))
     if get and put:
-        return Holder(value, {"state": get(value)}, lambda _, state: put(value, state))
+        return Holder(
+            value, {"state": early_state(partial(get, value))}, lambda _, state: put(value, state)
+        )
     if issubclass(kind, dict):  # Such as `hparams`.
         named = {key: it for key, it in dict.items(value) if isinstance(key, str)}
         return Holder(value, named, value.__setitem__) if len(named) <= MOST_MEMBERS else None
-    has_attributes = (_is_own(kind, package) or kind is SimpleNamespace) and kind.__dictoffset__
+    has_attributes = (
+        _is_own(kind, package) or kind in (SimpleNamespace, Namespace)
+    ) and kind.__dictoffset__
     return _attributes(value, package) if has_attributes else None
 
 
@@ -118,18 +131,18 @@ def _attributes(owner: Any, package: str) -> Holder:
 
     # No checkpoint can hold these, but a resume should know if they have changed.
     parts = {} if isinstance(owner, METRICS) else dict(owner._modules.items())
-    hooks = [*owner._forward_pre_hooks.values(), *owner._forward_hooks.values()]
-    return Holder(owner, values | buffers | parts | {"forward hooks": hooks}, put)
+    code = [type(owner), *owner._forward_pre_hooks.values(), *owner._forward_hooks.values()]
+    return Holder(owner, values | buffers | parts | {"forward hooks": code}, put)
 
 
 def _without_views(holder: Holder, weights: set[int]) -> Holder:
     """A copy in the place of a list of the weights would no longer reach them."""
-    values = {
-        name: it
-        for name, it in holder.values.items()
-        if weights.isdisjoint(_storages(islice(leaves(it), 2 * MOST_MEMBERS)))
-    }
-    return holder._replace(values=values)
+
+    def are_views(value: Any) -> bool:
+        storages = {*_storages(islice(leaves(value), 2 * MOST_MEMBERS))}
+        return bool(storages) and storages <= weights
+
+    return holder._replace(values={k: it for k, it in holder.values.items() if not are_views(it)})
 
 
 def _storages(values: Iterable[Any]) -> Iterator[int]:

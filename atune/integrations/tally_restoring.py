@@ -1,7 +1,10 @@
 """Putting a checkpoint's tallies back, in a resumed trial or in a fork."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from torchmetrics import Metric, MetricTracker
@@ -9,7 +12,7 @@ from torchmetrics import Metric, MetricTracker
 from atune.integrations import tally_rules
 from atune.integrations.tallies import Place, Tallies
 from atune.integrations.tally_holders import METRICS, Holder, Path
-from atune.integrations.tally_rules import Cause, Changed, Tally
+from atune.integrations.tally_rules import Changed, Tally, is_doubtful
 from atune.integrations.tally_values import copied, refill
 
 
@@ -27,22 +30,23 @@ class Restoring:
         # A helper that training has put aside may be one that all trials begin with.
         others = saved["replaced"] - tallies.replaced()
         usable = {path: self._usable(path, each, path in others) for path, each in changed.items()}
-        has_lost = any(it.cause & Cause.TRAINING for it in self._still_lost().values())
+        lost: defaultdict[Path, int] = defaultdict(int)
+        for (path, _), it in self._still_lost().items():
+            lost[path] |= it.cause
+        anywhere = reduce(or_, lost.values(), 0)
         for path, each in usable.items():
-            flags = tally_rules.doubtful_flags(each, has_lost)
-            self._lose(path, {name: it for name, it in flags.items() if it.cause & Cause.TRAINING})
-            if each := {name: it for name, it in each.items() if name not in flags}:
-                taken = self._carried(path, each, since) if self.is_fork else self._own(path, each)
-                _put(tallies.holders[path], taken)
+            doubts = {k: it for k, it in each.items() if is_doubtful(k, it, lost[path], anywhere)}
+            self._lose(path, doubts)
+            if each := {name: it for name, it in each.items() if name not in doubts}:
+                taken = self._forks(path, each, since) if self.is_fork else self._own(path, each)
+                self._lose(path, each if taken is None else {})
+                _put(tallies.holders[path], taken or {})
         tallies.look()
 
-    def undo_all_but(self, saved: Mapping[str, Any]) -> None:
-        """After hooks that have run again, and may have decided otherwise by the later weights."""
-        if not self.is_fork:
-            self._tallies.undo_all_but(saved)
-
     def warn_of_losses(self) -> None:
-        if names := [".".join(filter(None, (*path, name))) for path, name in self._still_lost()]:
+        """Not of what only set-up had changed, which this run does again."""
+        lost = (place for place, it in self._still_lost().items() if not it.is_setup)
+        if names := [".".join(filter(None, (*path, name))) for path, name in lost]:
             logging.getLogger("atune").warning(
                 "training had changed %s, which atune cannot restore, so that starts afresh. Save "
                 "it in on_save_checkpoint, or in a callback's state_dict",
@@ -66,30 +70,34 @@ class Restoring:
             return {}
         if self.is_fork:
             changed = tally_rules.inherited(changed, holder.is_helper, self._has_other_batches)
-        moved = {name: it for name, it in changed.items() if it.cause != Cause.SETUP}
-        unsaved = {name: it for name, it in moved.items() if not it.is_saved}
-        is_torn = is_another or (holder.is_helper and unsaved)
-        self._lose(path, moved if is_torn else unsaved)
+        unsaved = {name: it for name, it in changed.items() if not it.is_saved}
+        is_moved = any(not it.is_setup for it in unsaved.values())
+        is_torn = is_another or (holder.is_helper and is_moved)
+        self._lose(path, changed if is_torn else unsaved)
         return {} if is_torn else {name: it for name, it in changed.items() if it.is_saved}
 
-    def _own(self, path: Path, changed: Changed) -> Changed:
+    def _own(self, path: Path, changed: Changed) -> Changed | None:
         built = {name: self._tallies.built.get((path, name)) for name in changed}
         return tally_rules.resumed(changed, built, self._tallies.holders[path].is_helper)
 
-    def _carried(self, path: Path, changed: Changed, since: Mapping[Place, Any] | None) -> Changed:
+    def _forks(
+        self, path: Path, changed: Changed, since: Mapping[Place, Any] | None
+    ) -> Changed | None:
         tallies, starts = self._tallies, {}
         for name, it in changed.items():
-            built, begun = tallies.built.get(place := (path, name)), tallies.begun.get(place)
+            begun = tallies.begun.get(place := (path, name))
             if since:
                 starts[name] = since.get(place), tallies.outlines.get(place)
-            elif type(begun) is float and begun not in (built, it.begun):
-                starts[name] = it.reached, begun  # A start hook may have gone by the progress.
+            elif (
+                place in tallies.set_by_on_train_start
+                and type(begun) is float
+                and begun != it.begun
+            ):
+                starts[name] = it.reached, begun  # It stands: that hook may go by the progress.
             else:
                 starts[name] = it.begun, begun
         holder = tallies.holders[path]
-        taken = tally_rules.carried(changed, starts, holder.values, holder.is_helper)
-        self._lose(path, changed if taken is None else {})
-        return taken or {}
+        return tally_rules.carried(changed, starts, holder.values, holder.is_helper)
 
     def _lose(self, path: Path, changed: Changed) -> None:
         self._lost |= {(path, name): it for name, it in changed.items()}

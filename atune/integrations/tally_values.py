@@ -1,9 +1,10 @@
 """The values that training may change outside a model's weights: comparing and copying them."""
 
+import os
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
+from copy import copy
 from enum import Enum
 from hashlib import sha256
 from itertools import chain, islice, zip_longest
@@ -22,6 +23,7 @@ _SCALARS = (bool, int, float, complex, str, bytes, type(None))
 MOST_MEMBERS, _MOST_NUMBERS = 256, 16384
 # A container may hold itself.
 MOST_LEVELS = 8
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def outline(value: Any, levels: int = MOST_LEVELS) -> Any:
@@ -53,9 +55,18 @@ def is_data(value: Any) -> bool:
 
 
 def copied(value: Any) -> Any:
-    """A tensor leaves its graph behind, and a view the rest of its storage."""
-    tensors = (it for it in leaves(value) if isinstance(it, torch.Tensor))
-    return deepcopy(value, {id(it): it.detach().clone() for it in tensors})
+    """Of data. A tensor leaves its graph behind, and a view the rest of its storage."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(copied, value))
+    twin = copy(value)  # First, since a thread may be adding to it.
+    if isinstance(twin, dict):
+        for key, it in list(twin.items()):
+            twin[key] = copied(it)
+    elif isinstance(twin, list | deque):
+        refill(twin, [*map(copied, twin)] if isinstance(twin, list) else deque(map(copied, twin)))
+    return twin
 
 
 def refill(held: Any, value: Any, keeps_members: bool = False) -> bool:
@@ -90,6 +101,16 @@ def shape_of(value: Any) -> tuple[int, ...]:
 def is_large(value: Any) -> bool:
     """Whether it has a megabyte or more."""
     return sum(it.nbytes if _is_array(it) else 8 for it in leaves(value)) >= 2**20
+
+
+def paths_in(value: Any) -> list[str | PurePath]:
+    """Among its first members, since each text costs a look at the disk."""
+    return [
+        it
+        for it in islice(leaves(value), MOST_MEMBERS)
+        if isinstance(it, PurePath)
+        or (isinstance(it, str) and (os.path.isabs(it) or os.path.isfile(it)))
+    ]
 
 
 def are_same(these: Iterable[Any], those: Iterable[Any]) -> bool:
@@ -137,18 +158,16 @@ def leaves(value: Any, levels: int = MOST_LEVELS) -> Iterator[Any]:
 
 
 def _digest(array: Any) -> str:
-    size = int(np.prod(array.shape))
-    stride = size // _MOST_NUMBERS + 1
-    writes = 0  # A sign of those that the sample misses.
+    """Of a sample, and of the sum of all its bits, which is quick to take."""
     if isinstance(array, np.ndarray):
-        sample = array.flat[::stride]
-        if stride > 1 and array.flags.writeable:
-            octets = array.ravel("K").view(np.uint8)
-            writes = int(octets[: len(octets) // 8 * 8].view(np.uint64).sum())
+        words = array.ravel("K").view(np.uint8)
+        if len(words) % 8 == 0:
+            words = words.view(np.uint64)
+        total, sample = words.sum(), words[:: len(words) // _MOST_NUMBERS + 1]
     else:
-        places = torch.arange(0, size, stride, device=array.device)
-        rows = array.detach().reshape(-1)[places].resolve_conj().cpu()
-        sample = rows.view(torch.uint8).numpy() if size else np.empty(0)
-        if stride > 1 and not array.is_inference():
-            writes = array._version
-    return f"{tuple(array.shape)} {writes} {sha256(sample.tobytes()).hexdigest()}"
+        flat = array.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+        flat = torch.view_as_real(flat).view(-1) if flat.is_complex() else flat
+        words = flat.view(_INTEGERS[flat.element_size()])
+        total = words.sum(dtype=words.dtype).item()
+        sample = words[:: len(words) // _MOST_NUMBERS + 1].cpu().numpy()
+    return f"{tuple(array.shape)} {total} {sha256(sample.tobytes()).hexdigest()}"

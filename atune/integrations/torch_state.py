@@ -1,7 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import atexit
-import pickle
+import io
 import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,11 +44,12 @@ def of_this_rank(values: Sequence[T]) -> T:
 
 def packed(value: Any) -> Any:
     """As one tensor, which a checkpoint can hold and still be loaded with `weights_only`."""
-    return torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+    torch.save(value, file := io.BytesIO(), pickle_protocol=5)  # The usual one is slow for numpy.
+    return torch.frombuffer(bytearray(file.getbuffer()), dtype=torch.uint8)
 
 
 def unpacked(tensor: Any) -> Any:
-    return pickle.loads(tensor.cpu().numpy().data)
+    return torch.load(io.BytesIO(tensor.cpu().numpy().data), weights_only=False)
 
 
 def _has_ranks() -> bool:
@@ -96,9 +97,11 @@ def new_python_state() -> Any:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Not lazy, sharded, sparse, nested or quantized."""
+    """Not lazy, sharded, sparse, nested, quantized, or left over from `torch.func`."""
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return is_dense and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+    if not is_dense or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return False
+    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
 
 
 def saved_buffers(part: Any) -> dict[str, Any]:

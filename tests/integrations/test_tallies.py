@@ -2,7 +2,9 @@
 
 import copy
 import enum
+import os
 import random
+import tempfile
 import time
 from collections import Counter, deque, namedtuple
 from types import SimpleNamespace
@@ -479,3 +481,85 @@ def test_a_fork_with_another_batch_size_takes_no_state_with_a_row_for_each():
         return lightning_objective(alter=alter, fit=fit)
 
     assert fork_of(with_batches_of(6), with_batches_of(4)).error is None
+
+
+def test_odd_values_neither_stop_a_training_nor_its_resume(pl, torch):
+    class Late(pl.Callback):
+        def on_train_epoch_start(self, trainer, module):
+            self.losses = []
+
+        def state_dict(self):
+            return {"losses": self.losses}
+
+    def build(model):
+        def keep(row):
+            model.wrapped = row * 2
+            return model.wrapped
+
+        def look():
+            torch.func.vmap(keep)(torch.ones(2, 2))
+            model.small = (model.small.int() + 1).to(torch.uint16)
+            model.helper.losses = []
+            model.outputs.append((model.global_step, model.layers[2].bias.detach(), torch.ones(1)))
+            return model.small, len(model.outputs)
+
+        model.small, model.helper, model.outputs = torch.ones(2, dtype=torch.uint16), Late(), []
+        model.itself = cycle = []
+        cycle.append(cycle)
+        return look
+
+    calm, paused = calm_and_paused(build, 2, also=[lambda _: Late()])
+    assert paused == calm
+
+
+def test_a_key_or_a_path_is_not_restored_without_what_it_names(torch, tmp_path):
+    def build(model):
+        def started():
+            model.scratch = tempfile.TemporaryDirectory(dir=tmp_path)
+            model.folder, model._clock = model.scratch.name, (now := time.monotonic())
+            starts.append(now)
+
+        def look():
+            if model._size != 3:
+                model._size, model._identity = 3, torch.eye(3).to_sparse()
+            is_new = model.folder == model.scratch.name and model._clock == starts[-1]
+            return model._identity.shape, is_new
+
+        model._size, model._identity, model.on_fit_start = 0, None, started
+        return look
+
+    starts = []
+    calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm
+
+
+@pytest.mark.parametrize("is_relative", [True, False])
+def test_a_fork_has_neither_its_parents_best_file_nor_its_score(is_relative, tmp_path, monkeypatch):
+    def build(model, setting):
+        def ended():
+            if (loss := model.trainer.callback_metrics["val_loss"].item()) < model.best:
+                if model.path:
+                    os.remove(model.path)
+                handle, path = tempfile.mkstemp(dir=tmp_path)
+                os.close(handle)
+                model.best, model.path = loss, os.path.relpath(path) if is_relative else path
+
+        model.best, model.path, model.on_train_epoch_end = 99.0, None, ended
+        return lambda: (model.best, model.path)
+
+    monkeypatch.chdir(tmp_path)
+    assert forked(build, 1, 2, 1.0)[4] == (99, None)
+
+
+def test_a_fork_counts_on_in_a_helper_but_derives_its_own_settings():
+    def build(model, setting):
+        def trained(*_):
+            helper.calls, helper.spread = helper.calls + 1, helper.spread or setting
+            model.heat /= 2
+
+        model.helper = helper = SimpleNamespace(calls=0, spread=None)
+        model.on_train_batch_end = trained
+        model.on_fit_start = lambda: setattr(model, "heat", setting)
+        return lambda: (helper.calls, helper.spread, model.heat)
+
+    assert forked(build, 1.0, 64.0, 1.0)[5] == (5, 64, 2)
