@@ -80,7 +80,8 @@ class Tallies:
 
     def take_over(self, saved: Mapping[str, Any], is_fork: bool) -> dict[Path, dict[str, Tally]]:
         """The history of a checkpoint's values. It returns them, for each holder."""
-        self._is_new, changed = False, dict[Path, dict[str, Tally]]()
+        self._is_new = False
+        changed: dict[Path, dict[str, Tally]] = {}
         for (path, name), fields in saved["changed"].items():
             changed.setdefault(path, {})[name] = tally = Tally(*fields)
             self._add((path, name), tally.cause)

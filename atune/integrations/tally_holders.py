@@ -124,7 +124,8 @@ def _attributes(owner: Any, package: str) -> Holder:
     elif not _is_own(type(owner), package):
         passed_over = passed_over | {name for name in values if name.startswith("_")}
     values = {name: it for name, it in values.items() if name not in passed_over}
-    buffers = {k: it for k, it in owner._buffers.items() if k in owner._non_persistent_buffers_set}
+    saved = saved_buffers(owner)
+    buffers = {name: it for name, it in owner._buffers.items() if name not in saved}
 
     def put(name: str, value: Any) -> None:
         (owner._buffers if name in buffers else vars(owner))[name] = value

@@ -108,7 +108,8 @@ def carried(
         value = _from_own_start(copied(it.value), old, new, held, is_helper)
         if value is not held:
             taken[name] = it._replace(value=value)
-        is_left_behind = value is held and old not in (new, it.reached) and shape_of(held)
+            continue
+        is_left_behind = old not in (new, it.reached) and shape_of(held)
         if is_left_behind and (is_helper or shape_of(held) != shape_of(it.value)):
             return None
     return taken

@@ -65,7 +65,9 @@ def copied(value: Any) -> Any:
         for key, it in list(twin.items()):
             twin[key] = copied(it)
     elif isinstance(twin, list | deque):
-        refill(twin, [*map(copied, twin)] if isinstance(twin, list) else deque(map(copied, twin)))
+        members = [*map(copied, twin)]
+        twin.clear()
+        twin.extend(members)
     return twin
 
 
