@@ -11,8 +11,9 @@ from typing import Any
 from torchmetrics import Metric, MetricTracker
 
 from atune.integrations.tally_holders import Holder, Path, holders
+from atune.integrations.tally_outlines import checksum, is_long_and_flat, outline
 from atune.integrations.tally_rules import Cause, Tally
-from atune.integrations.tally_values import are_same, copied, is_data, leaves, outline, paths_in
+from atune.integrations.tally_values import are_same, copied, is_data, leaves, paths_in
 
 # A holder's path, and a name in it.
 Place = tuple[Path, str]
@@ -26,6 +27,8 @@ class Tallies:
         self.look()
         self.built, self.begun = self.outlines, dict(self.outlines)
         self._causes: dict[Place, int] = {}
+        values = _values(self.holders).items()
+        self._checksums = {place: checksum(it) for place, it in values if is_long_and_flat(it)}
         self._is_new = self._awaits_batch = True
         self._scores: set[float] = set()
 
@@ -67,11 +70,15 @@ class Tallies:
     def saved(self) -> dict[str, Any]:
         """As of the last note."""
         values = _values(self.holders)
-        changed = (place for place in self._causes if place in values)
+        tallies = {
+            place: self._tally(place, values[place], cause)
+            for place, cause in self._causes.items()
+            if place in values
+        } | self._unsampled(values)
         metrics = {path: (it.metric_state, it._update_count) for path, it in self.owners(Metric)}
         return {
             # Tuples, so that a checkpoint names no class of ours.
-            "changed": {place: tuple(self._tally(place, values[place])) for place in changed},
+            "changed": {place: tuple(it) for place, it in tallies.items()},
             "replaced": self.replaced(),
             "trackers": {path: len(it) for path, it in self.owners(MetricTracker)},
             # Copies, since a collection's members share their state until it has grouped them.
@@ -83,8 +90,14 @@ class Tallies:
         self._is_new = False
         changed: dict[Path, dict[str, Tally]] = {}
         for (path, name), fields in saved["changed"].items():
-            changed.setdefault(path, {})[name] = tally = Tally(*fields)
-            self._add((path, name), tally.cause)
+            tally = Tally(*fields)
+            if tally.cause != Cause.UNKNOWN:
+                self._add((path, name), tally.cause)
+            elif is_fork or tally.built != self._checksums.get((path, name)):
+                continue  # If it began otherwise, it may be shared with other trials.
+            else:
+                tally = tally._replace(built=self.built[path, name])
+            changed.setdefault(path, {})[name] = tally
             if not is_fork:
                 self.begun[path, name] = tally.begun
         return changed
@@ -106,8 +119,18 @@ class Tallies:
     def owners(self, kind: type) -> list[tuple[Path, Any]]:
         return [(path, it.owner) for path, it in self.holders.items() if isinstance(it.owner, kind)]
 
-    def _tally(self, place: Place, value: Any) -> Tally:
-        cause, is_callbacks = self._causes[place], bool(place[0][0])
+    def _unsampled(self, values: Mapping[Place, Any]) -> dict[Place, Tally]:
+        """The long containers that have changed, though their outlines have not."""
+        return {
+            place: self._tally(place, values[place], Cause.UNKNOWN)._replace(built=first)
+            for place, first in self._checksums.items()
+            if place not in self._causes
+            and is_long_and_flat(values.get(place))
+            and checksum(values[place]) != first
+        }
+
+    def _tally(self, place: Place, value: Any, cause: int) -> Tally:
+        is_callbacks = bool(place[0][0])
         tally = Tally(cause, self.built.get(place), self.begun.get(place), self.outlines[place])
         # Each run makes a callback's own set-up, such as the time at which it began.
         if (is_callbacks and tally.is_setup) or not is_data(value):

@@ -6,7 +6,8 @@ from enum import IntFlag, auto
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from atune.integrations.tally_values import copied, key_outline, outline, shape_of
+from atune.integrations.tally_outlines import key_outline, outline
+from atune.integrations.tally_values import copied, shape_of
 
 
 class Cause(IntFlag):
@@ -17,6 +18,8 @@ class Cause(IntFlag):
     FIRST_USE = auto()
     TRAINING = auto()
     VALIDATION = auto()
+    # A checkpoint has found changes that no outline showed. They may be scores, so a fork has none.
+    UNKNOWN = auto()
 
 
 class Tally(NamedTuple):
@@ -38,7 +41,7 @@ class Tally(NamedTuple):
     @property
     def is_setup(self) -> bool:
         """Whether only that has changed it which each run does again."""
-        return not self.cause & (Cause.TRAINING | Cause.VALIDATION)
+        return not self.cause & (Cause.TRAINING | Cause.VALIDATION | Cause.UNKNOWN)
 
 
 Changed = Mapping[str, Tally]

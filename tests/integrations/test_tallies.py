@@ -4,9 +4,12 @@ import copy
 import enum
 import os
 import random
+import subprocess
+import sys
 import tempfile
 import time
-from collections import Counter, deque, namedtuple
+from collections import Counter, OrderedDict, deque, namedtuple
+from operator import itemgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -563,3 +566,109 @@ def test_a_fork_counts_on_in_a_helper_but_derives_its_own_settings():
         return lambda: (helper.calls, helper.spread, model.heat)
 
     assert forked(build, 1.0, 64.0, 1.0)[5] == (5, 64, 2)
+
+
+def add_one(values, step):
+    values[1] += 1
+
+
+def swap(values, step):
+    """No sum changes."""
+    values[[1, step + 2]] = values[[step + 2, 1]]
+
+
+def few_changes(torch):
+    """What to build, how a batch changes it, and what to read."""
+    first = itemgetter(1)
+    return {
+        "list": (lambda: [0] * 1000, add_one, first),
+        "dict": (lambda: dict.fromkeys(range(1000), 0.5), add_one, first),
+        "set": (lambda: {*range(1000)}, lambda it, n: it.__ixor__({n, -1 - n}), sum),
+        "array": (lambda: np.arange(1_000_000), swap, itemgetter(slice(15))),
+        "tensor": (lambda: torch.arange(1_000_000), swap, itemgetter(slice(15))),
+        "order": (
+            lambda: OrderedDict.fromkeys(range(300)),
+            lambda it, _: it.move_to_end(next(iter(it))),
+            lambda it: next(iter(it)),
+        ),
+    }
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_one_change_among_many_members_outlasts_a_pause(interval, torch, caplog):
+    def build(model):
+        def trained(*_):
+            for name, (_, change, _) in cases.items():
+                change(getattr(model, name), model.global_step)
+
+        for name, (make, _, _) in cases.items():
+            setattr(model, name, make())
+        model.on_train_batch_end, model.on_train_epoch_start = trained, lambda: None
+        return lambda: {name: read(getattr(model, name)) for name, (_, _, read) in cases.items()}
+
+    cases = few_changes(torch)
+    calm, paused = calm_and_paused(build, interval)
+    assert paused == calm and "cannot restore" not in caplog.text
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_a_forks_few_scores_and_settings_in_a_long_list_are_its_own(interval):
+    def build(model, setting):
+        def validated():
+            if not model.trainer.sanity_checking:
+                model.bests[1] = min(model.bests[1], setting)
+
+        model.bests, model.weights, model.on_validation_end = [99] * 1000, [1] * 1000, validated
+        model.on_train_epoch_start = lambda: model.weights.__setitem__(1, setting)
+        return lambda: (model.bests[1], model.weights[1])
+
+    seen = forked(build, 2, 10, interval)
+    assert seen[min(seen)] == (99, 10) and seen[11] == (10, 10)
+
+
+def test_a_helper_counts_on_beside_a_long_list_that_each_run_builds_differently():
+    def build(model):
+        def trained(*_):
+            helper.calls += 1
+            add_one(helper.order, None)
+
+        model.helper = helper = SimpleNamespace(calls=0, order=[0, next(starts), *range(999)])
+        model.on_train_batch_end = trained
+        return lambda: helper.calls
+
+    starts = iter(range(99))
+    calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm
+
+
+def test_a_tensor_that_is_watched_can_still_be_resized(torch):
+    def build(model):
+        model.noise = torch.zeros(2)
+        return lambda: model.noise.resize_(model.global_step + 3).fill_(1).sum()
+
+    calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm
+
+
+def test_a_resume_leaves_other_trials_entries_in_a_long_list_that_they_share():
+    def alter(model):
+        model.shared, model.on_train_batch_end = shared, lambda *_: add_one(shared, None)
+        shared[2] += 1  # As another trial would, between this one's attempts.
+        attempts.append(model)
+
+    shared, attempts = [0] * 1000, []
+    atune.create_study(scheduler=PauseEachStep()).optimize(training(alter, 1.0), 1)
+    assert shared[2] == len(attempts) > 2
+
+
+def test_a_long_set_and_a_dict_made_from_it_have_one_checksum_in_any_process():
+    script = """
+from atune.integrations.tally_outlines import checksum
+words = {*map(str, range(999))}
+print(checksum(words), checksum(dict.fromkeys(words, 0)))
+"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | seed)
+        for seed in ({"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2"})
+    )
+    assert first == second
