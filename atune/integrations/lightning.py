@@ -222,8 +222,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         self._tallies.note(Cause.TRAINING)
-        tallies = self._tallies.saved()
-        epoch = self._epoch_hooks.saved(tallies) if batches else {}
+        tallies, epoch = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
         self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed((tallies, epoch)))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}

@@ -17,8 +17,7 @@ from atune.integrations.lightning_logged import Logged
 from atune.integrations.tallies import Tallies
 from atune.integrations.tally_holders import early_state
 from atune.integrations.tally_restoring import Restoring
-from atune.integrations.tally_rules import Cause, Tally
-from atune.integrations.tally_values import is_large
+from atune.integrations.tally_rules import Cause
 from atune.integrations.torch_state import is_plain, plain, saved_buffers, torch
 
 _HOOK = "on_train_epoch_start"
@@ -41,18 +40,9 @@ class EpochHooks:
         if self._around:
             self._around |= {"outlines": self._tallies.outlines, "after": dials.read(self._trainer)}
 
-    def saved(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
-        """For a checkpoint in mid-epoch, which has `tallies`. Empty if nothing is to run again."""
-        if not self._around:
-            return {}
-        changed = dict(self._around["tallies"]["changed"])
-        for place in changed.keys() & tallies["changed"].keys():
-            tally = Tally(*changed[place])
-            # One copy must do for the likes of a replay buffer, if the hooks leave it alone.
-            if tally.reached == self._around["outlines"].get(place) and is_large(tally.value):
-                changed[place] = tallies["changed"][place]
-        found = self._around["tallies"] | {"changed": changed}
-        return self._around | {"tallies": found, "now": dials.read(self._trainer)}
+    def saved(self) -> dict[str, Any]:
+        """For a checkpoint in mid-epoch. Empty if nothing is to run again."""
+        return self._around | {"now": dials.read(self._trainer)} if self._around else {}
 
     def repeat(self, saved: Mapping[str, Any], restoring: Restoring) -> None:
         """They find the tallies, dials, states and logged values that they found the first time."""

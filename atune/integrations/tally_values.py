@@ -74,11 +74,6 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return tuple(value.shape) if is_array(value) else ()
 
 
-def is_large(value: Any) -> bool:
-    """Whether it has a megabyte or more."""
-    return sum(it.nbytes if is_array(it) else 8 for it in leaves(value)) >= 2**20
-
-
 def paths_in(value: Any) -> list[str | PurePath]:
     """Among its first members, since each text costs a look at the disk."""
     return [

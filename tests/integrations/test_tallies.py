@@ -409,6 +409,26 @@ def test_epoch_hooks_decide_as_they_did_the_first_time():
     assert paused == calm
 
 
+def test_epoch_hooks_read_a_large_table_as_their_epoch_found_it(torch):
+    def build(model):
+        def trained(*_):
+            model.array[0] += 1
+            model.tensor[0] += 1
+
+        def begun():
+            chosen[:] = counts()
+
+        def counts():
+            return [int(model.array[0]), int(model.tensor[0])]
+
+        model.array, model.tensor, chosen = np.zeros(2**19), torch.zeros(2**19), []
+        model.on_train_batch_end, model.on_train_epoch_start = trained, begun
+        return lambda: (chosen, counts())
+
+    calm, paused = calm_and_paused(build, 2)
+    assert paused == calm and calm[0][7] == "([4, 4], [7, 7])"
+
+
 @pytest.mark.parametrize("saver", ["module", "data"])
 def test_what_the_user_saves_is_not_advanced_twice(saver, pl):
     def build(model):
