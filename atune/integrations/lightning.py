@@ -290,11 +290,13 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
         def hooks() -> None:
             if epoch:
-                self._epoch_hooks.repeat(epoch, restoring)
+                self._epoch_hooks.repeat(epoch, tallies, restoring)
                 self._switches.restore()
                 if not training.is_fork:  # They may have decided otherwise, by the later weights.
                     self._tallies.undo_all_but(tallies)
-            restoring.restore(tallies, epoch.get("outlines"))
+                restoring.restore(self._epoch_hooks.in_place(epoch, tallies), epoch["outlines"])
+            else:
+                restoring.restore(tallies)
             restoring.warn_of_losses()
 
         self._draws.restore(saved["random"], batches, hooks)

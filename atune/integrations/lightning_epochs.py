@@ -14,10 +14,10 @@ from lightning_utilities import apply_to_collection
 from atune.integrations import lightning_builtins as builtins
 from atune.integrations import lightning_dials as dials
 from atune.integrations.lightning_logged import Logged
-from atune.integrations.tallies import Tallies
+from atune.integrations.tallies import Objects, Tallies
 from atune.integrations.tally_holders import early_state
 from atune.integrations.tally_restoring import Restoring
-from atune.integrations.tally_rules import Cause
+from atune.integrations.tally_rules import Cause, Tally
 from atune.integrations.torch_state import is_plain, plain, saved_buffers, torch
 
 _HOOK = "on_train_epoch_start"
@@ -29,12 +29,14 @@ class EpochHooks:
         self._tallies, self._logged = tallies, logged
         # What they found and left in this epoch, if they may have to run again.
         self._around: dict[str, Any] = {}
+        self._replacements: Objects = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around an epoch's hooks."""
         self._tallies.note(Cause.TRAINING)
         self._around = self._found() if self._may_repeat() else {}
+        self._replacements = self._tallies.replacements() if self._around else {}
         yield
         self._tallies.note(Cause.TRAINING)
         if self._around:
@@ -42,13 +44,21 @@ class EpochHooks:
 
     def saved(self) -> dict[str, Any]:
         """For a checkpoint in mid-epoch. Empty if nothing is to run again."""
-        return self._around | {"now": dials.read(self._trainer)} if self._around else {}
+        if not self._around:
+            return {}
+        now = {"now": dials.read(self._trainer), "kept": self._tallies.kept(self._replacements)}
+        return self._around | now
 
-    def repeat(self, saved: Mapping[str, Any], restoring: Restoring) -> None:
-        """They find the tallies, dials, states and logged values that they found the first time."""
+    def repeat(
+        self, saved: Mapping[str, Any], later: Mapping[str, Any], restoring: Restoring
+    ) -> None:
+        """They find the tallies, dials, states and logged values that they found the first time.
+
+        `later` has the checkpoint's tallies.
+        """
         trainer, loaded, schedules = self._trainer, dials.read(self._trainer), self._schedules()
         with self._taken_back(), self._logged.rewound(saved["logged"]):
-            restoring.restore(saved["tallies"])
+            restoring.restore(_for_fork(saved, later) if restoring.is_fork else saved["tallies"])
             dials.turn(trainer, dials.rewound(saved["before"], saved["now"], loaded))
             for name, each in self._savers().items():
                 if state := saved["states"].get(name):
@@ -62,6 +72,17 @@ class EpochHooks:
         if restoring.is_fork:
             unmoved = {dial for dial, it in saved["after"].items() if it == saved["now"].get(dial)}
             dials.turn(trainer, {dial: it for dial, it in own.items() if dial in unmoved})
+
+    def in_place(self, saved: Mapping[str, Any], later: Mapping[str, Any]) -> Any:
+        """`later`, to be written into the copies that `repeat` has made for the hooks.
+
+        They may have handed one to a data set. What they made or picked may be another's too.
+        """
+        changed, kept = dict(later["changed"]), saved["kept"]
+        for place in changed.keys() & kept.keys() & self._tallies.kept(self._replacements).keys():
+            tally = Tally(*changed[place])
+            changed[place] = tally._replace(is_original=True, has_original_members=kept[place])
+        return {**later, "changed": changed}
 
     def _may_repeat(self) -> bool:
         """Not if `on_save_checkpoint` keeps something, since we could not take that back."""
@@ -122,6 +143,16 @@ class EpochHooks:
         return {
             name: it for name, it in owners.items() if it is not None and builtins.has_state(it)
         }
+
+
+def _for_fork(saved: Mapping[str, Any], later: Mapping[str, Any]) -> Any:
+    """It takes what training had moved by the checkpoint, and not just by the epoch's start."""
+    changed = dict(saved["tallies"]["changed"])
+    for place in changed.keys() & later["changed"].keys():
+        tally = Tally(*changed[place])
+        if tally.is_saved and tally.reached == saved["outlines"].get(place):
+            changed[place] = tally._replace(cause=Tally(*later["changed"][place]).cause)
+    return saved["tallies"] | {"changed": changed}
 
 
 def _load(owner: Any, state: Any) -> None:

@@ -17,6 +17,8 @@ from atune.integrations.tally_values import are_same, copied, is_data, leaves, p
 
 # A holder's path, and a name in it.
 Place = tuple[Path, str]
+# The objects at some places, each with its members.
+Objects = dict[Place, tuple[Any, list[Any]]]
 
 
 class Tallies:
@@ -114,6 +116,22 @@ class Tallies:
         firsts = {path: it.owner for path, it in self._first_holders.items() if it.is_helper}
         return {
             path for path, it in self.holders.items() if it.owner is not firsts.get(path, it.owner)
+        }
+
+    def replacements(self) -> Objects:
+        """The values that are other objects than after the start hooks."""
+        return {
+            place: (it, [*leaves(it)])
+            for place, it in _values(self.holders).items()
+            if it is not self._firsts.get(place)
+        }
+
+    def kept(self, objects: Objects) -> dict[Place, bool]:
+        """The places that still have those objects, and whether these have the same members."""
+        return {
+            place: are_same(leaves(it), objects[place][1])
+            for place, it in _values(self.holders).items()
+            if place in objects and it is objects[place][0]
         }
 
     def owners(self, kind: type) -> list[tuple[Path, Any]]:

@@ -429,6 +429,79 @@ def test_epoch_hooks_read_a_large_table_as_their_epoch_found_it(torch):
     assert paused == calm and calm[0][7] == "([4, 4], [7, 7])"
 
 
+def test_what_an_epoch_hook_hands_to_the_data_is_still_shared_after_a_pause(torch):
+    def build(model):
+        def trained(*_):
+            model.labels[0] += 1
+            model.tables["weights"][0] += 1
+
+        def renew():
+            model.labels, model.tables = model.labels * 2, {"weights": model.tables["weights"] * 2}
+
+        def begun():
+            handed[:] = model.labels, model.tables["weights"]
+
+        model.labels, model.tables, handed = torch.zeros(2), {"weights": np.zeros(2)}, []
+        model.on_train_batch_end, model.on_train_epoch_start = trained, begun
+        model.on_train_epoch_end = renew
+        return lambda: handed
+
+    calm, paused = calm_and_paused(build, 2)
+    assert paused == calm
+
+
+def test_a_fork_within_an_epoch_leaves_a_default_alone_that_training_had_copied():
+    def build(model, setting):
+        def copy_it():
+            model.counts = model.counts.copy()
+
+        def trained(*_):
+            if model.current_epoch:
+                model.counts[0] += 1
+
+        model.counts, model.on_train_epoch_start = default, lambda: None
+        model.on_train_epoch_end, model.on_train_batch_end = copy_it, trained
+        return lambda: model.counts[0]
+
+    default = np.zeros(2)
+    assert forked(build, 1, 1, 2)[6] == 2 and not default.any()
+
+
+def test_a_fork_does_not_write_into_what_its_epoch_hook_picks():
+    def build(model, is_adaptive):
+        def begun():
+            model.weights = prior.copy() if is_adaptive else prior
+
+        def trained(*_):
+            if is_adaptive:
+                model.weights *= 0.5
+
+        model.on_train_epoch_start, model.on_train_batch_end = begun, trained
+        return lambda: model.weights[0]
+
+    prior = np.ones(2)
+    assert forked(build, True, False, 2)[8] == 1 and prior.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_fork_takes_a_table_that_training_first_moved_in_this_epoch(has_hook):
+    def build(model, setting):
+        def validated():
+            model.table = np.ones(2) if model.table is None else model.table
+            model.table[0] += model.current_epoch == 0
+
+        def trained(*_):
+            model.table[1] += model.current_epoch > 0
+
+        model.table, model.on_validation_epoch_end = None, validated
+        model.on_train_batch_end = trained
+        if has_hook:
+            model.on_train_epoch_start = lambda: None
+        return lambda: model.table.tolist()
+
+    assert forked(build, 1, 1, 2)[6] == [4, 3]
+
+
 @pytest.mark.parametrize("saver", ["module", "data"])
 def test_what_the_user_saves_is_not_advanced_twice(saver, pl):
     def build(model):
