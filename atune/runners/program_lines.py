@@ -15,8 +15,10 @@ _ESCAPE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|\x08")
 class Line(NamedTuple):
     text: str
     is_stderr: bool
-    # Whether it follows or ends in a bare carriage return, as a progress bar does.
+    # Whether it follows or ends in a bare carriage return, like a bar or a line beside one.
     is_redrawn: bool
+    # Whether it ends in one, which only a bar does.
+    is_overwritten: bool
     # Which read brought the last of its text. A bar's line may be ended long after that.
     arrival: int
 
@@ -40,7 +42,7 @@ class Splitter:
             returns = ending.endswith(b"\r")
             is_redrawn, self._follows_return = returns or self._follows_return, returns
             if (line := _ESCAPE.sub("", os.fsdecode(piece[-MAX_LINE_BYTES:]))).strip():
-                yield Line(line, self._is_stderr, is_redrawn, self._arrival)
+                yield Line(line, self._is_stderr, is_redrawn, returns, self._arrival)
             self._arrival = arrival
 
     def finish(self) -> Iterator[Line]:

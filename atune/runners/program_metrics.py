@@ -22,6 +22,8 @@ class Scanner:
         # Each stream has its own count, so a line that is logged to both is one step.
         self._counts: Counter[tuple[Metric, bool]] = Counter()
         self._shown: dict[tuple[Metric, bool], str] = {}
+        # The metrics that a stream has shown in a progress bar, and not just beside one.
+        self._in_bars: set[tuple[Metric, bool]] = set()
         self._rows: defaultdict[int, dict[Metric, float]] = defaultdict(dict)
         self._reported = -1
         # The step that a progress bar is at. Its value may yet change.
@@ -37,7 +39,7 @@ class Scanner:
             if step <= self._reported:
                 continue
             self._rows[step][metric] = value
-            if metric.step and line.is_redrawn:
+            if metric.step and self._is_bar(metric, line):
                 self._held = step
             else:
                 yield from self._report(step)
@@ -73,7 +75,9 @@ class Scanner:
         self._arrivals[metric], self._last[metric] = line.arrival, found
         if isinstance(found, Unclear):
             return None
-        value, step = found
+        (value, step), source = found, (metric, line.is_stderr)
+        if line.is_overwritten:
+            self._in_bars.add(source)
         if metric.step:
             try:
                 return None if step is None else (read_step(step), value)
@@ -81,12 +85,14 @@ class Scanner:
                 has_name = "step" in metric.pattern.groupindex
                 hint = "" if has_name else ". Of two groups without names, the first is the step"
                 raise self._bad(metric, "step", step or "", line.text, f"{error}{hint}") from None
-        source = metric, line.is_stderr
-        if line.is_redrawn and self._shown.get(source) == repr(value):  # As text, for NaN.
+        if self._is_bar(metric, line) and self._shown.get(source) == repr(value):  # Text, for NaN.
             return None
         self._shown[source] = repr(value)
         self._counts[source] += 1
         return self._start + self._counts[source], value
+
+    def _is_bar(self, metric: Metric, line: Line) -> bool:
+        return line.is_redrawn and (metric, line.is_stderr) in self._in_bars
 
     def _bad(self, metric: Metric, what: str, text: str, line: str, why: str) -> BadMetric:
         # A group may have caught a part of a secret, which only the whole line gives away.

@@ -70,6 +70,12 @@ def test_a_number_is_read_through_punctuation_unless_it_could_mean_two_things():
     [
         (LOSS, ["loss=N/A\nloss=3\r", "\nloss=3\r\nlo", "ss=2"], {1: 3, 2: 3, 3: 2}, 2),
         (LOSS, [b"\rloss=3]" * 50, b"\r\x1b[1mloss=\x1b[0m2\x08\x08" * 50], {1: 3, 2: 2}, 2),
+        # Ties after a bar that is cleared, at the end of an open one, and in Keras's last draw.
+        (LOSS, [b"\r50%\r   \rloss=3\n" * 2], {1: 3, 2: 3}, 3),
+        (LOSS, [b"\r 0%| loss=3\n\r50%| loss=3\n"], {1: 3, 2: 3}, 3),
+        (LOSS, ["Epoch\n\r1/2\x08\r2/2 - loss=3\n" * 2], {1: 3, 2: 3}, 3),
+        (LOSS, ["\rloss=3\rloss=3 saved\n\rloss=3\n\r1/2\x1b[A\rloss=2\n"], {1: 3, 2: 2}, 2),
+        (EPOCH_AND_LOSS, [b"\r \repoch 1 loss=3\n\r \repoch 1 loss=2\n"], {1: 3}, 2),
         (LOSS, [b"loss=3\n", "loss=3\n", "loss=2\n", b"loss=2\n"], {1: 3, 2: 2}, 2),
         (LOSS, [b"\rloss=3", b"\rloss=2", "final loss=1\n", b"\n"], {1: 3}, 1),
         (EPOCH_AND_LOSS, ["epoch 0/9 loss=3\nepoch 5: loss=4\nepoch 0 loss=3"], {0: 3, 5: 4}, 3),
