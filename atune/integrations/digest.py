@@ -9,7 +9,7 @@ from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from atune.model.errors import UsageError
-from atune.runners.fingerprints import is_library, loaded_names
+from atune.runners.fingerprints import DECORATED, is_library, loaded_names
 
 
 def digest(value: Any, what: str) -> str:
@@ -43,6 +43,8 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
             return [rows.shape, rows.data, rows.indices, rows.indptr]
         if isinstance(value, ModuleType):
             return value.__name__
+        if unwrap := DECORATED.get(type(value)):
+            return unwrap(value)
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names]
         if isinstance(value, frozenset):  # Its order differs between processes.
@@ -52,6 +54,8 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
                 return self._seen[value]
             self._seen[value] = len(self._seen)
             return [value.__qualname__, _class(value) if isinstance(value, type) else _code(value)]
+        if isinstance(value, FunctionType):  # Pickle would look it up, and may find a wrapper.
+            return [value.__module__, value.__qualname__]
         if isinstance(value, type) and hasattr(value, "fit"):  # An upgrade may change its scores.
             library = sys.modules.get(value.__module__.partition(".")[0])
             return [value.__module__, value.__qualname__, str(getattr(library, "__version__", ""))]
@@ -64,11 +68,13 @@ def _is_installed(value: type | FunctionType) -> bool:
 
 
 def _class(kind: type) -> list[Any]:
-    members = {name: getattr(it, "__func__", it) for name, it in vars(kind).items()}
-    kept = (FunctionType, int, float, str, tuple)
-    own = {name: it for name, it in members.items() if isinstance(it, kept)}
-    for place in ("__module__", "__firstlineno__"):
-        own.pop(place, None)
+    """Its methods and its attributes, less what Python and libraries keep in it for themselves."""
+    own = {
+        name: it
+        for name, it in vars(kind).items()
+        if isinstance(it, (FunctionType, *DECORATED))
+        or not (name.startswith("__") or name == "_abc_impl")
+    }
     return [kind.__bases__, own]
 
 
@@ -77,8 +83,13 @@ def _code(function: FunctionType) -> list[Any]:
     code = function.__code__
     named = {name: function.__globals__.get(name) for name in loaded_names(code, "LOAD_GLOBAL")}
     attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD")
-    for name, it in list(named.items()):
-        if isinstance(it, ModuleType) and not is_library(it.__name__):
-            named[name] = {key: vars(it).get(key) for key in attributes}
+    named = {name: _read_from(it, attributes) for name, it in named.items()}
     closed = inspect.getclosurevars(function).nonlocals
     return [code, function.__defaults__, function.__kwdefaults__, closed, named]
+
+
+def _read_from(value: Any, attributes: set[str]) -> Any:
+    """Those attributes of a module of the user's, and of such modules in it."""
+    if not isinstance(value, ModuleType) or is_library(value.__name__):
+        return value
+    return {key: _read_from(vars(value).get(key), attributes - {key}) for key in attributes}

@@ -3,7 +3,6 @@
 import copy
 import pickle
 import time
-import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -19,14 +18,12 @@ from atune.model.errors import (
     NoResult,
     StorageError,
     TooManyFailures,
-    TrialPruned,
     UsageError,
 )
 from atune.model.extras import import_extra
 from atune.model.plain import whole
 from atune.model.states import COMPLETE, FAILED
-from atune.model.trial import FrozenTrial, background_of
-from atune.runners.trial import Trial
+from atune.model.trial import FrozenTrial
 from atune.schedulers.protocol import Traits
 from atune.storage.kinds import StorageLike
 from atune.study.handle import Study
@@ -35,22 +32,14 @@ from atune.study.opening import create_study
 import_extra("sklearn", "examples", least=(1, 6))
 
 from joblib import effective_n_jobs  # noqa: E402
-from sklearn import config_context, get_config  # noqa: E402
 from sklearn.base import clone, is_classifier  # noqa: E402
 from sklearn.model_selection import check_cv  # noqa: E402
 from sklearn.model_selection._search import BaseSearchCV  # noqa: E402
-from sklearn.model_selection._validation import _fit_and_score  # noqa: E402
 from sklearn.utils import get_tags, indexable  # noqa: E402
 from sklearn.utils.validation import _check_method_params  # noqa: E402
 
 from atune.integrations.digest import digest  # noqa: E402
-
-# The attributes that hold what a study or a trial was run on, and a trial's scores and times.
-_SEARCH, _FOLDS = "search", "folds"
-
-Split = tuple[Any, Any]
-# The scores and times of one fit, as scikit-learn gives them.
-Fold = Mapping[str, Any]
+from atune.integrations.sklearn_folds import SEARCH, Fold, Objective, Split  # noqa: E402
 
 
 class SearchCV(BaseSearchCV):  # type: ignore[misc]
@@ -58,8 +47,8 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
 
     `space` maps parameter names to atune's distributions, lists, or scipy's `uniform`,
     `loguniform` and `randint`. The sampler and the scheduler are `Auto` unless given. `n_jobs`
-    trials run at once, in threads. With `storage`, the same search on the same data resumes, and
-    `n_trials` is its total over all workers.
+    trials run at once, and fit in joblib's processes. With `storage`, the same search on the same
+    data resumes, and `n_trials` is its total over all workers.
     """
 
     _study: Study | bytes
@@ -136,7 +125,8 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         }
         identity = self._identity(fitting, space, splits, seed)
         study = self._open(space, seed, len(splits), identity)
-        objective = _Objective(self.estimator, space, splits, fitting, self.refit, identity)
+        jobs = effective_n_jobs(self.n_jobs)
+        objective = Objective(self.estimator, space, splits, fitting, self.refit, identity, jobs)
         self._optimize(study, objective)
 
         trials = study.trials
@@ -208,9 +198,9 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             scheduler=self.scheduler or schedulers.Auto(n_splits),
         )
         # Counted first: a worker sets the attribute before it creates a trial.
-        if not any(study.counts.values()) and _SEARCH not in study.user_attrs:
-            study.set_user_attr(_SEARCH, identity)
-        stored = study.user_attrs.get(_SEARCH, {})
+        if not any(study.counts.values()) and SEARCH not in study.user_attrs:
+            study.set_user_attr(SEARCH, identity)
+        stored = study.user_attrs.get(SEARCH, {})
         if changed := [name for name in identity if stored.get(name) != identity[name]]:
             raise ConfigMismatch(
                 f"study {study.name!r} holds a search that differs in: {', '.join(changed)}. "
@@ -218,10 +208,10 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             )
         return study
 
-    def _optimize(self, study: Study, objective: "_Objective") -> None:
+    def _optimize(self, study: Study, objective: Objective) -> None:
         while True:
             try:
-                study.optimize(objective, self.n_trials, n_jobs=effective_n_jobs(self.n_jobs))
+                study.optimize(objective, self.n_trials, n_jobs=objective.jobs)
                 return
             except TooManyFailures:
                 # Much of a space may be invalid, and scikit-learn's searches go on through it.
@@ -275,73 +265,6 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             self.__dict__.pop("feature_names_in_", None)
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
-
-
-class _Objective:
-    """Fits fold after fold, and reports the mean so far."""
-
-    def __init__(
-        self,
-        estimator: Any,
-        space: Mapping[str, Dimension],
-        splits: Sequence[Split],
-        fitting: Mapping[str, Any],
-        refit: Any,
-        identity: Mapping[str, str],
-    ) -> None:
-        self._estimator, self._space, self._splits = estimator, space, splits
-        self._fitting, self._refit, self._key = fitting, refit, digest(identity, "name")
-        self._config = get_config()  # Each thread has its own.
-        self.error: Exception | None = None
-
-    def __call__(self, trial: Trial) -> float:
-        space = self._space.items()
-        params = {name: it.value(trial.suggest(name, it.distribution)) for name, it in space}
-        folds: list[Fold] = []
-        scores: list[float] = []
-        try:
-            for split in self._splits:
-                if folds and trial.should_prune():
-                    raise TrialPruned
-                fold, score = self._fit(params, split)
-                folds.append(fold)
-                scores.append(score)
-                trial.report(np.mean(scores), len(scores))
-        finally:
-            trial.set_user_attr(_FOLDS, {_SEARCH: self._key, "fits": folds})
-        return float(np.mean(scores))
-
-    def folds_of(self, trial: FrozenTrial) -> Sequence[Fold]:
-        """Nothing for a trial that was set aside, or was carried over from another search."""
-        if (known := background_of(trial)) and known.set_aside is not None:
-            return []
-        stored = trial.user_attrs.get(_FOLDS)
-        is_ours = isinstance(stored, Mapping) and stored.get(_SEARCH) == self._key
-        return stored["fits"] if stored and is_ours else []
-
-    def _fit(self, params: Mapping[str, Any], split: Split) -> tuple[Fold, float]:
-        try:
-            with config_context(**self._config):
-                fold = _fit_and_score(
-                    clone(self._estimator),
-                    **self._fitting,
-                    parameters=params,
-                    train=split[0],
-                    test=split[1],
-                    return_times=True,
-                    error_score="raise",
-                    verbose=0,
-                )
-        except Exception as error:
-            self.error = error
-            traceback.clear_frames(error.__traceback__)  # They hold the model and the fold's data.
-            raise
-        del fold["fit_error"]
-        if not isinstance(scores := fold["test_scores"], dict):
-            return fold, scores
-        if self._refit not in scores:
-            raise UsageError(f"with several scores, refit must name one of {list(scores)}")
-        return fold, scores[self._refit]
 
 
 def _seed(random_state: Any) -> int:

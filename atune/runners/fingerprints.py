@@ -18,12 +18,15 @@ from atune.model.plain import storable
 # A longer or deeper list or dict is data, and no table of models.
 _MOST_MEMBERS, _DEEPEST = 100, 2
 # What each of these wraps. Values are told by their type, since asking them may have effects.
-_WRAPPED: dict[type, Callable[[Any], Iterable[Any]]] = {
+DECORATED: dict[type, Callable[[Any], Iterable[Any]]] = {
     staticmethod: lambda it: [it.__func__],
     classmethod: lambda it: [it.__func__],
-    property: lambda it: [it.fget],
+    property: lambda it: [it.fget, it.fset],
     cached_property: lambda it: [it.func],
     type(cache(len)): lambda it: [it.__wrapped__],
+}
+_WRAPPED: dict[type, Callable[[Any], Iterable[Any]]] = {
+    **DECORATED,
     MethodType: lambda it: [it.__func__, type(it.__self__)],
     partial: lambda it: [it.func, *it.args, *it.keywords.values()],
     dict: lambda it: [*it.values()] if len(it) <= _MOST_MEMBERS else [],

@@ -5,6 +5,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+import time
 import types
 
 import numpy as np
@@ -66,7 +67,7 @@ def test_it_passes_scikit_learns_checks(estimator, space):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"n_jobs": 2},
+        pytest.param({"n_jobs": 2}, marks=pytest.mark.slow),
         {"scoring": ["r2", "neg_max_error"], "refit": "neg_max_error", "return_train_score": True},
     ],
 )
@@ -86,7 +87,8 @@ def test_its_results_are_those_of_a_grid_search(settings):
     assert ours.score(X, y) == theirs.score(X, y)
 
 
-def test_routed_metadata_reaches_the_fits_in_every_thread():
+@pytest.mark.slow
+def test_routed_metadata_reaches_the_fits_in_every_process():
     weights = np.linspace(0.1, 2, 60)
     with config_context(enable_metadata_routing=True):
         model = Ridge().set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
@@ -97,6 +99,45 @@ def test_routed_metadata_reaches_the_fits_in_every_thread():
             search.best_estimator_, X, y, cv=3, params={"sample_weight": weights}
         )
     assert search.best_score_ == scores.mean()
+
+
+@pytest.mark.slow
+def test_fits_that_run_at_once_share_no_callback():
+    class Counting(Scripted):
+        def fit(self, X, y=None, history=None):
+            history["fits"] += 1
+            self.scores = [history["fits"]] * 3
+            return self
+
+    search = ridge(estimator=Counting(), space={"scores": [1, 2, 3]}, n_jobs=2, scheduler=Never())
+    assert list(search.fit(ROWS, history={"fits": 0}).cv_results_["mean_test_score"]) == [1] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [("os._exit(1)", "Terminated"), ("1 / 0", "ZeroDivision"), ("raise Odd(1, 2)", "Odd: 3")],
+)
+def test_a_fault_in_one_process_fails_no_other_trial(fault, error, tmp_path):
+    class Odd(Exception):
+        def __init__(self, one, other):
+            super().__init__(one + other)
+
+    class Faulty(Scripted):
+        def fit(self, X, y=None):
+            # The fault comes while the other trial's fit is running.
+            (tmp_path / str(bool(self.scores))).touch()
+            while len([*tmp_path.iterdir()]) < 2:
+                time.sleep(0.01)
+            if not self.scores:
+                exec(fault, {"os": os, "Odd": Odd})
+            time.sleep(0.2)
+            return self
+
+    space = {"scores": [(), (1, 1, 1)]}
+    search = ridge(estimator=Faulty(), space=space, n_trials=2, n_jobs=2, sampler=Grid()).fit(ROWS)
+    [failed] = search.study_.get_trials(states=["failed"])
+    assert search.best_score_ == 1 and error in failed.error
 
 
 @pytest.mark.parametrize("low", [0.0, -1e300, -np.inf])
@@ -255,6 +296,33 @@ def test_an_edit_of_the_users_own_module_makes_another_search(tmp_path, monkeypa
         exec(f"POWER = {power}\ndef score(gaps): return -(gaps**POWER).{how}()", vars(metrics))
         names.append(search.fit(X, y).study_.name)
     assert names[0] == names[1] and len(set(names)) == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "read"),
+    [
+        ("class Settings: columns = [{}]", "Settings.columns"),
+        ("class Settings: columns = dict(a={})", "Settings.columns"),
+        ("class Settings(abc.ABC): columns = property(lambda self: {})", "Settings().columns"),
+        ("class Settings(typing.NamedTuple): columns: int = {}", "Settings().columns"),
+        ("columns = functools.cache(lambda: {})", "columns()"),
+        ("columns = {}", "metrics.inner.columns"),
+    ],
+)
+def test_an_edit_of_what_the_users_code_reads_makes_another_search(
+    source, read, tmp_path, monkeypatch
+):
+    metrics = types.ModuleType("metrics")
+    metrics.__file__, metrics.metrics, metrics.inner = str(tmp_path / "m.py"), metrics, metrics
+    monkeypatch.setitem(sys.modules, "metrics", metrics)
+    names = []
+    for value in (0, 0, 1):
+        exec(f"import abc, functools, typing\n{source.format(value)}", vars(metrics))
+        scoring = eval(f"lambda model, X, y: len(str({read}))", vars(metrics))
+        names.append(
+            ridge(scoring=scoring, n_trials=1, storage=tmp_path / "j").fit(X, y).study_.name
+        )
+    assert names[0] == names[1] != names[2]
 
 
 def test_an_upgrade_of_the_estimators_library_makes_another_search(tmp_path, monkeypatch):
