@@ -17,6 +17,7 @@ from atune.cli.settings import Table, settings_of
 from atune.cli.values import component_flag
 from atune.host.secrets import named_secrets
 from atune.integrations.hydra import Hiding, Job
+from atune.integrations.hydra_files import read_files_once
 from atune.integrations.hydra_identity import config_values, identity_of, is_secret, open_study
 from atune.integrations.hydra_overrides import Overrides, as_in_config, read_overrides
 from atune.model import errors
@@ -49,6 +50,7 @@ def _sweep(
 
     folder = Path(config.hydra.sweep.dir).absolute()
     journal = Path(given["storage"] or folder / "journal.jsonl").expanduser().resolve()
+    read_files_once(context.config_loader)
     values = config_values(context, config, overrides)
     options = settings.study | {"space": overrides.space}
     identity = identity_of(app, journal, options, values)

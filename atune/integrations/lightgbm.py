@@ -38,6 +38,7 @@ class Callback:
         if self._reporter.is_due(rounds) or env.iteration + 1 == env.end_iteration:
             measures: dict[str, dict[str, Measure]] = {}
             for data, metric, value, is_higher_better, *_ in env.evaluation_result_list:
-                direction = "maximize" if is_higher_better else "minimize"
+                # LightGBM 4.7 marks its own r2 as a loss.
+                direction = "maximize" if is_higher_better or metric == "r2" else "minimize"
                 measures.setdefault(data, {})[metric] = Measure(value, direction)
             self._reporter.report(rounds, measures, () if is_cv else [env.model._train_data_name])

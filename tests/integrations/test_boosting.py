@@ -160,6 +160,17 @@ def test_lightgbm_knows_its_training_set_by_any_name():
     assert reports() == list(enumerate(curve, 1))
 
 
+def test_lightgbms_r2_is_a_metric_to_maximize():
+    library, (trial, reports) = LightGBM(), asked(direction="maximize")
+    import lightgbm
+
+    rows = np.arange(100.0).reshape(-1, 1)
+    model = lightgbm.LGBMRegressor(n_estimators=2, metric="r2", verbosity=-1)
+    held_out, callback = (rows + 0.5, rows[:, 0]), library.Callback(trial, "r2")
+    model.fit(rows, rows[:, 0], eval_set=[held_out], callbacks=[callback])
+    assert reports() == list(enumerate(model.evals_result_["valid_0"]["r2"], 1))
+
+
 def test_several_objectives_take_a_metric_each(library):
     trial, reports = asked(directions=["maximize", "minimize"])
     with pytest.raises(atune.UsageError, match="2 objective"):

@@ -172,6 +172,17 @@ def test_only_the_same_sweep_shares_a_study(sweep, monkeypatch):
     assert all((each / ".hydra").is_dir() for each in folders)
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_an_edit_of_the_config_does_not_reach_a_running_sweep(sweep, monkeypatch, jobs):
+    files = "'conf/config.yaml', 'conf/model/small.yaml', 'conf/model/large.yaml'"
+    edit = f"[open(each, 'w').write('epochs: 2') for each in ({files})]"
+    monkeypatch.setenv("RESULT", f"{edit} and cfg.x")
+    grid = "hydra.sweeper.sampler=Grid", "hydra.sweeper.n_trials=4", f"hydra.sweeper.n_jobs={jobs}"
+    sweep("model=small,large", "x=1,2", *grid)
+    got = sorted((cfg["epochs"], cfg["model"]["width"]) for *_, cfg in seen())
+    assert got == [(1, 1), (1, 1), (1, 9), (1, 9)]
+
+
 def test_a_study_that_no_sweep_made_is_refused(sweep):
     atune.create_study(storage="j.jsonl").optimize(lambda trial: 0, n_trials=1)
     assert "no Hydra sweep made its trials" in sweep(fails=True)
