@@ -46,6 +46,20 @@ _URL_PASSWORD = re.compile(
     r"""(://[^\s/:@]{0,200}:)(?!\d{1,5}[/"',]|/)([^\s/"]{1,2000}|[^\s@]{1,2000})(?=@)"""
 )
 _QUERY_NAME = rf"[\w-]{{0,40}}?(?:{_NAME}[\w-]{{0,20}}|(?i:sig|signature))"
+# In a program's own settings, where `key` and `token` are ordinary words, only these names count.
+_KEYS = [f"{it}_key" for it in ("api", "access", "private", "secret")]
+_TOKENS = [f"{it}_token" for it in ("api", "access", "auth", "hf", "hub", "refresh")]
+_SETTINGS = ["password", "passwd", "secret"]
+_SETTINGS += [name.replace("_", joint) for name in _KEYS + _TOKENS for joint in ("_", "-", "")]
+_SETTING = f"(?i:{'|'.join(_SETTINGS)})"
+# A path, an interpolation or a placeholder is not the secret.
+_SETTING_VALUE = r"""(?![/~$<{])[^\s"']{6,2000}(?<!\\)"""
+# In quotes, as a dict, JSON, a repr or an assignment has it, or at the end of a line, as YAML has.
+_PRINTED_SETTING = re.compile(
+    rf"""(?m)({_SETTING}(?:(?:(?:\\?["'])?: ?| ?= ?)\\?["']|: (?=\S{{6,2000}}+\r?$)))"""
+    f"({_SETTING_VALUE})"
+)
+_STORED_SETTING = re.compile(rf"[\w.-]*{_SETTING}=({_SETTING_VALUE})")
 # Secrets that show by their place alone. Each has two groups: what comes before, and the secret.
 # A log is long and a search is slow, so each comes after some text without which it cannot match.
 _BY_PLACE = (
@@ -56,6 +70,7 @@ _BY_PLACE = (
     ("d=", re.compile(r"""(\b(?i:password|passwd|pwd)=)(?!/)([^\s"'&;]{6,})""")),
     ("bearer ", re.compile(r"(\bBearer )([\w.~+/=-]{16,})")),
     ("basic ", re.compile(r"(\bAuthorization\W{1,6}Basic )([\w.~+/=-]{16,})")),
+    *((word, _PRINTED_SETTING) for word in _SETTINGS),
 )
 # A variable's name is in capitals, and a number after one is a metric, as in TOKEN_ACC=0.91234.
 _VARIABLE = re.compile(r"""[A-Z][A-Z0-9_]{2,80}+(?=[="'])""")
@@ -99,12 +114,16 @@ def value_without_secrets(value: Any) -> Any:
 
     def walk(item: Any) -> Any:
         if isinstance(item, dict):
-            return {walk(key): walk(member) for key, member in item.items()}
+            return {walk(k): HIDDEN if _is_setting(k, it) else walk(it) for k, it in item.items()}
         if isinstance(item, list):
             return list(map(walk, item))
         return _hidden(item, spellings, False) if isinstance(item, str) else item
 
     return walk(value)
+
+
+def _is_setting(key: object, value: object) -> bool:
+    return isinstance(value, str) and bool(_STORED_SETTING.fullmatch(f"{key}={value}"))
 
 
 def refuse_secrets(values: Iterable[object], what: str) -> None:
@@ -178,7 +197,6 @@ def _hidden(text: str, spellings: Sequence[str], is_cut: bool) -> str:
             if length := next((n for n in lengths if secret.endswith(text[:n])), 0):
                 text = HIDDEN + text[length:]
     lowered = text.lower()
-    for needed, pattern in _BY_PLACE:
-        if needed in lowered:
-            text = pattern.sub(rf"\1{HIDDEN}", text)
+    for pattern in dict.fromkeys(pattern for needed, pattern in _BY_PLACE if needed in lowered):
+        text = pattern.sub(rf"\1{HIDDEN}", text)
     return text

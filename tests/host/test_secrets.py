@@ -91,6 +91,12 @@ def test_a_secret_is_hidden_however_it_was_escaped(monkeypatch, secret):
         "host=db user=me password=swordfish",
         "Server=db;Pwd=swordfish;",
         "{'Authorization': 'Bearer swordfish.swordfish'}",
+        "config {'lr': 0.1, 'wandb_api_key': 'swordfish'}",
+        '{"apiKey":"swordfish"}',
+        r'body: "{\"hf_token\": \"swordfish\"}"',
+        "Namespace(lr=0.1, client_secret='swordfish')",
+        'connect(password = "swordfish")',
+        "db:\r\n  password: swordfish\r\nlr: 0.1",
     ],
 )
 def test_a_secret_that_shows_by_its_place_is_hidden(text):
@@ -112,6 +118,9 @@ def test_what_only_looks_like_a_secret_stays(monkeypatch, tmp_path):
         '{"url":"http://localhost:8080","user":"me@example.org"}',
         "abfss://training-data-container@account/runs",
         "PWD=/home/me/runs",
+        {"key": "val_loss", "eos_token": "</eos>", "api_key": "${oc.env:KEY}", "secret": None},
+        "{'eos_token': '[UNK]x', 'hub_token': '<HUB_TOKEN>', 'private_key': '/keys/id'}",
+        "Client(api_key=settings.key), invalid password: please try again",
     ],
 )
 def test_an_ordinary_attribute_is_stored_whole(monkeypatch, value):
@@ -120,6 +129,12 @@ def test_an_ordinary_attribute_is_stored_whole(monkeypatch, value):
     study = atune.create_study()
     study.set_user_attr("kept", value)
     assert study.user_attrs["kept"] == value
+
+
+def test_a_secret_in_a_stored_config_is_hidden_by_its_key():
+    study = atune.create_study()
+    study.set_user_attr("config", {"db": {"user": "trainer", "password": "swordfish"}})
+    assert study.user_attrs["config"] == {"db": {"user": "trainer", "password": "[hidden]"}}
 
 
 @pytest.mark.slow
