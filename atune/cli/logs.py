@@ -10,7 +10,7 @@ from atune.cli.output import journal_file_argument, say, study_option, warn
 from atune.cli.values import trial_number
 from atune.model.states import PAUSED, RUNNING, WAITING
 from atune.reading.replaying import replay
-from atune.storage.logs import logs_in, plain_line, read_log
+from atune.storage.logs import log_name, logs_in, plain_line, read_log
 from atune.study.opening import load_study
 
 _POLL_SECONDS = 0.2
@@ -20,7 +20,7 @@ class _Printer:
     """Prints what is new in a trial's logs, in whole lines and with no control of the terminal."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._last = folder, folder / "output.log"
+        self._folder, self._last = folder, folder / log_name()
         # How far each log has been read, and its unfinished line.
         self.read: dict[Path, tuple[int, bytes]] = {}
 

@@ -64,11 +64,21 @@ from atune.study.optimizing import plan_for
     help="The study to copy from, if the --warm-start file has several.",
 )
 @click.option(
+    "--rerun-failed",
+    is_flag=True,
+    help="Run each failed trial's parameters again, in a new trial on top of the total.",
+)
+@click.option(
     "-q", "--quiet", is_flag=True, help="Hide the program's output and the line for each trial."
 )
 @click.argument("program", nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
 def command(
-    journal: str, program: tuple[str, ...], seeds: int | None, quiet: bool, **options: Any
+    journal: str,
+    program: tuple[str, ...],
+    seeds: int | None,
+    rerun_failed: bool,
+    quiet: bool,
+    **options: Any,
 ) -> None:
     """Tune any program, by running it once for each trial.
 
@@ -106,6 +116,7 @@ def command(
         if earlier:
             study.add_trials(earlier)
         bar = None if quiet else False
-        study.optimize(objective, **settings.optimize, show_progress_bar=bar)
+        run = study.rerun_failed if rerun_failed else study.optimize
+        run(objective, **settings.optimize, show_progress_bar=bar)
     with study.folded() as folded:
         print_summary(*folded)

@@ -75,6 +75,7 @@ class Hiding(Runner):
 
     def __post_init__(self) -> None:
         self.is_inline, self.objective = self.inner.is_inline, self.inner.objective
+        self.how_to_rerun = None
 
     def run(self, trial: Trial, slot: Slot) -> Outcome:
         return self.inner.run(trial, slot).hiding(self.hidden)

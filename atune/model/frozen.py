@@ -1,9 +1,11 @@
 """Dicts and lists that cannot change, so snapshots can share them.
 
-They subclass the built-ins so that `json.dumps`, `**params` and `==` work as users expect.
+They subclass the built-ins so that `json.dumps`, `**params` and `==` work as users expect. A
+copy is a built-in, since whoever makes one means to change it.
 """
 
 import logging
+from copy import deepcopy
 from functools import cache
 from typing import Any, NoReturn, TypeVar
 
@@ -21,6 +23,12 @@ class FrozenDict(dict[str, T]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (dict(self),)
 
+    def __copy__(self) -> dict[str, T]:
+        return dict(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, T]:
+        return deepcopy(dict(self), memo)
+
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self.items()))
 
@@ -32,6 +40,12 @@ class FrozenList(list[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self),)
+
+    def __copy__(self) -> list[T]:
+        return list(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> list[T]:
+        return deepcopy(list(self), memo)
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(self))

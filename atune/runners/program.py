@@ -49,6 +49,8 @@ class Program(Runner):
     metrics: Sequence[Metric] = ()
     result_file: ResultFile | None = None
 
+    how_to_rerun = "--rerun-failed"
+
     def check(self, names: Collection[str]) -> None:
         """Refuse what is wrong for every trial of a space with these names."""
         arguments.check_placeholders(self.command, names)

@@ -82,6 +82,8 @@ class ResultFile:
             keys = self.metric_names or list(content) * (len(content) == 1)
             if not keys:
                 raise ValueError(f"needs --result-key, to choose among {_listed(content, hide)}")
+        if keys and isinstance(content, str):
+            raise ValueError(f"is not a JSON object, so it has no key {keys[0]!r}")
         found = [_at(content, key) for key in keys]
         for key, item in zip(keys, found, strict=True):
             if item is _MISSING:

@@ -47,6 +47,8 @@ class Runner(ABC):
     is_inline = False
     # None for a program, whose file and packages are not this process's to know.
     objective: Objective | None = None
+    # What its user does to run the failed trials again, if there is a way.
+    how_to_rerun: str | None = "study.rerun_failed(objective)"
 
     @abstractmethod
     def run(self, trial: Trial, slot: Slot) -> Outcome:

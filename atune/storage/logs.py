@@ -1,6 +1,6 @@
 """A trial's log: its start, and a bounded end, in files that are named by where they begin.
 
-`output.log` has the first bytes, and `output.log.N` those from byte N on. Only the last two of
+`atune.log` has the first bytes, and `atune.log.N` those from byte N on. Only the last two of
 these are kept, so a reader never sees a file change other than by growing or going.
 """
 
@@ -24,7 +24,8 @@ _PIECE = re.compile(r"(.+\.log)(?:\.([1-9]\d{0,17}))?")
 
 
 def log_name(rank: int = 0) -> str:
-    return f"output-rank-{rank}.log" if rank else "output.log"
+    """The trial writes in the same folder, and may have an `output.log` of its own."""
+    return f"atune-rank-{rank}.log" if rank else "atune.log"
 
 
 class LogWriter:
@@ -86,7 +87,7 @@ class LogWriter:
 
 def logs_in(folder: Path) -> list[Path]:
     """A trial's logs: one, or one for each replicate or rank."""
-    found = [*folder.glob("output*.log"), *folder.glob("replicate-*/output*.log")]
+    found = [*folder.glob("atune*.log"), *folder.glob("replicate-*/atune*.log")]
     return sorted(found, key=lambda path: (path.parent != folder, len(str(path)), path))
 
 

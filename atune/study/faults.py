@@ -26,12 +26,14 @@ class FailureStreak:
 
     def __init__(self) -> None:
         self._length, self._limit = 0, FAILURES_FROM_THE_START
+        self._last: Outcome | None = None
 
     def count(self, ended: Outcome) -> TooManyFailures | None:
         if ended.state is not FAILED:
             self._length, self._limit = 0, FAILURES_IN_A_ROW
             return None
         self._length += 1
+        self._last = ended._replace(cause=None)  # Its arguments may hold a model.
         if self._length < self._limit:
             return None
         self._length = 0
@@ -40,6 +42,15 @@ class FailureStreak:
         error.__cause__ = ended.cause
         if ended.traceback and not ended.cause:  # It was raised in another process.
             error.add_note(ended.traceback)
+        return error
+
+    def all_failed(self, count: int, last_error: str | None) -> TooManyFailures:
+        """For a study too small for a streak. In memory, nothing else shows the traceback."""
+        error = TooManyFailures(
+            f"all {count} trials of the study failed, the last with {last_error}"
+        )
+        if self._last and self._last.error == last_error and self._last.traceback:
+            error.add_note(self._last.traceback)
         return error
 
 

@@ -21,7 +21,7 @@ from atune.journal.draft import Draft
 from atune.journal.records import Record
 from atune.journal.state import StudyState
 from atune.model.budget import Budget
-from atune.model.errors import AtuneError, ResultNotWritten, StorageError, TooManyFailures
+from atune.model.errors import AtuneError, ResultNotWritten, StorageError
 from atune.model.states import COMPLETE, FAILED, PAUSED, WAITING
 from atune.model.trial import FrozenTrial
 from atune.runners import outcome
@@ -163,9 +163,7 @@ class Loop:
             all_failed = 0 < count == study.counts[FAILED]
             if all_failed and len(study.finished) > self.finished_before:
                 error = study.trials[study.finished[-1]].extras.error
-                raise TooManyFailures(
-                    f"all {count} trials of the study failed, the last with {error}"
-                )
+                raise self._streak.all_failed(count, error)
             if self.has_run and paused and not study.counts[COMPLETE]:
                 text = (
                     "%d trial(s) are paused and none is complete: raise the budget to finish them"
@@ -181,8 +179,9 @@ class Loop:
                 ". The objective's code has changed since those trials ran, so their results are "
                 "of the old code: to start over, choose another name or journal"
             )
-        if study.counts[FAILED] and (count := len(failed_for_rerun(study))):
-            advice += f". study.rerun_failed(objective) runs the {count} that failed again"
+        how = self.runner.how_to_rerun
+        if how and study.counts[FAILED] and (count := len(failed_for_rerun(study))):
+            advice += f". {how} runs the {count} that failed again"
         return advice
 
     def _why_none_ran(self, study: StudyState, all_failed: bool) -> str:

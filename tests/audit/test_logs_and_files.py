@@ -37,13 +37,13 @@ def test_an_isolated_trials_output_is_shown_and_kept_up_to_its_crash(journal, ca
         lines = run_atune("logs", journal, number).stdout.splitlines()
         first = rf"trial {number} uses [hidden] \x1b]0;title\x07"
         assert sorted(lines) == ["100%", "from a child", first]
-    assert b"swordfish" not in (study.trials[0].saved_folder / "output.log").read_bytes()
+    assert b"swordfish" not in (study.trials[0].saved_folder / "atune.log").read_bytes()
     assert not study.trials[2].saved_folder.exists()
     assert "has no log" in run_atune("logs", journal, 2).stderr
 
 
 def printed_in(trial):
-    return sorted((trial.saved_folder / "output.log").read_text().splitlines())
+    return sorted((trial.saved_folder / "atune.log").read_text().splitlines())
 
 
 @pytest.mark.parametrize("signum", [0, signal.SIGKILL, signal.SIGSEGV])
@@ -142,7 +142,7 @@ def test_a_listed_variable_is_hidden_by_its_name_wherever_it_came_from(printed, 
 
 def test_a_log_keeps_its_start_and_its_end_within_a_bound(tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "FILE_BYTES", 100)
-    path, written = tmp_path / "output.log", b""
+    path, written = tmp_path / "atune.log", b""
     for attempt in range(3):
         log = logs.LogWriter(lambda: path, "again", str)
         written += b"\n--- again ---\n" if attempt else b""
@@ -193,7 +193,7 @@ def test_following_a_paused_trial_ends(journal):
 @pytest.mark.parametrize("start", [b"", b"x" * 70_000], ids=["short line", "long line"])
 def test_a_secret_that_comes_in_two_parts_is_hidden(tmp_path, monkeypatch, start):
     monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=count(0, 60).__next__))
-    path = tmp_path / "output.log"
+    path = tmp_path / "atune.log"
     log = logs.LogWriter(lambda: path, "", lambda text: text.replace("swordfish", "*"))
     for part in (start + b"sword", b"fish\n"):
         log.add(1, part)
@@ -203,8 +203,8 @@ def test_a_secret_that_comes_in_two_parts_is_hidden(tmp_path, monkeypatch, start
 
 def test_a_link_in_place_of_a_log_is_not_followed(tmp_path):
     (tmp_path / "private").write_text("private")
-    (tmp_path / "output.log").symlink_to(tmp_path / "private")
-    assert not list(logs.read_log(tmp_path / "output.log"))
+    (tmp_path / "atune.log").symlink_to(tmp_path / "private")
+    assert not list(logs.read_log(tmp_path / "atune.log"))
 
 
 @pytest.mark.parametrize("isolate", [False, True])

@@ -167,13 +167,13 @@ def test_a_version_is_the_one_that_was_loaded_though_an_upgrade_follows(project,
 
 def test_the_digest_counts_a_submodules_edits_and_no_trials_folder(project):
     (project.folder / "journal.jsonl.trials").mkdir(), (project.folder / "inner").mkdir()
-    project.write("journal.jsonl.trials/output.log", ""), project.write("inner/code", "")
+    project.write("journal.jsonl.trials/atune.log", ""), project.write("inner/code", "")
     for command in (["init"], ["add", "code"], ["commit", "-m", "x"]):
         project.git("-C", "inner", *command)
     project.commit()
     digests = []
     for name, text in [
-        ("journal.jsonl.trials/output.log", "x"),
+        ("journal.jsonl.trials/atune.log", "x"),
         *(("inner/code", c) for c in "ab"),
     ]:
         project.write(name, text)

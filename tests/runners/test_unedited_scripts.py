@@ -19,6 +19,7 @@ from atune.runners.program_metrics import Scanner
 from atune.runners.program_numbers import read_value
 from atune.runners.program_patterns import Metric
 from atune.runners.program_result import ResultFile
+from atune.storage.logs import logs_in
 from tests.support import need_module, run_atune
 
 LOSS, EPOCH_AND_LOSS = r"loss=(\S+)", r"epoch (\S+).*loss=(\S+)"
@@ -182,6 +183,7 @@ def test_a_secret_that_is_caught_or_written_stays_out_of_the_error(pattern):
         (b'{"a": 1, "b": 2}', [], "has no key 'loss': it has a, b"),
         (b'{"loss": true}', [], "has true where a number should be"),
         (b'{"loss": 1', [], "not valid JSON"),
+        (b"loss = 0.5", ["loss"], "is not a JSON object"),
         (b"0,5", [], "has a comma"),
         (b"1\n2\n", [], "several lines"),
         (b"", [], "is empty"),
@@ -210,6 +212,24 @@ def test_a_changed_metric_or_script_is_named_and_a_changed_argument_is_not():
     assert is_noticed(r"val_loss=(\S+)")
     Path("t.sh").write_text("echo loss=3")
     assert is_noticed(LOSS)
+
+
+def test_a_program_keeps_its_own_log_in_its_folder():
+    [trial] = tune('echo mine >"$ATUNE_FOLDER/output.log"; echo loss=1', LOSS)
+    assert (trial.saved_folder / "output.log").read_text() == "mine\n"
+    assert [log.read_text() for log in logs_in(trial.saved_folder)] == ["loss=1\n"]
+
+
+def test_trials_that_a_wrong_pattern_failed_are_rerun_as_the_message_says():
+    def run(*flags):
+        program = "--", "sh", "-c", "echo loss={x}"
+        return run_atune("run", "j.jsonl", "--float", "x=0:1", "-n", 2, *flags, *program)
+
+    run("--metric", r"los=(\S+)")
+    assert "--rerun-failed runs the 2 that failed" in run("--metric", LOSS).stderr
+    run("--metric", LOSS, "--rerun-failed")
+    trials = trials_of()
+    assert [trial.value for trial in trials[2:]] == [trial.params["x"] for trial in trials[:2]]
 
 
 def test_the_log_shows_the_end_of_a_long_error(caplog):

@@ -1,5 +1,6 @@
 """What a study says of itself: in a real kernel, in a log, and with a bar."""
 
+import copy
 import logging
 import subprocess
 import sys
@@ -83,6 +84,25 @@ def test_a_log_names_the_sampler_and_has_each_trials_parameters_and_the_best(cap
         "trial 1 complete: -2.0 (x=0.5); best is trial 0 with -4.0",
         "trial 2 failed: ZeroDivisionError: float division by zero (x=0.0)",
     ]
+
+
+def test_a_small_study_in_which_all_fail_shows_where():
+    def objective(trial):
+        return {}["rate"]
+
+    with pytest.raises(atune.TooManyFailures) as raised:
+        atune.create_study().optimize(objective, 2)
+    assert 'return {}["rate"]' in raised.value.__notes__[0]
+
+
+def test_a_copy_of_a_snapshots_dict_is_a_plain_one():
+    study = atune.create_study()
+    study.optimize(lambda trial: trial.set_user_attr("sizes", [{"a": 1}]) or bowl(trial), 1)
+    trial = study.best_trial
+    assert type(copy.copy(trial.params)) is type(copy.deepcopy(trial.params)) is dict
+    copy.deepcopy(trial.user_attrs)["sizes"].pop().pop("a")
+    copy.copy(trial.user_attrs["sizes"]).pop()
+    assert study.best_trial.user_attrs == trial.user_attrs == {"sizes": [{"a": 1}]}
 
 
 def test_a_bar_comes_under_a_line_that_tells_of_random_search_that_nobody_chose(capsys):

@@ -203,12 +203,12 @@ def test_a_running_trials_log_is_shown_as_text_while_it_grows(browser, journal):
 def test_a_link_in_a_trials_folder_shows_no_log_from_elsewhere(journal, tmp_path):
     folder = atune.create_study("s", journal).ask().folder
     (private := tmp_path / "private").mkdir()
-    (private / "output.log").write_text("secret")
-    (folder / "output.log").write_text("own")
+    (private / "atune.log").write_text("secret")
+    (folder / "atune.log").write_text("own")
     (folder / "replicate-0").symlink_to(private)
     (folder.parent / "1").symlink_to(private)
     (live := LivePage(str(journal), "j")).update(0, {})
-    assert (live.logs(0, 0), live.logs(0, 1)) == ([("output.log", "own")], [])
+    assert (live.logs(0, 0), live.logs(0, 1)) == ([("atune.log", "own")], [])
 
 
 def test_a_trial_can_be_asked_for_before_any_update(journal):
