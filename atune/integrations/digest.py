@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from types import CodeType, FunctionType, ModuleType
+import threading
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from joblib.hashing import NumpyHasher
@@ -10,6 +11,9 @@ from scipy import sparse
 
 from atune.model.errors import UsageError
 from atune.runners.fingerprints import DECORATED, is_library, loaded_names
+
+# These cannot be pickled, and hold no setting.
+_OF_THREADS = (type(threading.Lock()), type(threading.RLock()), threading.local)
 
 
 def digest(value: Any, what: str) -> str:
@@ -47,6 +51,10 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
             return unwrap(value)
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, MappingProxyType):
+            return dict(value)
+        if isinstance(value, _OF_THREADS):
+            return None
         if isinstance(value, frozenset):  # Its order differs between processes.
             return set(value)
         if isinstance(value, type | FunctionType) and not _is_installed(value):

@@ -39,7 +39,7 @@ from sklearn.utils import get_tags, indexable  # noqa: E402
 from sklearn.utils.validation import _check_method_params  # noqa: E402
 
 from atune.integrations.digest import digest  # noqa: E402
-from atune.integrations.sklearn_folds import SEARCH, Fold, Objective, Split  # noqa: E402
+from atune.integrations.sklearn_folds import SEARCH, Fold, Objective, Split, for_own_process  # noqa: E402
 
 
 class SearchCV(BaseSearchCV):  # type: ignore[misc]
@@ -47,7 +47,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
 
     `space` maps parameter names to atune's distributions, lists, or scipy's `uniform`,
     `loguniform` and `randint`. The sampler and the scheduler are `Auto` unless given. `n_jobs`
-    trials run at once, and fit in joblib's processes. With `storage`, the same search on the same
+    trials run at once, each in a process of its own. With `storage`, the same search on the same
     data resumes, and `n_trials` is its total over all workers.
     """
 
@@ -125,8 +125,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         }
         identity = self._identity(fitting, space, splits, seed)
         study = self._open(space, seed, len(splits), identity)
-        jobs = effective_n_jobs(self.n_jobs)
-        objective = Objective(self.estimator, space, splits, fitting, self.refit, identity, jobs)
+        objective = Objective(clone(self.estimator), space, splits, fitting, self.refit, identity)
         self._optimize(study, objective)
 
         trials = study.trials
@@ -209,9 +208,12 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         return study
 
     def _optimize(self, study: Study, objective: Objective) -> None:
+        # Threads would share a callback's state, and global generators such as liblinear's.
+        isolate = (jobs := effective_n_jobs(self.n_jobs)) > 1
+        func = for_own_process(objective, jobs) if isolate else objective
         while True:
             try:
-                study.optimize(objective, self.n_trials, n_jobs=objective.jobs)
+                study.optimize(func, self.n_trials, n_jobs=jobs, isolate=isolate)
                 return
             except TooManyFailures:
                 # Much of a space may be invalid, and scikit-learn's searches go on through it.

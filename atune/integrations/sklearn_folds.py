@@ -1,19 +1,17 @@
 """The objective of a `SearchCV`: one candidate's fits, fold after fold."""
 
-import pickle
+import os
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
-from joblib.externals.loky.process_executor import ShutdownExecutorError
+from joblib import cpu_count
 from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
-from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from atune.integrations.digest import digest
 from atune.integrations.sklearn_space import Dimension
@@ -40,12 +38,10 @@ class Objective:
         fitting: Mapping[str, Any],
         refit: Any,
         identity: Mapping[str, str],
-        jobs: int,
     ) -> None:
         self._estimator, self._space, self._splits = estimator, space, splits
         self._fitting, self._refit, self._key = fitting, refit, digest(identity, "name")
-        self._config = get_config()  # Each thread has its own.
-        self.jobs = jobs
+        self._config = get_config()  # For another thread or process.
         self.error: Exception | None = None
 
     def __call__(self, trial: Trial) -> float:
@@ -74,11 +70,18 @@ class Objective:
         return stored["fits"] if stored and is_ours else []
 
     def _fit(self, params: Mapping[str, Any], split: Split) -> tuple[Fold, float]:
-        arguments = {"parameters": params, "train": split[0], "test": split[1], **self._fitting}
-        fit = partial(_fitted, self._config, self._estimator, **arguments)
         try:
-            # Threads would share a callback's state, and global generators such as liblinear's.
-            fold = fit() if self.jobs == 1 else _in_a_process(fit, self.jobs)
+            with config_context(**self._config):
+                fold = _fit_and_score(
+                    clone(self._estimator),
+                    **self._fitting,
+                    parameters=params,
+                    train=split[0],
+                    test=split[1],
+                    return_times=True,
+                    error_score="raise",
+                    verbose=0,
+                )
         except Exception as error:
             self.error = error
             traceback.clear_frames(error.__traceback__)  # They hold the model and the fold's data.
@@ -91,34 +94,17 @@ class Objective:
         return fold, scores[self._refit]
 
 
-def _fitted(config: Mapping[str, Any], estimator: Any, **arguments: Any) -> Any:
-    with config_context(**config):
-        return _fit_and_score(
-            clone(estimator), **arguments, return_times=True, error_score="raise", verbose=0
-        )
+def for_own_process(objective: Objective, jobs: int) -> Callable[[Trial], float]:
+    """It gets this process's filters of warnings, and its share of the cores."""
+    filters = [*warnings.filters]
+    share = max(cpu_count() // jobs, 1)
 
+    def candidate(trial: Trial) -> float:
+        # LightGBM asks joblib, and its threads spin for minutes if there are too many.
+        os.environ["LOKY_MAX_CPU_COUNT"] = str(share)
+        threads = None if "OMP_NUM_THREADS" in os.environ else share
+        with warnings.catch_warnings(), threadpool_limits(threads):
+            warnings.filters = filters
+            return objective(trial)
 
-def _in_a_process(fit: Callable[[], Any], jobs: int) -> Any:
-    try:
-        [fold] = Parallel(jobs)([delayed(_result_or_error)(fit)])
-    except (BrokenProcessPool, ShutdownExecutorError):
-        # A crash ends all the fits in joblib's pool. On its own, only the one at fault fails again.
-        with ProcessPoolExecutor(1) as own:
-            fold = own.submit(_result_or_error, fit).result()
-    if isinstance(fold, Exception):
-        raise fold
-    return fold
-
-
-def _result_or_error(fit: Callable[[], Any]) -> Any:
-    """For an error that is raised, joblib would stop the other trials' fits too."""
-    try:
-        return fit()
-    except Exception as error:
-        try:
-            sent = pickle.loads(cloudpickle.dumps(error))
-        except Exception:
-            sent = RuntimeError(f"{type(error).__name__}: {error}")
-        frames = traceback.format_tb(error.__traceback__)
-        sent.add_note("".join(["In the process of the fit:\n", *frames]))
-        return sent
+    return candidate

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import time
 import types
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import cpu_count
 from scipy import sparse, stats
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
@@ -20,6 +22,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_info
 
 import atune
 from atune.integrations.sklearn import SearchCV
@@ -110,13 +113,29 @@ def test_fits_that_run_at_once_share_no_callback():
             return self
 
     search = ridge(estimator=Counting(), space={"scores": [1, 2, 3]}, n_jobs=2, scheduler=Never())
-    assert list(search.fit(ROWS, history={"fits": 0}).cv_results_["mean_test_score"]) == [1] * 3
+    results = search.fit(ROWS, history={"fits": 0}).cv_results_
+    assert list(results["split0_test_score"]) == [1] * 3
+
+
+@pytest.mark.slow
+def test_a_process_has_the_scripts_filters_and_a_share_of_the_cores(monkeypatch):
+    class Probe(Scripted):
+        def score(self, X, y=None):
+            with pytest.raises(UserWarning):
+                warnings.warn("strict", stacklevel=1)
+            return max(cpu_count(), *(pool["num_threads"] for pool in threadpool_info()))
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    warnings.filterwarnings("error", "strict")
+    search = ridge(estimator=Probe(), space={"scores": [1]}, n_trials=1, n_jobs=2).fit(ROWS)
+    assert search.best_score_ == max(cpu_count() // 2, 1)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "error"),
-    [("os._exit(1)", "Terminated"), ("1 / 0", "ZeroDivision"), ("raise Odd(1, 2)", "Odd: 3")],
+    [("os._exit(1)", "exit status 1"), ("1 / 0", "ZeroDivision"), ("raise Odd(1, 2)", "Odd: 3")],
 )
 def test_a_fault_in_one_process_fails_no_other_trial(fault, error, tmp_path):
     class Odd(Exception):
@@ -305,6 +324,7 @@ def test_an_edit_of_the_users_own_module_makes_another_search(tmp_path, monkeypa
         ("class Settings: columns = dict(a={})", "Settings.columns"),
         ("class Settings(abc.ABC): columns = property(lambda self: {})", "Settings().columns"),
         ("class Settings(typing.NamedTuple): columns: int = {}", "Settings().columns"),
+        ("class Settings: columns, lock = [{}], threading.Lock()", "Settings.columns"),
         ("columns = functools.cache(lambda: {})", "columns()"),
         ("columns = {}", "metrics.inner.columns"),
     ],
@@ -317,7 +337,7 @@ def test_an_edit_of_what_the_users_code_reads_makes_another_search(
     monkeypatch.setitem(sys.modules, "metrics", metrics)
     names = []
     for value in (0, 0, 1):
-        exec(f"import abc, functools, typing\n{source.format(value)}", vars(metrics))
+        exec(f"import abc, functools, threading, typing\n{source.format(value)}", vars(metrics))
         scoring = eval(f"lambda model, X, y: len(str({read}))", vars(metrics))
         names.append(
             ridge(scoring=scoring, n_trials=1, storage=tmp_path / "j").fit(X, y).study_.name
