@@ -53,13 +53,10 @@ _SETTINGS = ["password", "passwd", "secret"]
 _SETTINGS += [name.replace("_", joint) for name in _KEYS + _TOKENS for joint in ("_", "-", "")]
 _SETTING = f"(?i:{'|'.join(_SETTINGS)})"
 # A path, an interpolation or a placeholder is not the secret.
-_SETTING_VALUE = r"""(?![/~$<{])[^\s"']{6,2000}(?<!\\)"""
-# In quotes, as a dict, JSON, a repr or an assignment has it, or at the end of a line, as YAML has.
-_PRINTED_SETTING = re.compile(
-    rf"""(?m)({_SETTING}(?:(?:(?:\\?["'])?: ?| ?= ?)\\?["']|: (?=\S{{6,2000}}+\r?$)))"""
-    f"({_SETTING_VALUE})"
-)
-_STORED_SETTING = re.compile(rf"[\w.-]*{_SETTING}=({_SETTING_VALUE})")
+_SETTING_VALUE = r"""(?![/~$<{\s])[^"'\r\n]{6,2000}(?<!\\)"""
+# As a dict, JSON, a repr or an assignment has it, and as YAML has. A fraction is a metric.
+_QUOTE, _REST_OF_LINE = r"""(?:(?:\\?["'])?: ?| ?= ?)\\?["']""", r": (?!-?\d*\.\d)(?=\S++\r?$)"
+_PRINTED_SETTING = re.compile(f"(?m)({_SETTING}(?:{_QUOTE}|{_REST_OF_LINE}))({_SETTING_VALUE})")
 # Secrets that show by their place alone. Each has two groups: what comes before, and the secret.
 # A log is long and a search is slow, so each comes after some text without which it cannot match.
 _BY_PLACE = (
@@ -70,7 +67,6 @@ _BY_PLACE = (
     ("d=", re.compile(r"""(\b(?i:password|passwd|pwd)=)(?!/)([^\s"'&;]{6,})""")),
     ("bearer ", re.compile(r"(\bBearer )([\w.~+/=-]{16,})")),
     ("basic ", re.compile(r"(\bAuthorization\W{1,6}Basic )([\w.~+/=-]{16,})")),
-    *((word, _PRINTED_SETTING) for word in _SETTINGS),
 )
 # A variable's name is in capitals, and a number after one is a metric, as in TOKEN_ACC=0.91234.
 _VARIABLE = re.compile(r"""[A-Z][A-Z0-9_]{2,80}+(?=[="'])""")
@@ -95,7 +91,7 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 
 def without_secrets(text: str, also: Iterable[str] = (), is_cut: bool = False) -> str:
     """Call it before shortening a text. One that `is_cut` may begin inside a secret."""
-    return _hidden(text, _spellings((*_known_secrets(), *also)), is_cut)
+    return _without_settings(_hidden(text, _spellings((*_known_secrets(), *also)), is_cut))
 
 
 def without_assigned_secrets(text: str) -> str:
@@ -117,13 +113,14 @@ def value_without_secrets(value: Any) -> Any:
             return {walk(k): HIDDEN if _is_setting(k, it) else walk(it) for k, it in item.items()}
         if isinstance(item, list):
             return list(map(walk, item))
-        return _hidden(item, spellings, False) if isinstance(item, str) else item
+        return _without_settings(_hidden(item, spellings, False)) if isinstance(item, str) else item
 
     return walk(value)
 
 
 def _is_setting(key: object, value: object) -> bool:
-    return isinstance(value, str) and bool(_STORED_SETTING.fullmatch(f"{key}={value}"))
+    is_named = isinstance(value, str) and str(key).lower().endswith(tuple(_SETTINGS))
+    return is_named and bool(re.match(_SETTING_VALUE, str(value)))
 
 
 def refuse_secrets(values: Iterable[object], what: str) -> None:
@@ -197,6 +194,13 @@ def _hidden(text: str, spellings: Sequence[str], is_cut: bool) -> str:
             if length := next((n for n in lengths if secret.endswith(text[:n])), 0):
                 text = HIDDEN + text[length:]
     lowered = text.lower()
-    for pattern in dict.fromkeys(pattern for needed, pattern in _BY_PLACE if needed in lowered):
-        text = pattern.sub(rf"\1{HIDDEN}", text)
+    for needed, pattern in _BY_PLACE:
+        if needed in lowered:
+            text = pattern.sub(rf"\1{HIDDEN}", text)
     return text
+
+
+def _without_settings(text: str) -> str:
+    """No ground for a refusal, since a prompt may show a config as an example."""
+    may_match = any(map(text.lower().__contains__, _SETTINGS))
+    return _PRINTED_SETTING.sub(rf"\1{HIDDEN}", text) if may_match else text

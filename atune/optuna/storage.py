@@ -389,8 +389,9 @@ def _system_attrs(study: StudyState) -> dict[str, Any]:
 def _attr(key: str, value: Any, system: bool) -> tuple[str, Any, bool]:
     value = stored(value, f"attribute {key!r}")
     # Optuna's samplers read their system attributes back, and need them as they were.
-    pair = [text(key, "a key"), value]
-    key, value = pair if system else value_without_secrets(pair)
+    key = text(key, "a key")
+    if not system:
+        [(key, value)] = value_without_secrets({key: value}).items()
     return key, value, system
 
 

@@ -228,7 +228,8 @@ class Trial:
 
 def checked_attr(key: str, value: Any) -> tuple[str, Any]:
     key = without_secrets(user_key(key, "the attribute key"))
-    return key, value_without_secrets(plain(value, f"attribute {key!r}"))
+    [(key, value)] = value_without_secrets({key: plain(value, f"attribute {key!r}")}).items()
+    return key, value
 
 
 @lru_cache(maxsize=4096, typed=True)

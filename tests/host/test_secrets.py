@@ -95,7 +95,7 @@ def test_a_secret_is_hidden_however_it_was_escaped(monkeypatch, secret):
         '{"apiKey":"swordfish"}',
         r'body: "{\"hf_token\": \"swordfish\"}"',
         "Namespace(lr=0.1, client_secret='swordfish')",
-        'connect(password = "swordfish")',
+        'connect(password = "the sword fish")',
         "db:\r\n  password: swordfish\r\nlr: 0.1",
     ],
 )
@@ -118,6 +118,7 @@ def test_what_only_looks_like_a_secret_stays(monkeypatch, tmp_path):
         '{"url":"http://localhost:8080","user":"me@example.org"}',
         "abfss://training-data-container@account/runs",
         "PWD=/home/me/runs",
+        "accuracy/change_password: 0.9123",
         {"key": "val_loss", "eos_token": "</eos>", "api_key": "${oc.env:KEY}", "secret": None},
         "{'eos_token': '[UNK]x', 'hub_token': '<HUB_TOKEN>', 'private_key': '/keys/id'}",
         "Client(api_key=settings.key), invalid password: please try again",
@@ -131,8 +132,16 @@ def test_an_ordinary_attribute_is_stored_whole(monkeypatch, value):
     assert study.user_attrs["kept"] == value
 
 
+def test_a_prompt_that_shows_a_config_can_be_a_choice():
+    prompt = 'Answer as in {"user": "someone", "password": "example"}'
+    study = atune.create_study(space={"prompt": atune.CategoricalDistribution([prompt])})
+    assert study.ask().suggest_categorical("prompt", [prompt]) == prompt
+
+
 def test_a_secret_in_a_stored_config_is_hidden_by_its_key():
     study = atune.create_study()
+    study.set_user_attr("wandb/api_key", "a sword fish")
+    assert study.user_attrs["wandb/api_key"] == "[hidden]"
     study.set_user_attr("config", {"db": {"user": "trainer", "password": "swordfish"}})
     assert study.user_attrs["config"] == {"db": {"user": "trainer", "password": "[hidden]"}}
 
