@@ -22,6 +22,8 @@ VARIABLES = (
 UNIQUE_VARIABLES = ("ATUNE_TRIAL_NUMBER", "ATUNE_FOLDER")
 # `${name}` is a shell's, and `{{name}}` stands for `{name}`.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{[^{}]+\}|[^{}]+)\}")
+# Hydra names it by the second, so trials that start together would read each other's files.
+_RUN_FOLDER = "hydra.run.dir"
 # What Hydra reads as text without quotes.
 _HYDRA_WORD = re.compile(r"(?!(?i:true|false|null|inf|nan)\Z)[A-Za-z_][\w./-]*", re.ASCII)
 
@@ -93,7 +95,10 @@ def command_line(
 
     alone = {f"{{{name}}}": spelled(name) for name in switches}
     given = [word for each in template for word in alone.get(each, [filled(each, texts)])]
-    return given + [word for name in params if name not in placed for word in spelled(name)]
+    words = given + [word for name in params if name not in placed for word in spelled(name)]
+    if style == "hydra" and not any(f"{_RUN_FOLDER}=" in word for word in words):
+        words += _override(_RUN_FOLDER, str(trial.folder / "hydra"))
+    return words
 
 
 def placeholder_texts(trial: Trial) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 # Of a longer line, only the end is kept.
 MAX_LINE_BYTES = 2**16
 _ENDING = re.compile(rb"(\r++\n?|\n)")
+_UP = b"\x1b[A"
 # Colours, moves of the cursor, and the backspaces that Keras prints.
 _ESCAPE = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]|\x08")
 
@@ -17,7 +18,7 @@ class Line(NamedTuple):
     is_stderr: bool
     # Whether it follows or ends in a bare carriage return, like a bar or a line beside one.
     is_redrawn: bool
-    # Whether it ends in one, which only a bar does.
+    # Whether it ends in one, or by moving the cursor up as a nested bar does.
     is_overwritten: bool
     # Which read brought the last of its text. A bar's line may be ended long after that.
     arrival: int
@@ -42,7 +43,8 @@ class Splitter:
             returns = ending.endswith(b"\r")
             is_redrawn, self._follows_return = returns or self._follows_return, returns
             if (line := _ESCAPE.sub("", os.fsdecode(piece[-MAX_LINE_BYTES:]))).strip():
-                yield Line(line, self._is_stderr, is_redrawn, returns, self._arrival)
+                is_overwritten = returns or piece.endswith(_UP)
+                yield Line(line, self._is_stderr, is_redrawn, is_overwritten, self._arrival)
             self._arrival = arrival
 
     def finish(self) -> Iterator[Line]:

@@ -76,6 +76,9 @@ def test_a_number_is_read_through_punctuation_unless_it_could_mean_two_things():
         (LOSS, [b"\r 0%| loss=3\n\r50%| loss=3\n"], {1: 3, 2: 3}, 3),
         (LOSS, ["Epoch\n\r1/2\x08\r2/2 - loss=3\n" * 2], {1: 3, 2: 3}, 3),
         (LOSS, ["\rloss=3\rloss=3 saved\n\rloss=3\n\r1/2\x1b[A\rloss=2\n"], {1: 3, 2: 2}, 2),
+        # A bar within a bar.
+        (LOSS, [b"\rall" + b"\n\rloss=3\x1b[A" * 3 + b"\n"], {1: 3}, 3),
+        (EPOCH_AND_LOSS, [b"\n\repoch 1 loss=3\x1b[A\n\repoch 1 loss=2\x1b[A\n"], {1: 2}, 2),
         (EPOCH_AND_LOSS, [b"\r \repoch 1 loss=3\n\r \repoch 1 loss=2\n"], {1: 3}, 2),
         (LOSS, [b"loss=3\n", "loss=3\n", "loss=2\n", b"loss=2\n"], {1: 3, 2: 2}, 2),
         (LOSS, [b"\rloss=3", b"\rloss=2", "final loss=1\n", b"\n"], {1: 3}, 1),
@@ -363,3 +366,11 @@ def test_a_hydra_script_gets_values_of_the_types_that_were_typed():
     expected = {"model": {"rate": 0.001}, "dims": [64, 32], "bias": False, "tag": "it's, 8"}
     expected |= {"id": "007", "amp": trial.params["amp"]}
     assert json.loads(Path("seen.json").read_text()) == expected and trial.value == 0.001
+    assert "val_loss" in (trial.saved_folder / "hydra/train.log").read_text()
+
+
+def test_a_hydra_folder_of_the_users_own_stands():
+    flags = "--float", "x=0:1", "--style", "hydra", "-n", 1
+    program = "sh", "-c", 'echo "$@" >seen; echo 1', "sh", "hydra.run.dir=mine"
+    run_atune("run", "j.jsonl", *flags, "--", *program)
+    assert Path("seen").read_text().count("hydra.run.dir") == 1
