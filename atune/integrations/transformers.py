@@ -16,6 +16,7 @@ from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
+from atune.integrations.transformers_best import saving_each_best
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
 from atune.integrations.validation_rows import ValidationRows
@@ -39,7 +40,7 @@ _ARGUMENTS = {
 class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     """`metric` is a name such as "eval_loss", or one for each objective. A step is an evaluation.
 
-    With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
+    With a `FixedTrial` or a finished trial it reports nothing. `check_split` fails a trial that
     resumes with other validation rows than its checkpoint had.
     """
 
@@ -61,8 +62,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def training(self, trainer: Any) -> Iterator[str | None]:
         """Around `train`. It yields the checkpoint to start from."""
         if not is_live(self._trial):
-            yield None
+            with saving_each_best(trainer):
+                yield None
             return
+        _check_direction(self._trial, self._metric)
         if (theirs := trainer.args).eval_strategy == "no":
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
         self._training = training = Training(self._trial, self._metric)
@@ -232,6 +235,17 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
             if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
                 trainer.lr_scheduler.last_epoch = trainer.state.global_step
+
+
+def _check_direction(trial: Any, metric: str | Sequence[str]) -> None:
+    """Only of the trainer's own loss is it known."""
+    names = [metric] if isinstance(metric, str) else metric
+    for name, direction in zip(names, trial.study.directions, strict=False):
+        if name in ("eval_loss", "loss") and direction == "maximize":
+            raise CannotStart(
+                f"{name!r} is a metric to minimize, and the study's direction is maximize, so the "
+                "best trials would be pruned. Give the callback the metric that you return"
+            )
 
 
 def _resuming(train: Callable[..., Any]) -> Callable[..., Any]:

@@ -185,6 +185,23 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert 0 < len(kept) <= 4  # Two, the best, and a mark.
 
 
+def test_a_winner_that_is_trained_again_loads_the_best_model_between_its_saves(make, tmp_path):
+    """The highest loss counts as the best, so that it is an early one."""
+    best = BEST | {"save_strategy": "steps", "save_steps": 9, "greater_is_better": True}
+    objective = make("transformers", **WITHIN_EPOCHS | {"eval_steps": 1}, **best)
+    (study := atune.create_study()).optimize(objective, 1)
+    curve = study.best_trial.intermediate_values
+    assert (step := max(curve, key=curve.get)) not in (9, 12)
+    assert objective(study.best_trial) == study.best_value == curve[step]
+    kept = {path.name for path in tmp_path.glob("**/checkpoint-*")}
+    assert kept == {f"checkpoint-{each}" for each in (step, 9, 12)}
+
+
+def test_the_trainers_loss_is_refused_in_a_study_that_maximizes(make):
+    with pytest.raises(atune.UsageError, match="'eval_loss' is a metric to minimize"):
+        atune.create_study(direction="maximize").optimize(make("transformers"), 1)
+
+
 def test_an_epochs_logged_sum_counts_the_batches_before_a_pause(make):
     totals = []
 
