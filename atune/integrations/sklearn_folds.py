@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from joblib import cpu_count
+from joblib import cpu_count, parallel_config
 from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
@@ -103,7 +103,8 @@ def for_own_process(objective: Objective, jobs: int) -> Callable[[Trial], float]
         # LightGBM asks joblib, and its threads spin for minutes if there are too many.
         os.environ["LOKY_MAX_CPU_COUNT"] = str(share)
         threads = None if "OMP_NUM_THREADS" in os.environ else share
-        with warnings.catch_warnings(), threadpool_limits(threads):
+        # As within scikit-learn's searches, an estimator's own `n_jobs` starts no more processes.
+        with warnings.catch_warnings(), threadpool_limits(threads), parallel_config("threading"):
             warnings.filters = filters
             return objective(trial)
 

@@ -22,6 +22,7 @@ from enum import IntEnum
 from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any, NamedTuple, NoReturn
 
 from atune.host import sockets  # noqa: F401  Every child needs it.
@@ -93,8 +94,12 @@ class Reply(NamedTuple):
 
 
 def send(control: socket.socket, message: object) -> None:
-    data = pickle.dumps(message)
-    control.sendall(_MESSAGE + len(data).to_bytes(8) + data)
+    """In the pieces that pickle writes, so that a large objective is not copied for each slot."""
+    pieces: list[bytes] = []
+    pickle.dump(message, SimpleNamespace(write=pieces.append))
+    pieces[0] = _MESSAGE + sum(map(len, pieces)).to_bytes(8) + pieces[0]
+    for piece in pieces:
+        control.sendall(piece)
 
 
 def receive(control: socket.socket) -> Any:
