@@ -16,10 +16,10 @@ from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
-from atune.integrations.transformers_best import saving_each_best
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
 from atune.integrations.validation_rows import ValidationRows
+from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
 
@@ -40,7 +40,7 @@ _ARGUMENTS = {
 class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     """`metric` is a name such as "eval_loss", or one for each objective. A step is an evaluation.
 
-    With a `FixedTrial` or a finished trial it reports nothing. `check_split` fails a trial that
+    With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
     resumes with other validation rows than its checkpoint had.
     """
 
@@ -62,8 +62,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def training(self, trainer: Any) -> Iterator[str | None]:
         """Around `train`. It yields the checkpoint to start from."""
         if not is_live(self._trial):
-            with saving_each_best(trainer):
-                yield None
+            _check_saves(trainer.args)
+            yield None
             return
         _check_direction(self._trial, self._metric)
         if (theirs := trainer.args).eval_strategy == "no":
@@ -235,6 +235,16 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
             if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
                 trainer.lr_scheduler.last_epoch = trainer.state.global_step
+
+
+def _check_saves(args: Any) -> None:
+    """For a winner that is trained again. More saves could push out the user's own checkpoints."""
+    saves_by_steps = args.load_best_model_at_end and args.save_strategy == "steps"
+    if saves_by_steps and args.save_steps != args.eval_steps:
+        raise UsageError(
+            "a study saves at every evaluation, and this training would not, so "
+            f"load_best_model_at_end could load a worse model. Give save_steps={args.eval_steps}"
+        )
 
 
 def _check_direction(trial: Any, metric: str | Sequence[str]) -> None:

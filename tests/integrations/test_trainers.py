@@ -185,16 +185,12 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert 0 < len(kept) <= 4  # Two, the best, and a mark.
 
 
-def test_a_winner_that_is_trained_again_loads_the_best_model_between_its_saves(make, tmp_path):
-    """The highest loss counts as the best, so that it is an early one."""
-    best = BEST | {"save_strategy": "steps", "save_steps": 9, "greater_is_better": True}
-    objective = make("transformers", **WITHIN_EPOCHS | {"eval_steps": 1}, **best)
-    (study := atune.create_study()).optimize(objective, 1)
-    curve = study.best_trial.intermediate_values
-    assert (step := max(curve, key=curve.get)) not in (9, 12)
-    assert objective(study.best_trial) == study.best_value == curve[step]
-    kept = {path.name for path in tmp_path.glob("**/checkpoint-*")}
-    assert kept == {f"checkpoint-{each}" for each in (step, 9, 12)}
+def test_a_winner_is_not_trained_again_with_fewer_saves_to_load_the_best_from(make):
+    settings = WITHIN_EPOCHS | BEST | {"save_strategy": "steps"}
+    (study := atune.create_study()).optimize(make("transformers", **settings, save_steps=9), 1)
+    with pytest.raises(atune.UsageError, match="Give save_steps=3"):
+        make("transformers", **settings, save_steps=9)(study.best_trial)
+    assert make("transformers", **settings, save_steps=3)(study.best_trial) == study.best_value
 
 
 def test_the_trainers_loss_is_refused_in_a_study_that_maximizes(make):

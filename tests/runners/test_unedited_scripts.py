@@ -369,8 +369,10 @@ def test_a_hydra_script_gets_values_of_the_types_that_were_typed():
     assert "val_loss" in (trial.saved_folder / "hydra/train.log").read_text()
 
 
-def test_a_hydra_folder_of_the_users_own_stands():
-    flags = "--float", "x=0:1", "--style", "hydra", "-n", 1
-    program = "sh", "-c", 'echo "$@" >seen; echo 1', "sh", "hydra.run.dir=mine"
-    run_atune("run", "j.jsonl", *flags, "--", *program)
-    assert Path("seen").read_text().count("hydra.run.dir") == 1
+@pytest.mark.parametrize(
+    ("word", "seen"), [("hydra.run.dir=a", "hydra.run.dir=a x=1"), ("{x}", "1")]
+)
+def test_hydra_gets_no_folder_beside_the_users_own_nor_with_placeholders_alone(word, seen):
+    flags = "--choice", "x=1", "--style", "hydra", "-n", 1
+    run_atune("run", "j.jsonl", *flags, "--", "sh", "-c", 'echo "$@" >seen; echo 1', "sh", word)
+    assert Path("seen").read_text().strip() == seen
