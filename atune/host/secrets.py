@@ -49,8 +49,10 @@ _QUERY_NAME = rf"[\w-]{{0,40}}?(?:{_NAME}[\w-]{{0,20}}|(?i:sig|signature))"
 # In a program's own settings, where `key` and `token` are ordinary words, only these names count.
 _KEYS = [f"{it}_key" for it in ("api", "access", "private", "secret")]
 _TOKENS = [f"{it}_token" for it in ("api", "access", "auth", "hf", "hub", "refresh")]
-_SETTINGS = ["password", "passwd", "secret"]
-_SETTINGS += [name.replace("_", joint) for name in _KEYS + _TOKENS for joint in ("_", "-", "")]
+_SETTINGS = (
+    *("password", "passwd", "secret"),
+    *(name.replace("_", joint) for name in _KEYS + _TOKENS for joint in ("_", "-", "")),
+)
 _SETTING = f"(?i:{'|'.join(_SETTINGS)})"
 # A path, an interpolation or a placeholder is not the secret.
 _SETTING_VALUE = r"""(?![/~$<{\s])[^"'\r\n]{6,2000}(?<!\\)"""
@@ -119,7 +121,7 @@ def value_without_secrets(value: Any) -> Any:
 
 
 def _is_setting(key: object, value: object) -> bool:
-    is_named = isinstance(value, str) and str(key).lower().endswith(tuple(_SETTINGS))
+    is_named = isinstance(value, str) and str(key).lower().endswith(_SETTINGS)
     return is_named and bool(re.match(_SETTING_VALUE, str(value)))
 
 

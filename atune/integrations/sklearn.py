@@ -240,7 +240,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         states = np.array([trial.state.value for trial in trials])
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.filterwarnings("ignore", "One or more of the .* scores are non-finite")
-            results = self._format_results(params, self.n_splits_, list(map(_thawed, fits)))
+            results = self._format_results(params, self.n_splits_, list(map(copy.deepcopy, fits)))
         for key in results:
             if key.startswith(("mean_", "std_")):
                 results[key][states != COMPLETE.value] = np.nan
@@ -300,10 +300,6 @@ def _why_no_best(study: Study, error: Exception | None) -> Exception:
 def _blank(fold: Any) -> Any:
     """A fold of the same shape that was never fitted."""
     return {key: _blank(it) for key, it in fold.items()} if isinstance(fold, Mapping) else np.nan
-
-
-def _thawed(fold: Any) -> Any:
-    return {key: _thawed(it) for key, it in fold.items()} if isinstance(fold, Mapping) else fold
 
 
 def _ranks(means: Any) -> Any:

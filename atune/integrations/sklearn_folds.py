@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from joblib import cpu_count, parallel_config
-from sklearn import config_context, get_config
+from sklearn import get_config, set_config
 from sklearn.base import clone
 from sklearn.model_selection._validation import _fit_and_score
 from threadpoolctl import threadpool_limits
@@ -41,7 +41,6 @@ class Objective:
     ) -> None:
         self._estimator, self._space, self._splits = estimator, space, splits
         self._fitting, self._refit, self._key = fitting, refit, digest(identity, "name")
-        self._config = get_config()  # For another thread or process.
         self.error: Exception | None = None
 
     def __call__(self, trial: Trial) -> float:
@@ -71,17 +70,16 @@ class Objective:
 
     def _fit(self, params: Mapping[str, Any], split: Split) -> tuple[Fold, float]:
         try:
-            with config_context(**self._config):
-                fold = _fit_and_score(
-                    clone(self._estimator),
-                    **self._fitting,
-                    parameters=params,
-                    train=split[0],
-                    test=split[1],
-                    return_times=True,
-                    error_score="raise",
-                    verbose=0,
-                )
+            fold = _fit_and_score(
+                clone(self._estimator),
+                **self._fitting,
+                parameters=params,
+                train=split[0],
+                test=split[1],
+                return_times=True,
+                error_score="raise",
+                verbose=0,
+            )
         except Exception as error:
             self.error = error
             traceback.clear_frames(error.__traceback__)  # They hold the model and the fold's data.
@@ -95,8 +93,8 @@ class Objective:
 
 
 def for_own_process(objective: Objective, jobs: int) -> Callable[[Trial], float]:
-    """It gets this process's filters of warnings, and its share of the cores."""
-    filters = [*warnings.filters]
+    """It gets this process's config and filters of warnings, and its share of the cores."""
+    config, filters = get_config(), [*warnings.filters]
     share = max(cpu_count() // jobs, 1)
 
     def candidate(trial: Trial) -> float:
@@ -106,6 +104,7 @@ def for_own_process(objective: Objective, jobs: int) -> Callable[[Trial], float]
         # As within scikit-learn's searches, an estimator's own `n_jobs` starts no more processes.
         with warnings.catch_warnings(), threadpool_limits(threads), parallel_config("threading"):
             warnings.filters = filters
+            set_config(**config)
             return objective(trial)
 
     return candidate
