@@ -29,11 +29,14 @@ from atune.host import sockets  # noqa: F401  Every child needs it.
 from atune.host.provenance import imported_packages, library_folders, module_file
 from atune.runners import exits, outcome
 from atune.runners.child_secrets import note_secrets_in
+from atune.runners.fresh_imports import Surroundings
+from atune.runners.handover import Handover
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import Objective
 from atune.runners.trial import Trial
+from atune.runners.variables import Copy, Place
 
 _MESSAGE = b"m"
 _PR_SET_PDEATHSIG = 1
@@ -62,7 +65,8 @@ class Preload(IntEnum):
 class Setup(NamedTuple):
     pickled: bytes
     preload: Preload
-    argv: list[str]
+    variables: dict[Place, Copy]
+    worker: Surroundings
     main_file: str | None
     main_module: str | None
     secrets_fd: int
@@ -137,7 +141,8 @@ class _Server:
         self._setup: Setup = receive(control)
         self._objective: Objective | None = None
         note_secrets_in(self._setup.secrets_fd)
-        sys.argv[:], main = self._setup.argv, sys.modules["__main__"]
+        self._handover = Handover(self._setup.variables, self._setup.worker)
+        sys.argv[:], main = self._setup.worker.argv, sys.modules["__main__"]
         # A process that the objective spawns imports the script again, as it would inline.
         if self._setup.main_file:
             main.__file__ = self._setup.main_file
@@ -170,7 +175,7 @@ class _Server:
             return None, None
         before = _open_files()
         try:
-            self._objective = _load(self._setup.pickled)
+            self._objective = self._load()
         except BaseException as error:
             return None, outcome.raised(error).error
         self._setup = self._setup._replace(pickled=b"")  # It may hold a whole data set.
@@ -178,6 +183,16 @@ class _Server:
         opened = [name for fd, name in _open_files().items() if fd not in before and _is_read(fd)]
         trouble = self._why_unsafe() or next((f"opens {name}" for name in opened), None)
         return Preload.LIBRARIES, trouble
+
+    def _load(self) -> Objective:
+        if self._objective is not None:
+            return self._objective
+        unpickler = pickle.Unpickler(io.BytesIO(self._setup.pickled))
+        with self._handover.importing():
+            objective: Objective = unpickler.load()
+            of_the_script, self._handover.shared = unpickler.load()
+            vars(sys.modules["__main__"]).update(of_the_script)
+        return objective
 
     def _import(self, names: list[str], environment: dict[str, str]) -> tuple[Preload, str | None]:
         """Import the libraries that a child did, under its variables, so the next need not."""
@@ -217,7 +232,7 @@ class _Server:
             return child
         try:
             self._control.close()
-            _Child(order, stack).run(self._objective, self._setup.pickled, result)
+            _Child(order, stack).run(self._load, result)
         finally:
             os._exit(1)
 
@@ -241,10 +256,10 @@ class _Child:
                 seeder(sys.modules[name])(order.trial.seed)
         self._leave_stacks()
 
-    def run(self, objective: Objective | None, pickled: bytes, result: IO[bytes]) -> NoReturn:
+    def run(self, load: Callable[[], Objective], result: IO[bytes]) -> NoReturn:
         ended: Outcome | BaseException
         try:
-            ended = call(_load(pickled) if objective is None else objective, self._order.trial)
+            ended = call(load(), self._order.trial)
         except (SystemExit, KeyboardInterrupt) as error:
             ended = outcome.raised(error, why="exited")
             if isinstance(error, _Stopped):
@@ -312,13 +327,6 @@ class _Child:
 
 class _Stopped(SystemExit):
     """Unwinds the objective after SIGTERM. `except Exception` does not catch it."""
-
-
-def _load(pickled: bytes) -> Objective:
-    unpickler = pickle.Unpickler(io.BytesIO(pickled))
-    objective: Objective = unpickler.load()
-    vars(sys.modules["__main__"]).update(unpickler.load())
-    return objective
 
 
 def _stack_in(file: IO[bytes]) -> str:

@@ -10,6 +10,8 @@ import math
 import os
 import pickle
 import sys
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from subprocess import PIPE
@@ -22,26 +24,28 @@ from atune.runners import messages, outcome
 from atune.runners.child_secrets import NotedSecrets
 from atune.runners.fingerprints import fingerprint
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
+from atune.runners.fresh_imports import Surroundings
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.protocol import CannotStart, Objective, Runner, Slot
 from atune.runners.trial import Trial
+from atune.runners.variables import Place, copies, is_mutable, own_modules, variables
 from atune.storage.logs import LogWriter
 
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_server as s; s.serve()"
 
 
 class _Server(Kept):
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: Slot, worker: Surroundings) -> None:
         self.secrets = NotedSecrets()
         super().__init__(
             ["-P", "-c", _SERVE, *map(str, sys.path)],
             env=slot.environment(),
             stdout=PIPE,
             stderr=PIPE,
-            pass_fds=[self.secrets.file.fileno()],
+            pass_fds=[self.secrets.file.fileno(), worker.answer_fd],
         )
 
     def close(self, wait: bool) -> None:
@@ -61,6 +65,9 @@ class Isolated(Runner):
                 f"the objective cannot be sent to a child process: {error}. "
                 "Make such things inside the objective, or in a module that it imports"
             ) from None
+        self._variables, answers = copies(own_modules()), tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, answers.close)
+        self._worker = Surroundings(dict(os.environ), os.getcwd(), [*sys.argv], answers.fileno())
         # Only Linux shows what else a process holds, and so whether it can be forked.
         self._preload = Preload.OBJECTIVE if sys.platform == "linux" else Preload.NOTHING
         self._servers: dict[Slot, _Server] = {}
@@ -132,12 +139,13 @@ class Isolated(Runner):
         return False
 
     def _start(self, slot: Slot) -> _Server:
-        server = self._servers[slot] = _Server(slot)
+        server = self._servers[slot] = _Server(slot, self._worker)
         main = vars(sys.modules["__main__"])
         file, module = main.get("__file__"), getattr(main.get("__spec__"), "name", None)
         fd = server.secrets.file.fileno()
+        setup = Setup(self._pickled, self._preload, self._variables, self._worker, file, module, fd)
         with suppress(ConnectionError):  # It ended as it started, which the next message finds.
-            send(server.control, Setup(self._pickled, self._preload, sys.argv, file, module, fd))
+            send(server.control, setup)
         return server
 
 
@@ -177,8 +185,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def dumps(self, objective: Objective) -> bytes:
         self.dump(objective)
-        self.dump(self._of_the_script.copy())
+        self.dump((self._of_the_script.copy(), self._of_modules()))
         return self._file.getvalue()
+
+    def _of_modules(self) -> dict[Place, Any]:
+        """The variables of the user's modules of which the pickle so far holds a copy."""
+        found = [it for name in own_modules() for it in variables(name) if is_mutable(it[1])]
+        copied = self.memo.copy() if found else {}
+        return {place: value for place, value in found if id(value) in copied}
 
     def reducer_override(self, value: Any) -> Any:
         if self._shared.stands_for(value):

@@ -204,7 +204,8 @@ def test_a_trial_flushes_and_cleans_up_as_python_would_at_its_exit(cluster, tmp_
     """
     (tmp_path / "model.py").write_text(module)
     job = cluster.run("import model; open_study().optimize(model.train, 2, isolate=True)")
-    assert (tmp_path / "log").read_text() == "loaded trial0 trial1 loaded "
+    # Its temporary folder differs from the worker's, so it is imported once more to compare.
+    assert (tmp_path / "log").read_text() == "loaded loaded trial0 trial1 loaded "
     assert [trial.value for trial in cluster.trials] == [1, 1]
     assert job.output == "from C" * 2 and cluster.litter == []
 

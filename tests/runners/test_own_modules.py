@@ -1,0 +1,200 @@
+"""An isolated trial sees the user's own modules as a trial in the script's process does."""
+
+import json
+import subprocess
+import sys
+from textwrap import dedent
+
+import pytest
+
+from tests.support import need_module
+
+pytestmark = pytest.mark.slow
+
+STUDY = """
+import json, atune
+study = atune.create_study(seed=0)
+study.optimize(objective, 2, {options})
+print(json.dumps([trial.error or trial.value for trial in study.trials]))
+"""
+
+
+def run(folder, script, options="isolate=True", **modules):
+    for name, code in modules.items():
+        (folder / f"{name}.py").write_text(dedent(code))
+    (folder / "main.py").write_text(dedent(script) + STUDY.format(options=options))
+    ended = subprocess.run([sys.executable, "main.py"], cwd=folder, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    return json.loads(ended.stdout.splitlines()[-1]), ended.stderr
+
+
+# Each has a `cfg` with a name from the clock, as real ones do.
+CONFIGS = {
+    "a namespace": "cfg = argparse.Namespace(rate=0, epochs=100, name=time.time_ns())",
+    "an object": "class C: pass\ncfg = C(); cfg.rate, cfg.epochs, cfg.name = 0, 100, time.time()",
+    "a class": "class cfg:\n rate, epochs, name = 0, 100, time.time_ns()",
+    "a dict": "class C(dict):\n __getattr__, __setattr__ = dict.get, dict.__setitem__\n"
+    "cfg = C(rate=0, epochs=100, name=time.time_ns())",
+    "a module": "import sys; cfg = sys.modules[__name__]; rate, epochs, name = 0, 100, time.time()",
+}
+OBJECTIVES = {
+    "by its name": "def objective(trial):\n cfg.rate = rate(trial)\n return train.run()",
+    "by its module": "def objective(trial):\n config.cfg.rate = rate(trial)\n return train.run()",
+    "imported late": "def objective(trial):\n cfg.rate = rate(trial)\n import train\n"
+    " return train.run()",
+}
+
+
+@pytest.mark.parametrize("use", OBJECTIVES)
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_modules_config_has_the_scripts_settings_and_the_trials_parameters(tmp_path, kind, use):
+    script = "import config, train\nfrom config import cfg\ncfg.epochs = 5\n"
+    script += "rate = lambda trial: trial.suggest_float('rate', 0.1, 1)\n" + OBJECTIVES[use]
+    modules = {
+        "config": "import argparse, time\n" + CONFIGS[kind],
+        "train": "from config import cfg\ndef run(given=cfg): return given.rate * cfg.epochs",
+    }
+    inline, _ = run(tmp_path, script, "", **modules)
+    assert run(tmp_path, script) == (inline, "") and all(0.5 < value < 5 for value in inline)
+
+
+def test_whatever_the_script_assigns_reaches_a_module(tmp_path):
+    config = """
+        args = _given = None
+        LAYERS, MODELS, TABLE = [1], {}, {"old": 1, "nested": {"kept": 1}}
+        def configure(value):
+            global _given
+            _given = value
+        def activation(x): return 0
+        def total():
+            return activation(args.rate) + _given + sum(LAYERS) + MODELS["mine"]() + NEW
+    """
+    script = """
+        import argparse, config
+        args = config.args = argparse.Namespace(rate=0)
+        config.configure(10), config.LAYERS.append(99), config.TABLE.pop("old")
+        config.MODELS["mine"], config.activation, config.NEW = lambda: 1000, abs, 10000
+        config.TABLE["nested"]["new"] = 2
+        def objective(trial):
+            assert config.TABLE == {"nested": {"kept": 1, "new": 2}}
+            args.rate = -trial.number
+            return config.total()
+    """
+    assert run(tmp_path, script, config=config) == ([11110, 11111], "")
+
+
+def test_a_module_that_cannot_be_forked_gets_them_too_and_is_compared_once(tmp_path):
+    config = "SIZE = 1\nsource = open(__file__)\nprint('x', end='', file=open('imports', 'a'))"
+    script = "import config\nconfig.SIZE = 7\ndef objective(trial): return config.SIZE\n"
+    assert run(tmp_path, script, config=config)[0] == [7, 7]
+    assert len((tmp_path / "imports").read_text()) == len(["worker", "server", "fresh", 0, 1])
+
+
+@pytest.mark.parametrize("holder", ["config.cfg", "cfg"])
+def test_what_a_module_reads_of_its_gpu_is_the_trials_own(tmp_path, monkeypatch, holder):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    config = """
+        import os
+        GPUS = os.environ["CUDA_VISIBLE_DEVICES"]
+        cfg = {"gpus": len(GPUS.split(",")), "seed": 1, "workers": 2, "epochs": 100}
+    """
+    script = f"""
+        import config
+        from config import cfg
+        cfg["epochs"] = 500
+        def objective(trial):
+            return int(config.GPUS) * 10 + {holder}["gpus"] + config.cfg["epochs"]
+    """
+    assert run(tmp_path, script, "devices=[1]", config=config)[0] == [561, 561]
+
+
+def test_a_split_that_a_module_draws_is_not_mixed_with_the_workers(tmp_path):
+    data = """
+        import random, numpy
+        order = random.sample(range(200), 200)
+        X, y = numpy.outer(order, numpy.ones(1000)), numpy.array(order)
+        split = {"train": order[:150], "valid": order[150:]}
+        parity = {position: row % 2 for position, row in enumerate(order)}
+        chosen = dict.fromkeys(order[:50])
+        def faults():
+            rows = X[:, 0].astype(int).tolist()
+            wanted = rows, rows, [row % 2 for row in rows], rows[:50]
+            found = y.tolist(), split["train"] + split["valid"], [*parity.values()], [*chosen]
+            return sum(a != b for a, b in zip(wanted, found))
+    """
+    script = """
+        import data
+        from data import X, split
+        def objective(trial):
+            return data.faults() + 0 * (len(X) + len(split))
+    """
+    assert run(tmp_path, script, data=data) == ([0, 0], "")
+
+
+DATA = """
+    import numpy
+    X, y, SCALE = numpy.outer(range(200), numpy.ones(1000)), numpy.arange(200), 1
+    def first(): return X[0, 0] * SCALE + y[0]
+"""
+
+
+def test_labels_stay_behind_with_data_that_is_too_large_to_send(tmp_path):
+    script = """
+        import data
+        data.X, data.y, data.SCALE = data.X[::-1].copy(), data.y[::-1].copy(), 2
+        def objective(trial): return data.first() + data.SCALE
+    """
+    values, printed = run(tmp_path, script, data=DATA)
+    assert values == [2, 2] and "lack this process's changes to data.X" in printed
+
+
+def test_large_data_that_the_objective_holds_is_the_modules_too(tmp_path):
+    script = """
+        import data
+        from data import X
+        X += 3
+        def objective(trial): return data.first() + X[0, 0]
+    """
+    assert run(tmp_path, script, data=DATA) == ([6, 6], "")
+
+
+def test_a_module_does_its_own_set_up_in_the_trial(tmp_path):
+    model = """
+        import os, threading
+        _is_ready, _name, _lock = False, None, None
+        def load(name):
+            global _name, _lock
+            if _name != name:
+                _name, _lock = name, threading.Lock()
+            return _lock.locked()
+    """
+    patch = """
+        import math
+        _is_patched = False
+        def apply():
+            global _is_patched
+            if not _is_patched:
+                math.answer, _is_patched = 42, True
+            return math.answer
+    """
+    script = """
+        import model, patch
+        def objective(trial): return model.load("a") + patch.apply()
+        objective(None)
+    """
+    assert run(tmp_path, script, model=model, patch=patch) == ([42, 42], "")
+
+
+def test_a_modules_weights_stay_those_of_its_optimizer(tmp_path):
+    need_module("torch")
+    model = """
+        import torch
+        net = torch.nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        def is_tied(): return optimizer.param_groups[0]["params"][0] is net.weight
+    """
+    script = """
+        from model import is_tied, net
+        def objective(trial): return float(is_tied()) * net.in_features
+    """
+    assert run(tmp_path, script, model=model)[0] == [1, 1]
