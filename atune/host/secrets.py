@@ -59,6 +59,9 @@ _SETTING_VALUE = r"""(?![/~$<{\s])[^"'\r\n]{6,2000}(?<!\\)"""
 # As a dict, JSON, a repr or an assignment has it, and as YAML has. A fraction is a metric.
 _QUOTE, _REST_OF_LINE = r"""(?:(?:\\?["'])?: ?| ?= ?)\\?["']""", r": (?!-?\d*\.\d)(?=\S++\r?$)"
 _PRINTED_SETTING = re.compile(f"(?m)({_SETTING}(?:{_QUOTE}|{_REST_OF_LINE}))({_SETTING_VALUE})")
+# Anywhere else it has a digit, unlike prose and most code, and is no fraction, call or index.
+_BARE_VALUE = r"(?![/~]|-?\d*\.\d)(?=[^\s,:\d]{0,64}+\d)[\w.~+/=!@#%^*-]{6,2000}+(?![(\[])"
+_BARE_SETTING = re.compile(rf"""({_SETTING}["']? {{0,40}}[:=] {{0,40}})({_BARE_VALUE})""")
 # Secrets that show by their place alone. Each has two groups: what comes before, and the secret.
 # A log is long and a search is slow, so each comes after some text without which it cannot match.
 _BY_PLACE = (
@@ -204,5 +207,7 @@ def _hidden(text: str, spellings: Sequence[str], is_cut: bool) -> str:
 
 def _without_settings(text: str) -> str:
     """No ground for a refusal, since a prompt may show a config as an example."""
-    may_match = any(map(text.lower().__contains__, _SETTINGS))
-    return _PRINTED_SETTING.sub(rf"\1{HIDDEN}", text) if may_match else text
+    if any(map(text.lower().__contains__, _SETTINGS)):
+        for pattern in (_PRINTED_SETTING, _BARE_SETTING):
+            text = pattern.sub(rf"\1{HIDDEN}", text)
+    return text

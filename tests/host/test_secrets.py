@@ -96,6 +96,10 @@ def test_a_secret_is_hidden_however_it_was_escaped(monkeypatch, secret):
         r'body: "{\"hf_token\": \"swordfish\"}"',
         "Namespace(lr=0.1, client_secret='swordfish')",
         'connect(password = "the sword fish")',
+        "api_key=sk-3swordfish lr=1",
+        "api_key: 3swordfish, lr: 0.1",
+        "hf_token  : hf_3swordfish\x1b[0m",
+        "secret_key = sword3fish  # of the bucket",
         "db:\r\n  password: swordfish\r\nlr: 0.1",
     ],
 )
@@ -121,6 +125,7 @@ def test_what_only_looks_like_a_secret_stays(monkeypatch, tmp_path):
         "accuracy/change_password: 0.9123",
         {"key": "val_loss", "eos_token": "</eos>", "api_key": "${oc.env:KEY}", "secret": None},
         "{'eos_token': '[UNK]x', 'hub_token': '<HUB_TOKEN>', 'private_key': '/keys/id'}",
+        "Client(api_key=b64decode(key), secret=table2[0]), reset_password=0.912345 lr=1",
         "Client(api_key=settings.key), invalid password: please try again",
     ],
 )
