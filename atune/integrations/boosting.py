@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from atune.integrations.directions import check_direction
 from atune.model.errors import TrialPruned, UsageError
 from atune.model.plain import text, whole
 from atune.runners.trial import Trial
@@ -78,12 +79,7 @@ class Reporter:
         for metric, direction in zip(self._metrics, self._directions, strict=True):
             if metric not in found:
                 raise UsageError(f"{data!r} has no metric {metric!r}. It has {list(found)}")
-            if direction and (own := found[metric].direction) and own != direction:
-                raise UsageError(
-                    f"{metric!r} is a metric to {own}, and the study's direction is {direction}, "
-                    f"so the best trials would be pruned. Report a metric to {direction}, or "
-                    f"create the study with direction={own!r}"
-                )
+            check_direction(metric, found[metric].direction, direction)
         return [found[metric].value for metric in self._metrics]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 from atune.integrations import rewinding
+from atune.integrations.directions import Declared, check_trainer
 from atune.integrations.torch_state import from_all_ranks
 from atune.model.errors import TrialPruned
 from atune.model.trial import FrozenTrial, rerun_of
@@ -35,8 +36,14 @@ class Training:
     """
 
     def __init__(
-        self, trial: Trial, metric: str | Sequence[str], cannot_resume: str | None = None
+        self,
+        trial: Trial,
+        metric: str | Sequence[str],
+        declared: Declared,
+        cannot_resume: str | None = None,
     ) -> None:
+        self._trial, self._names = trial, [metric] if isinstance(metric, str) else list(metric)
+        check_trainer(self._names, trial.study.directions, declared)
         if cannot_resume and (trial._facts.may_pause or trial._facts.may_fork):
             raise CannotStart(cannot_resume)
         if trial in _TRAINED:
@@ -45,7 +52,6 @@ class Training:
                 "training. For folds or stages, leave it out and report each one's score yourself"
             )
         _TRAINED.add(trial)
-        self._trial, self._names = trial, [metric] if isinstance(metric, str) else list(metric)
         self._trial_folder, start = trial.folder, None if cannot_resume else trial.checkpoint
         # Each attempt has its own, so that none writes over what the journal refers to.
         self.folder = self._trial_folder / f"attempt-{trial._facts.epoch}"

@@ -64,7 +64,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if is_script and not strategy.cluster_environment.creates_processes_externally:
             raise CannotStart(_OWN_LAUNCHER)
         obstacle = lightning_builtins.cannot_resume(trainer)
-        self._training = Training(self._trial, self._metric, obstacle)
+        declared = lightning_builtins.declared_directions(trainer)
+        self._training = Training(self._trial, self._metric, declared, obstacle)
         return self._training.start
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:

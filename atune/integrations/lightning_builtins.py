@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations.checkpoints import Training
+from atune.integrations.directions import Declared
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -41,6 +42,13 @@ def is_tuning(trainer: Any) -> bool:
 def cannot_resume(trainer: Any) -> str | None:
     """The reason, if a killed training must start again."""
     return _PRUNED if _callbacks(trainer, "ModelPruning") else None
+
+
+def declared_directions(trainer: Any) -> Declared:
+    return {
+        each.monitor: (each.mode == "max", f"the mode of your {type(each).__name__}")
+        for each in _callbacks(trainer, "ModelCheckpoint") + _callbacks(trainer, "EarlyStopping")
+    }
 
 
 def loads_optimizers_early(trainer: Any) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
+from atune.integrations.directions import Declared
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
@@ -65,10 +66,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             _check_saves(trainer.args)
             yield None
             return
-        _check_direction(self._trial, self._metric)
         if (theirs := trainer.args).eval_strategy == "no":
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
-        self._training = training = Training(self._trial, self._metric)
+        self._training = training = Training(
+            self._trial, self._metric, _declared_directions(theirs)
+        )
         training.check_ranks()
         self._facts = {}
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
@@ -247,15 +249,11 @@ def _check_saves(args: Any) -> None:
         )
 
 
-def _check_direction(trial: Any, metric: str | Sequence[str]) -> None:
-    """Only of the trainer's own loss is it known."""
-    names = [metric] if isinstance(metric, str) else metric
-    for name, direction in zip(names, trial.study.directions, strict=False):
-        if name in ("eval_loss", "loss") and direction == "maximize":
-            raise CannotStart(
-                f"{name!r} is a metric to minimize, and the study's direction is maximize, so the "
-                "best trials would be pruned. Give the callback the metric that you return"
-            )
+def _declared_directions(args: Any) -> Declared:
+    if not args.metric_for_best_model or args.greater_is_better is None:
+        return {}
+    name = args.metric_for_best_model.removeprefix("eval_")
+    return dict.fromkeys([name, f"eval_{name}"], (args.greater_is_better, "greater_is_better"))
 
 
 def _resuming(train: Callable[..., Any]) -> Callable[..., Any]:

@@ -193,9 +193,26 @@ def test_a_winner_is_not_trained_again_with_fewer_saves_to_load_the_best_from(ma
     assert make("transformers", **settings, save_steps=3)(study.best_trial) == study.best_value
 
 
-def test_the_trainers_loss_is_refused_in_a_study_that_maximizes(make):
-    with pytest.raises(atune.UsageError, match="'eval_loss' is a metric to minimize"):
-        atune.create_study(direction="maximize").optimize(make("transformers"), 1)
+def stopping_at_the_most(trial):
+    from lightning.pytorch.callbacks import EarlyStopping
+
+    return EarlyStopping("val_loss", mode="max")
+
+
+@pytest.mark.parametrize(
+    ("framework", "declared", "source"),
+    [
+        ("lightning", {"also": [stopping_at_the_most]}, "the mode of your EarlyStopping"),
+        ("transformers", BEST | {"greater_is_better": True}, "greater_is_better"),
+    ],
+)
+def test_a_metric_that_goes_against_the_study_is_refused(make, framework, declared, source):
+    with pytest.raises(atune.UsageError, match="_loss' is a metric to minimize by its name"):
+        atune.create_study(direction="maximize").optimize(make(framework), 1)
+    with pytest.raises(atune.UsageError, match=f"is a metric to maximize by {source}"):
+        atune.create_study().optimize(make(framework, **declared), 1)
+    (study := atune.create_study(direction="maximize")).optimize(make(framework, **declared), 1)
+    assert study.counts["complete"] == 1
 
 
 def test_an_epochs_logged_sum_counts_the_batches_before_a_pause(make):
