@@ -96,7 +96,7 @@ def command_line(
     alone = {f"{{{name}}}": spelled(name) for name in switches}
     given = [word for each in template for word in alone.get(each, [filled(each, texts)])]
     added = [word for name in params if name not in placed for word in spelled(name)]
-    if style == "hydra" and added and not any(f"{_RUN_FOLDER}=" in word for word in given + added):
+    if style == "hydra" and not any(f"{_RUN_FOLDER}=" in word for word in given + added):
         added += _override(_RUN_FOLDER, str(trial.folder / "hydra"))
     return given + added
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -370,9 +371,10 @@ def test_a_hydra_script_gets_values_of_the_types_that_were_typed():
 
 
 @pytest.mark.parametrize(
-    ("word", "seen"), [("hydra.run.dir=a", "hydra.run.dir=a x=1"), ("{x}", "1")]
+    ("word", "seen"),
+    [("hydra.run.dir=a", "hydra.run.dir=a x=1"), ("y={x}", "y=1 hydra.run.dir=.*/0/hydra'")],
 )
-def test_hydra_gets_no_folder_beside_the_users_own_nor_with_placeholders_alone(word, seen):
+def test_hydra_gets_the_users_folder_or_else_the_trials_even_with_placeholders_alone(word, seen):
     flags = "--choice", "x=1", "--style", "hydra", "-n", 1
     run_atune("run", "j.jsonl", *flags, "--", "sh", "-c", 'echo "$@" >seen; echo 1', "sh", word)
-    assert Path("seen").read_text().strip() == seen
+    assert re.fullmatch(seen, Path("seen").read_text().strip())
