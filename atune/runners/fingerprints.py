@@ -14,6 +14,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from atune.model.plain import storable
+from atune.runners.assignments import assignments
 
 # A longer or deeper list or dict is data, and no table of models.
 _MOST_MEMBERS, _DEEPEST = 100, 2
@@ -35,10 +36,11 @@ _WRAPPED: dict[type, Callable[[Any], Iterable[Any]]] = {
 
 
 def fingerprint(objective: Any) -> dict[str, str]:
-    """Its name, and a digest of it and of the functions and classes of its file that it uses."""
+    """Its name, and a digest of it and of what it uses of its file: functions, classes, globals."""
     definition = _definition(objective)
     fields = {"objective": storable(getattr(definition, "__qualname__", "objective"), 200)}
-    texts = [text for code in _code_used(objective) if (text := _text(code))]
+    used = [*_code_used(objective)]
+    texts = [text for text in (*map(_text, used), *_globals_read(used)) if text]
     return fields | ({"code": digest(texts)} if texts else {})
 
 
@@ -91,6 +93,19 @@ def _code_used(objective: Any) -> Iterator[Any]:
         elif issubclass(type(each), FunctionType | type) and each.__module__ == module:
             queue += ((it, 0) for it in _referred_to(each))
             yield each
+
+
+def _globals_read(used: list[Any]) -> list[str]:
+    """How they are assigned. The study's own arguments are recorded apart."""
+    functions = [
+        it for it in used if isinstance(it, FunctionType) and "__wrapped__" not in vars(it)
+    ]
+    namespace = functions[0].__globals__ if functions else {}
+    read = {name for it in functions for name in loaded_names(it.__code__, "LOAD_GLOBAL")}
+    kinds = {name: type(namespace[name]).__module__ for name in read & namespace.keys()}
+    return assignments(
+        {k for k, it in kinds.items() if not it.startswith("atune.study")}, namespace
+    )
 
 
 def _referred_to(code: Any) -> Iterator[Any]:

@@ -271,11 +271,14 @@ def test_failures_are_logged_without_their_terminal_escapes(caplog):
     assert caplog.messages[2] == r"trial 1 failed: ValueError: \x1b]0;owned\x07"
 
 
-def test_a_classs_source_is_part_of_the_code_and_what_it_computes_is_not(tmp_path):
+@pytest.mark.parametrize(
+    ("head", "name"), [("class Config", "Config.epochs"), ("if __name__ == '__main__'", "epochs")]
+)
+def test_a_settings_source_is_part_of_the_code_and_what_it_computes_is_not(tmp_path, head, name):
     def digest(epochs):
         (script := tmp_path / "train.py").write_text(
-            f"import os, atune\nclass Config:\n    epochs, process = {epochs}, os.getpid()\n"
-            f"atune.create_study('s', 'j').optimize(lambda t: Config.epochs, {next(counts)})"
+            f"import os, atune\n{head}:\n    epochs, process = {epochs}, os.getpid()\n"
+            f"atune.create_study('s', 'j').optimize(lambda t: {name}, {next(counts)})"
         )
         subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
         return records(tmp_path / "j", "start")[-1]["code"]
