@@ -1,8 +1,13 @@
 """A digest of data, estimators and scorers that is the same in every process."""
 
+import dis
 import inspect
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec, resolve_name
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -10,7 +15,7 @@ from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from atune.model.errors import UsageError
-from atune.runners.fingerprints import DECORATED, is_library, loaded_names
+from atune.runners.fingerprints import DECORATED, is_installed, is_library, loaded_names
 
 # These cannot be pickled, and hold no setting.
 _OF_THREADS = (type(threading.Lock()), type(threading.RLock()), threading.local)
@@ -90,10 +95,32 @@ def _code(function: FunctionType) -> list[Any]:
     """Its instructions, and the values that they read."""
     code = function.__code__
     named = {name: function.__globals__.get(name) for name in loaded_names(code, "LOAD_GLOBAL")}
-    attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD")
+    named |= {f"import {it.__name__}": it for it in _imported(code, function.__globals__)}
+    attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
     named = {name: _read_from(it, attributes) for name, it in named.items()}
     closed = inspect.getclosurevars(function).nonlocals
     return [code, function.__defaults__, function.__kwdefaults__, closed, named]
+
+
+def _imported(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
+    """The user's modules that it imports as it runs. They are imported now, and no library is."""
+    steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(Exception):  # It may be optional, or the fit will show the error.
+                name = resolve_name("." * level.argval + step.argval, namespace.get("__package__"))
+                if _is_users(name.partition(".")[0]):
+                    __import__(name, fromlist=names.argval)
+                    yield import_module(name)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _imported(inner, namespace)
+
+
+def _is_users(top: str) -> bool:
+    spec = None if top in (*sys.stdlib_module_names, "atune") else find_spec(top)
+    paths = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return any(not is_installed(top, f"{path}/__init__.py") for path in paths if path)
 
 
 def _read_from(value: Any, attributes: set[str]) -> Any:

@@ -73,6 +73,11 @@ def is_library(module: str) -> bool:
     path = getattr(sys.modules.get(module), "__file__", None)
     if top == "__main__" or top in sys.stdlib_module_names or path is None:
         return top != "__main__"
+    return is_installed(top, path)
+
+
+def is_installed(top: str, path: str) -> bool:
+    """Whether that file of the top-level package `top` is a library's."""
     return any(
         folder.name in ("site-packages", "dist-packages")
         or (folder.name == top and any(folder.parent.glob("*.dist-info")))

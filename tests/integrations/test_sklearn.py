@@ -345,6 +345,42 @@ def test_an_edit_of_what_the_users_code_reads_makes_another_search(
     assert names[0] == names[1] != names[2]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from scores.parts import POWER",
+        "from .parts import POWER",
+        "from . import parts; POWER = parts.POWER",
+        "import scores.parts; POWER = scores.parts.POWER",
+    ],
+)
+def test_an_edit_of_a_module_that_a_function_imports_makes_another_search(
+    line, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    (package := tmp_path / "scores").mkdir()
+    (package / "__init__.py").write_text(f"def score(*_):\n {line}\n return POWER")
+    names = []
+    for power in (1, 1, 100):
+        (package / "parts.py").write_text(f"POWER = {power}")
+        search = ridge(scoring=__import__("scores").score, n_trials=1, storage=tmp_path / "j")
+        names += [search.fit(X, y).study_.name, search.fit(X, y).study_.name]
+        del sys.modules["scores"], sys.modules["scores.parts"]
+        assert search.best_score_ == power
+    assert len(set(names[:4])) == 1 and len(set(names)) == 2
+
+
+@pytest.mark.slow
+def test_parallel_trials_see_what_the_script_has_set_in_a_module(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "bonus.py").write_text(
+        "class Rules: points = 1\ndef score(*_): return Rules.points"
+    )
+    (bonus := __import__("bonus")).Rules.points = 7
+    assert ridge(scoring=bonus.score, n_trials=2, n_jobs=2).fit(X, y).best_score_ == 7
+    del sys.modules["bonus"]
+
+
 def test_an_upgrade_of_the_estimators_library_makes_another_search(tmp_path, monkeypatch):
     need_module("lightgbm")
     import lightgbm
