@@ -92,7 +92,7 @@ def imported_packages() -> dict[str, str]:
     for name, module in sorted(sys.modules.copy().items()):
         if "." in name or name.startswith("_") or name in sys.stdlib_module_names:
             continue
-        version = _members(module).get("__version__")
+        version = members_of(module).get("__version__")
         if not isinstance(version, str) and (file := module_file(module)):
             version = _installed_version(name, file)
         if isinstance(version, str) and re.fullmatch(r"[\w.+!-]{1,60}", version, re.ASCII):
@@ -101,10 +101,10 @@ def imported_packages() -> dict[str, str]:
 
 
 def module_file(module: object) -> str | None:
-    return file if isinstance(file := _members(module).get("__file__"), str) else None
+    return file if isinstance(file := members_of(module).get("__file__"), str) else None
 
 
-def _members(module: object) -> Mapping[str, object]:
+def members_of(module: object) -> Mapping[str, object]:
     """A lazy module would be loaded, and might fail, if it were asked for anything."""
     with suppress(Exception):
         if isinstance(members := object.__getattribute__(module, "__dict__"), dict):

@@ -189,8 +189,8 @@ class _Server:
             return self._objective
         unpickler = pickle.Unpickler(io.BytesIO(self._setup.pickled))
         with self._handover.importing():
-            objective: Objective = unpickler.load()
-            of_the_script, self._handover.shared = unpickler.load()
+            objective: Objective = unpickler.load()[0]
+            of_the_script, self._handover.sent = unpickler.load()
             vars(sys.modules["__main__"]).update(of_the_script)
         return objective
 

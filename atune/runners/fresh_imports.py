@@ -6,14 +6,17 @@ import os
 import pickle
 import subprocess
 import sys
+from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from atune.runners import exits
-from atune.runners.protocol import CannotStart
 from atune.runners.variables import Copy, Place, copies
 
 _IMPORT = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fresh_imports as f; f.run()"
 _EXIT_SECONDS = 3.0
+
+# The variables, or else why there are none.
+Answer = tuple[dict[Place, Copy], str]
 
 
 class Surroundings(NamedTuple):
@@ -25,54 +28,46 @@ class Surroundings(NamedTuple):
     answer_fd: int
 
 
-class _Answer(NamedTuple):
-    modules: list[str]
-    variables: dict[Place, Copy]
-    error: str = ""
-
-
-def fresh_variables(modules: list[str], worker: Surroundings) -> dict[Place, Copy]:
+def fresh_variables(modules: list[str], worker: Surroundings) -> Answer:
     fd = worker.answer_fd
     fcntl.lockf(fd, fcntl.LOCK_EX)
     try:
-        if (answer := _stored(fd)).modules != modules:
-            ended = subprocess.run(
+        if tuple(modules) not in _answers(fd):
+            # A script may have set it too late for itself. The order of a set is not its doing.
+            environment = worker.environment | {"PYTHONHASHSEED": "random"}
+            subprocess.run(
                 [sys.executable, "-P", "-c", _IMPORT, *map(str, sys.path)],
                 input=pickle.dumps((modules, worker.argv, fd)),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd=worker.folder,
-                env=worker.environment,
+                env=environment,
                 pass_fds=[fd],
                 check=False,
             )
-            if (answer := _stored(fd)).modules != modules:
-                cause = answer.error or f"exit status {ended.returncode}"
-                raise CannotStart(f"a new process cannot import {', '.join(modules)}: {cause}")
-        return answer.variables
+        return _answers(fd).get(tuple(modules), ({}, "its process ended"))
     finally:
         fcntl.lockf(fd, fcntl.LOCK_UN)
 
 
-def _stored(fd: int) -> _Answer:
-    try:
-        answer: _Answer = pickle.loads(os.pread(fd, os.fstat(fd).st_size, 0))
-    except (EOFError, pickle.UnpicklingError):  # None was written, or its writer was killed.
-        return _Answer([], {})
-    return answer
+def _answers(fd: int) -> dict[tuple[str, ...], Answer]:
+    with suppress(EOFError, pickle.UnpicklingError):  # None was written, or its writer was killed.
+        return dict(pickle.loads(os.pread(fd, os.fstat(fd).st_size, 0)))
+    return {}
 
 
 def run() -> NoReturn:
     modules, sys.argv[:], fd = pickle.load(sys.stdin.buffer)
     os.set_inheritable(fd, False)
-    os.ftruncate(fd, 0)
     try:
         for name in modules:
             importlib.import_module(name)
-        answer = _Answer(modules, copies(modules))
+        answer = copies(modules), ""
     except BaseException as error:
-        answer = _Answer([], {}, repr(error))
-    os.pwrite(fd, pickle.dumps(answer), 0)
+        answer = {}, repr(error)
+    pickled = pickle.dumps(_answers(fd) | {tuple(modules): answer})
+    os.ftruncate(fd, 0)
+    os.pwrite(fd, pickled, 0)
     exits.die_after(_EXIT_SECONDS)  # A thread of theirs may never end.
     exits.clean_up()
     os._exit(0)

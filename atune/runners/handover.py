@@ -4,23 +4,53 @@ A pickle names a module, and holds a copy of `cfg` after `from config import cfg
 module would lack what the script has set, and the parameters that the objective writes into `cfg`.
 """
 
+import io
 import logging
 import os
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import copy as copied
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any, NamedTuple
 
+from atune.runners import aliases
 from atune.runners.fresh_imports import Surroundings, fresh_variables
-from atune.runners.variable_changes import change, changes, is_data, is_drawn, repoint
-from atune.runners.variables import ABSENT, Copy, Place, copy_of, digest_of, is_mutable, variables
+from atune.runners.messages import Proxy
+from atune.runners.variable_changes import change, changes, is_drawn, own_parts
+from atune.runners.variables import (
+    ABSENT,
+    Copy,
+    Place,
+    copy_of,
+    is_mutable,
+    parts_if_same,
+    variables,
+)
 
 _LOST = (
-    "isolated trials lack this process's changes to %s, which is large or cannot be pickled. "
-    "Make them inside the objective"
+    "isolated trials lack all of this process's changes to the module %s, because %s is large or "
+    "cannot be pickled. Make them inside the objective"
 )
+_APART = (
+    "an isolated trial's objective has its own copy of %s, which that module's code does not see. "
+    "Use it as an attribute of the module, or make it inside the objective"
+)
+_UNKNOWN = (
+    "isolated trials lack what the script has set in %s, since an import to compare failed: %s"
+)
+
+log = logging.getLogger("atune")
+
+
+class Sent(NamedTuple):
+    """Variables that travel in the objective's pickle, so as to share its objects."""
+
+    # Those to which the objective refers.
+    shared: Mapping[Place, Any]
+    # Those that hold the script's code, which must have the objective's globals.
+    of_the_script: Mapping[Place, Any]
 
 
 class _Difference(NamedTuple):
@@ -34,20 +64,18 @@ class _Difference(NamedTuple):
     def is_repeatable(self) -> bool:
         return self.own.digest == self.fresh.digest
 
-    def values(self) -> list[Any] | None:
-        return [pickle.loads(it.pickled) for it in self] if all(it.pickled for it in self) else None
-
 
 class Handover:
     """An import hook. It waits for the outermost import, as the script did before its changes."""
 
     def __init__(self, copies: Mapping[Place, Copy], worker: Surroundings) -> None:
-        self._copies, self._worker = copies, worker
+        self._copies, self._worker, self.sent = copies, worker, Sent({}, {})
         self._awaited = {place.module for place in copies}
+        # In the order in which their imports began.
         self._imported: list[str] = []
-        self._depth = self._settled = 0
-        # The objective's copies of variables, which take their places.
-        self.shared: dict[Place, Any] = {}
+        self._depth = self._count = 0
+        # By id. A later import may give one of them another name, after a trial has changed it.
+        self._settled: dict[int, Any] = {}
         # What the script has assigned, by `Copy.identity`, since several names may share it.
         self._assigned: dict[int, Any] = {}
         os.set_inheritable(worker.answer_fd, False)
@@ -63,10 +91,10 @@ class Handover:
 
             def run(module: Any) -> None:
                 del loader.exec_module
+                self._awaited.discard(name)
+                self._imported.append(name)
                 with self.importing():
                     loader.exec_module(module)
-                    self._awaited.discard(name)
-                    self._imported.append(name)
 
             vars(loader)["exec_module"] = run
         return spec
@@ -77,64 +105,104 @@ class Handover:
         try:
             yield
             # A value may be of a class whose module is imported only as it is loaded.
-            while self._depth == 1 and (modules := self._imported[self._settled :]):
-                self._settled += len(modules)
+            while self._depth == 1 and (modules := self._imported[self._count :]):
+                self._count += len(modules)
                 self._settle({name for name in modules if name in sys.modules})
         finally:
             self._depth -= 1
 
     def _settle(self, modules: set[str]) -> None:
         found = {place: value for module in modules for place, value in variables(module)}
-        live = {k: found.get(k, ABSENT) for k in self._copies if k.module in modules}
-        own = {k: copy_of(it) for k, it in live.items() if digest_of(it) != self._copies[k].digest}
-        fresh = fresh_variables(self._imported, self._worker) if own else {}
+        live = {
+            place: value
+            for place, copy in self._copies.items()
+            if place.module in modules
+            and id(value := found.get(place, ABSENT)) not in self._settled
+            if not copy.is_of_a_library(value)
+        }
+        parts = {place: parts_if_same(value, self._copies[place]) for place, value in live.items()}
+        own = {place: copy_of(live[place]) for place, it in parts.items() if it is None}
+        # A changed variable may hold one of these here, where the script has chosen another preset.
+        spared = set[int]().union(*filter(None, parts.values()))
+        imported = [name for name in self._imported if name in sys.modules]
+        fresh, error = fresh_variables(imported, self._worker) if own else ({}, "")
         differences = {
-            place: _Difference(self._copies[place], it, fresh.get(place) or copy_of(ABSENT))
+            place: _Difference(self._copies[place], it, it if error else fresh.get(place, _NOTHING))
             for place, it in own.items()
         }
-        shared = {k for k in live if k in self.shared and self._share(k, differences.get(k))}
-        left = {k: it for k, it in differences.items() if k not in shared}
-        lost = [k for k, it in left.items() if it.is_repeatable and not it.worker.pickled]
-        for place in lost:
-            if not place.is_private:
-                logging.getLogger("atune").warning(_LOST, place)
-        for place, difference in left.items():
-            if difference.worker.pickled:
-                is_partial = any(it.module == place.module for it in lost)
-                self._copy(place, live[place], difference, is_partial)
-        if successors := {id(live[k]): self.shared[k] for k in shared if is_mutable(live[k])}:
-            for value in [it for name in modules for it in vars(sys.modules[name]).values()]:
-                repoint(value, successors)
-
-    def _share(self, place: Place, difference: _Difference | None) -> bool:
-        """Bind the objective's copy, if it goes with the variables that this process has made."""
-        if difference is None:
-            fits = not self._copies[place].has_ties
-        elif values := difference.values():
-            worker, own, fresh = values
-            # The other way round: what this process's own environment has changed, as its GPUs do.
-            ours = dict(changes(own, worker, fresh))
-            if fits := () not in ours and not is_drawn(worker, own, fresh):
-                for path, new in ours.items():
-                    change(self.shared[place], path, new)
+        shared = {k: it for k, it in live.items() if self._share(k, it, differences.get(k))}
+        if error:
+            log.warning(_UNKNOWN, ", ".join(sorted({place.module for place in own})), error)
         else:
+            self._copy({k: it for k, it in differences.items() if k not in shared}, live, spared)
+        now = [value for module in modules for _, value in variables(module)]
+        aliases.replace([(it, self.sent.shared[place]) for place, it in shared.items()], spared)
+        self._settled |= {id(value): value for value in now if is_mutable(value)}
+
+    def _share(self, place: Place, live: Any, difference: _Difference | None) -> bool:
+        """Bind the objective's copy, if it goes with the variables that this process has made."""
+        if (copy := self.sent.shared.get(place, ABSENT)) is ABSENT or copy is live:
+            return False
+        if self._copies[place].has_ties:
+            fits = live is None or live is ABSENT
+        elif difference is None:
+            fits = True
+        elif (values := self._values(place, difference)) is None:
             fits = difference.is_repeatable
+        elif fits := not is_drawn(*values):
+            ours = dict(own_parts(*values))
+            if () in ours:
+                return False
+            for path, part in ours.items():
+                change(copy, path, part)
         if fits:
-            place.bind(self.shared[place])
+            place.bind(copy)
+        elif not isinstance(copy, Proxy | io.IOBase):
+            log.warning(_APART, place)
         return fits
 
-    def _copy(self, place: Place, live: Any, difference: _Difference, is_partial: bool) -> None:
-        if values := difference.values():
-            found = dict(changes(*values))
-        else:
-            found = (
-                {(): pickle.loads(difference.worker.pickled)} if difference.is_repeatable else {}
-            )
-        for path, new in found.items():
-            # These go with what was left behind: its labels, or a note that it has been loaded.
-            if is_partial and (place.is_private or is_data(new)):
-                continue
-            if path:
-                change(live, path, new)
-            elif not (place.is_private and isinstance(new, bool)):  # A set-up has been done.
-                place.bind(self._assigned.setdefault(difference.worker.identity, new))
+    def _copy(
+        self, differences: Mapping[Place, _Difference], live: Mapping[Place, Any], spared: set[int]
+    ) -> None:
+        found = {place: self._changes(place, it) for place, it in differences.items()}
+        # A module's other changes may go with such a value: its labels, or a flag that it is there.
+        lost = {place.module: place for place, it in found.items() if it is None}
+        for module, place in lost.items():
+            if any(not it.is_private for it in found if it.module == module and found[it] != {}):
+                log.warning(_LOST, module, place)
+        for place, made in found.items():
+            if made and place.module not in lost:
+                self._apply(place, live[place], made, spared)
+
+    def _apply(self, place: Place, value: Any, made: Mapping[Any, Any], spared: set[int]) -> None:
+        if () in made or id(value) in spared:
+            value = made[()] if () in made else copied(value)
+            if place.is_private and isinstance(value, bool):  # It says that a set-up has been done.
+                return
+            place.bind(value := self._assigned.setdefault(self._copies[place].identity, value))
+        for path in filter(None, made):
+            change(value, path, made[path], spared)
+
+    def _changes(self, place: Place, difference: _Difference) -> dict[Any, Any] | None:
+        """The script's, by path. None if there are some that cannot be sent."""
+        if values := self._values(place, difference):
+            return dict(changes(*values))
+        if not difference.is_repeatable:
+            return {}
+        with suppress(Exception):
+            return {(): self._in_the_worker(place)}
+        return None
+
+    def _values(self, place: Place, difference: _Difference) -> tuple[Any, Any, Any] | None:
+        with suppress(Exception):  # One of them has no pickle, or one that does not load.
+            own, fresh = (pickle.loads(it.pickled) for it in difference[1:])
+            return self._in_the_worker(place), own, fresh
+        return None
+
+    def _in_the_worker(self, place: Place) -> Any:
+        if place in self.sent.of_the_script:
+            return self.sent.of_the_script[place]
+        return pickle.loads(self._copies[place].pickled)
+
+
+_NOTHING = copy_of(ABSENT)

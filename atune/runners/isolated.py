@@ -12,7 +12,7 @@ import pickle
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from subprocess import PIPE
 from typing import Any
@@ -25,13 +25,14 @@ from atune.runners.child_secrets import NotedSecrets
 from atune.runners.fingerprints import fingerprint
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.fresh_imports import Surroundings
+from atune.runners.handover import Sent
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.protocol import CannotStart, Objective, Runner, Slot
 from atune.runners.trial import Trial
-from atune.runners.variables import Place, copies, is_mutable, own_modules, variables
+from atune.runners.variables import Copy, Place, copies, is_mutable, own_modules, variables
 from atune.storage.logs import LogWriter
 
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_server as s; s.serve()"
@@ -58,14 +59,15 @@ class Isolated(Runner):
 
     def __init__(self, objective: Objective, shared: object) -> None:
         self.objective, self._shared = objective, Exposed(shared)
+        self._variables = copies(own_modules())
         try:
-            self._pickled = _Pickler(self._shared).dumps(objective)
+            self._pickled = _Pickler(self._shared, self._variables).dumps(objective)
         except Exception as error:
             raise CannotStart(
                 f"the objective cannot be sent to a child process: {error}. "
                 "Make such things inside the objective, or in a module that it imports"
             ) from None
-        self._variables, answers = copies(own_modules()), tempfile.TemporaryFile()  # noqa: SIM115
+        answers = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, answers.close)
         self._worker = Surroundings(dict(os.environ), os.getcwd(), [*sys.argv], answers.fileno())
         # Only Linux shows what else a process holds, and so whether it can be forked.
@@ -177,22 +179,25 @@ def _outcome(reply: Reply, slot: Slot) -> Outcome:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, shared: Exposed) -> None:
+    def __init__(self, shared: Exposed, copies: Mapping[Place, Copy]) -> None:
         self._file, self._shared = io.BytesIO(), shared
         # The script's own functions and classes. Plain pickle, as in a checkpoint, names them.
         self._of_the_script: dict[str, Any] = {}
+        values = dict(each for module in own_modules() for each in variables(module))
+        self._with_code = {k: values[k] for k, it in copies.items() if it.has_script_code}
+        self._mutable = {place: value for place, value in values.items() if is_mutable(value)}
+        self._unseen = {*map(id, self._mutable.values())}
         super().__init__(self._file)
 
     def dumps(self, objective: Objective) -> bytes:
-        self.dump(objective)
-        self.dump((self._of_the_script.copy(), self._of_modules()))
+        self.dump((objective, self._with_code))
+        seen = {place: it for place, it in self._mutable.items() if id(it) not in self._unseen}
+        self.dump((self._of_the_script.copy(), Sent(seen, self._with_code)))
         return self._file.getvalue()
 
-    def _of_modules(self) -> dict[Place, Any]:
-        """The variables of the user's modules of which the pickle so far holds a copy."""
-        found = [it for name in own_modules() for it in variables(name) if is_mutable(it[1])]
-        copied = self.memo.copy() if found else {}
-        return {place: value for place, value in found if id(value) in copied}
+    def persistent_id(self, value: Any) -> None:
+        """Only this hears of a dict or a list."""
+        self._unseen.discard(id(value))
 
     def reducer_override(self, value: Any) -> Any:
         if self._shared.stands_for(value):

@@ -6,8 +6,9 @@ doing. The rest is the import's own: the time, a count of GPUs, an unseeded spli
 """
 
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sized
-from types import FunctionType, SimpleNamespace
+from collections.abc import Container, Iterator, Sized
+from copy import copy
+from types import SimpleNamespace
 from typing import Any
 
 from atune.runners.fingerprints import is_library
@@ -40,12 +41,14 @@ def changes(worker: Any, own: Any, fresh: Any, path: Path = ()) -> Iterator[tupl
         yield path, worker
 
 
-def change(value: Any, path: Path, new: Any) -> None:
-    """In place, so that all who hold the value see it."""
+def change(value: Any, path: Path, new: Any, spared: Container[int] = ()) -> None:
+    """In place, so that all who hold the value see it. A part whose id is `spared` is copied."""
     held = members(value)
     assert held is not None
     if path[1:]:
-        change(held[path[0]], path[1:], new)
+        if id(held[path[0]]) in spared:
+            held[path[0]] = copy(held[path[0]])
+        change(held[path[0]], path[1:], new, spared)
     elif new is ABSENT:
         held.pop(path[0], None)
     else:
@@ -57,32 +60,34 @@ def is_drawn(worker: Any, own: Any, fresh: Any, depth: int = 0) -> bool:
     if _are_same(own, fresh) or _are_same(worker, fresh):
         return False
     if members(own) is None:
-        return is_data(own)
+        return _is_data(own) and not _are_same_names(own, fresh)
     trios = _by_member(worker, own, fresh) if depth < _DEEPEST else None
     return not trios or any(is_drawn(*trio, depth + 1) for trio in trios.values())
 
 
-def is_data(value: Any) -> bool:
-    return isinstance(value, Sized) and not isinstance(value, str | Mapping)
+def own_parts(worker: Any, own: Any, fresh: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """What this process should keep of its own: a count of its GPUs, or an order of columns."""
+    if _are_same(own, fresh):
+        return
+    if len(path) < _DEEPEST and (trios := _by_member(worker, own, fresh)) is not None:
+        for key, trio in trios.items():
+            yield from own_parts(*trio, (*path, key))
+    elif _are_same(worker, fresh) or _is_data(own):
+        yield path, own
 
 
-def repoint(value: Any, successors: Mapping[int, Any], depth: int = 0) -> None:
-    """Replace objects, given by their ids, in its members and in its functions' defaults."""
-    if type(value) is FunctionType:
-        if any(id(it) in successors for it in value.__defaults__ or ()):
-            value.__defaults__ = tuple(
-                successors.get(id(it), it) for it in value.__defaults__ or ()
-            )
-        repoint(value.__kwdefaults__, successors)
-    elif issubclass(type(value), type) and not depth:
-        for method in [*vars(value).values()]:
-            repoint(method, successors, 1)
-    elif (held := members(value)) and depth < 2:
-        for key, it in [*held.items()]:
-            if id(it) in successors:
-                held[key] = successors[id(it)]
-            else:
-                repoint(it, successors, depth + 1)
+def _is_data(value: Any) -> bool:
+    """A library's config has keys, and so has a data frame."""
+    kind = type(value)
+    is_config = hasattr(kind, "keys") and not hasattr(kind, "shape")
+    return isinstance(value, Sized) and not (isinstance(value, str) or is_config)
+
+
+def _are_same_names(one: Any, other: Any) -> bool:
+    """In any order, and but for one, as among tags that include the time."""
+    if not (isinstance(one, list | tuple) and isinstance(other, list | tuple)):
+        return False
+    return all(isinstance(it, str) for it in (*one, *other)) and len({*one} - {*other}) <= 1
 
 
 def _by_member(worker: Any, own: Any, fresh: Any) -> dict[Any, tuple[Any, Any, Any]] | None:

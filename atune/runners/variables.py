@@ -6,14 +6,15 @@ import hashlib
 import io
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import reduce
 from types import FunctionType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from atune.host.provenance import module_file
+from atune.host.provenance import members_of, module_file
 from atune.runners.fingerprints import is_library
 
 # More than this is data, which each process loads for itself.
@@ -32,22 +33,21 @@ ABSENT = Absent.ABSENT
 
 
 class Place(NamedTuple):
-    """`kind` is the name of a class in the module, or empty for the module itself."""
+    """`classes` lead from the module to the one whose attribute it is, if it is no global."""
 
     module: str
-    kind: str
+    classes: tuple[str, ...]
     name: str
 
     def __str__(self) -> str:
-        return ".".join(filter(None, self))
+        return ".".join((self.module, *self.classes, self.name))
 
     @property
     def is_private(self) -> bool:
         return self.name.startswith("_")
 
     def bind(self, value: Any) -> None:
-        module = sys.modules[self.module]
-        setattr(getattr(module, self.kind) if self.kind else module, self.name, value)
+        setattr(reduce(getattr, self.classes, sys.modules[self.module]), self.name, value)
 
 
 class Copy(NamedTuple):
@@ -59,6 +59,16 @@ class Copy(NamedTuple):
     identity: int
     # No copy would do for a file, a study, or weights that an optimizer knows by identity.
     has_ties: bool
+    has_script_code: bool
+    # Where libraries keep this very object, as after `from random import randint`.
+    library_names: Sequence[tuple[str, str]] = ()
+
+    def is_of_a_library(self, value: Any) -> bool:
+        """Whether this process has `value` in the same place, so that it stands for the object."""
+        held = (
+            members_of(sys.modules.get(it)).get(name, ABSENT) for it, name in self.library_names
+        )
+        return value is not ABSENT and any(it is value for it in held)
 
 
 def own_modules() -> list[str]:
@@ -74,16 +84,20 @@ def own_modules() -> list[str]:
 
 def variables(module: str) -> Iterator[tuple[Place, Any]]:
     """Its globals and its classes' public attributes, less the code that it defines there."""
-    for name, value in [*vars(sys.modules[module]).items()]:
-        is_submodule = value is sys.modules.get(f"{module}.{name}", ABSENT)
-        if not (name.startswith("__") or is_submodule or _is_defined(value, module, name)):
-            yield Place(module, "", name), value
-        elif issubclass(type(value), type) and _is_defined(value, module, name):
-            for attribute, it in [*vars(value).items()]:
-                is_descriptor = hasattr(type(it), "__get__") and type(it) is not FunctionType
-                is_code = is_descriptor or _is_defined(it, module, f"{name}.{attribute}")
-                if not (attribute.startswith("_") or is_code):
-                    yield Place(module, name, attribute), it
+    return _variables_in(sys.modules[module], module, ())
+
+
+def _variables_in(owner: Any, module: str, classes: tuple[str, ...]) -> Iterator[tuple[Place, Any]]:
+    for name, value in [*vars(owner).items()]:
+        kind = type(value)
+        if _is_defined(value, module, ".".join((*classes, name))):
+            if issubclass(kind, type):
+                yield from _variables_in(value, module, (*classes, name))
+        elif classes:
+            if not name.startswith("_") and (kind is FunctionType or not hasattr(kind, "__get__")):
+                yield Place(module, classes, name), value
+        elif not name.startswith("__") and value is not sys.modules.get(f"{module}.{name}", ABSENT):
+            yield Place(module, classes, name), value
 
 
 def _is_defined(value: Any, module: str, name: str) -> bool:
@@ -93,17 +107,39 @@ def _is_defined(value: Any, module: str, name: str) -> bool:
 
 def copies(modules: list[str]) -> dict[Place, Copy]:
     found = [variable for module in modules for variable in variables(module)]
-    made = {key: copy_of(value) for key, value in {id(it): it for _, it in found}.items()}
+    values = {id(value): value for _, value in found}
+    names: dict[int, list[tuple[str, str]]] = {k: [] for k, it in values.items() if is_mutable(it)}
+    for library in filter(is_library, [*sys.modules]) if names else ():
+        for name, value in [*members_of(sys.modules.get(library)).items()]:
+            if id(value) in names:
+                names[id(value)].append((library, name))
+    made = {k: copy_of(it)._replace(library_names=names.get(k, ())) for k, it in values.items()}
     return {place: made[id(value)] for place, value in found}
 
 
 def copy_of(value: Any) -> Copy:
-    digester, pickled = _Digester(value), b""
+    digester, file, is_whole = _Digester(value), io.BytesIO(), False
+
+    def write(data: Any) -> None:
+        """A function's globals may be a whole data set, of which no copy is to be made."""
+        if not file.closed and file.tell() + memoryview(data).nbytes <= _MOST_BYTES:
+            file.write(data)
+        else:
+            file.close()
+
     if not (digester.is_large or digester.has_ties):
         with suppress(Exception):
-            pickled = cloudpickle.dumps(value)
-    pickled = pickled if len(pickled) <= _MOST_BYTES else b""
-    return Copy(digester.hash.digest(), pickled, id(value), digester.has_ties)
+            cloudpickle.dump(value, SimpleNamespace(write=write))
+            is_whole = True
+    pickled = file.getvalue() if is_whole and not file.closed else b""
+    has_script_code = digester.has_script_code and is_whole
+    return Copy(digester.hash.digest(), pickled, id(value), digester.has_ties, has_script_code)
+
+
+def parts_if_same(value: Any, copy: Copy) -> set[int] | None:
+    """The ids of all that it holds, unless it differs from the copy."""
+    digester = _Digester(value)
+    return digester.parts if digester.hash.digest() == copy.digest else None
 
 
 def digest_of(value: Any) -> bytes:
@@ -120,9 +156,12 @@ class _Digester(pickle.Pickler):
     def __init__(self, value: Any) -> None:
         super().__init__(SimpleNamespace(write=self._write), pickle.HIGHEST_PROTOCOL)
         self.hash, self._size = hashlib.sha256(), 0
-        self.is_large = self.has_ties = False
-        with suppress(Exception):
+        self.is_large = self.has_ties = self.has_script_code = False
+        self.parts: set[int] = set()
+        try:
             self.dump(value)
+        except Exception:
+            self.parts.clear()  # Not all that was seen has reached the hash.
 
     def _write(self, data: Any) -> None:
         self.hash.update(data := bytes(data))
@@ -134,11 +173,23 @@ class _Digester(pickle.Pickler):
             self.is_large = True
             raise OverflowError
 
+    def persistent_id(self, value: Any) -> str | None:
+        """The order of a set differs between processes."""
+        self.parts.add(id(value))
+        if type(value) not in (set, frozenset):
+            return None
+        if len(value) > _MOST_BYTES // 8:
+            self.is_large = True
+            return f"{len(value)} members"
+        return " ".join(sorted(map(repr, value)))
+
     def reducer_override(self, value: Any) -> Any:
         kind, torch = type(value), sys.modules.get("torch")
         if value is _named:
             return NotImplemented
         # Code is known by its name, since a function's pickle may hold the globals that it reads.
+        if issubclass(kind, type | FunctionType):
+            self.has_script_code |= value.__module__ == "__main__"
         if issubclass(kind, type):
             return _named, (value.__module__, value.__qualname__)
         if kind is FunctionType:
@@ -160,8 +211,8 @@ class _Digester(pickle.Pickler):
         if is_tensor:  # Its pickle holds its address.
             return _named, (str(value.dtype), value.tolist())
         try:
-            reduce = copyreg.dispatch_table.get(kind)
-            return reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            reducer = copyreg.dispatch_table.get(kind)
+            return reducer(value) if reducer else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         except Exception:  # As of a lock. What lies beside it still counts.
             return _named, (kind,)
 

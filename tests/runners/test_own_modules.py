@@ -30,11 +30,14 @@ def run(folder, script, options="isolate=True", **modules):
 
 # Each has a `cfg` with a name from the clock, as real ones do.
 CONFIGS = {
-    "a namespace": "cfg = argparse.Namespace(rate=0, epochs=100, name=time.time_ns())",
+    "a namespace": "cfg = argparse.Namespace(rate=0, epochs=100, tags=['a', f'{time.time()}'])",
     "an object": "class C: pass\ncfg = C(); cfg.rate, cfg.epochs, cfg.name = 0, 100, time.time()",
     "a class": "class cfg:\n rate, epochs, name = 0, 100, time.time_ns()",
     "a dict": "class C(dict):\n __getattr__, __setattr__ = dict.get, dict.__setitem__\n"
     "cfg = C(rate=0, epochs=100, name=time.time_ns())",
+    "a nested class": "class Outer:\n class cfg:\n  rate, epochs = 0, 100\ncfg = Outer.cfg",
+    "one with sets": "cfg = argparse.Namespace(rate=0, epochs=100, drop={*'abcdefgh'})\n"
+    "cfg.columns = [*cfg.drop]",
     "a module": "import sys; cfg = sys.modules[__name__]; rate, epochs, name = 0, 100, time.time()",
 }
 OBJECTIVES = {
@@ -128,7 +131,8 @@ def test_a_split_that_a_module_draws_is_not_mixed_with_the_workers(tmp_path):
         def objective(trial):
             return data.faults() + 0 * (len(X) + len(split))
     """
-    assert run(tmp_path, script, data=data) == ([0, 0], "")
+    values, printed = run(tmp_path, script, data=data)
+    assert values == [0, 0] and "has its own copy of data.split" in printed
 
 
 DATA = """
@@ -145,7 +149,7 @@ def test_labels_stay_behind_with_data_that_is_too_large_to_send(tmp_path):
         def objective(trial): return data.first() + data.SCALE
     """
     values, printed = run(tmp_path, script, data=DATA)
-    assert values == [2, 2] and "lack this process's changes to data.X" in printed
+    assert values == [1, 1] and "changes to the module data, because data.X is large" in printed
 
 
 def test_large_data_that_the_objective_holds_is_the_modules_too(tmp_path):
@@ -198,3 +202,121 @@ def test_a_modules_weights_stay_those_of_its_optimizer(tmp_path):
         def objective(trial): return float(is_tied()) * net.in_features
     """
     assert run(tmp_path, script, model=model)[0] == [1, 1]
+
+
+# The module `lib`, the script, and the two trials' values. Other modules follow.
+PROJECTS = {
+    "the script's class in a registry": (
+        "MODELS = {}\ndef build(name): return MODELS[name]()",
+        """
+        import lib
+        params = {"size": 0}
+        class Net:
+            def score(self): return params["size"]
+        lib.MODELS["net"] = Net
+        def objective(trial):
+            params["size"] = trial.number + 1
+            return lib.build("net").score() + Net().score()
+        """,
+        [2, 4],
+    ),
+    "a config that other objects hold": (
+        """
+        import functools, types
+        cfg = {"inner": {"size": 0}}
+        def read(given): return given["size"]
+        holders = [types.SimpleNamespace(cfg=cfg), functools.partial(read, cfg["inner"])]
+        closure = (lambda held: lambda: held["inner"]["size"])(cfg)
+        def total(): return holders[0].cfg["inner"]["size"] + holders[1]() + closure()
+        """,
+        """
+        from lib import cfg, total
+        def objective(trial):
+            cfg["inner"]["size"] = trial.number + 1
+            return total()
+        """,
+        [3, 6],
+    ),
+    **{
+        f"another preset, read as {name}": (
+            """
+            PRESETS = {"small": {"size": 1}, "large": {"size": 20}}
+            ACTIVE, cfg = PRESETS["small"], {"model": PRESETS["small"]}
+            def total(): return PRESETS["small"]["size"] + ACTIVE["size"] + cfg["model"]["size"]
+            """,
+            f"""
+            import lib
+            ACTIVE = lib.ACTIVE = lib.cfg["model"] = lib.PRESETS["large"]
+            cfg = lib.cfg
+            def objective(trial): return lib.total() + {name}["size"]
+            """,
+            [61, 61],
+        )
+        for name in ("lib.ACTIVE", "ACTIVE", "cfg['model']")
+    },
+    "imports whose order counts": (
+        "import time, first\nNOW, SIZE, first.ROOT = time.time(), 1, 'data'\nimport second",
+        "import lib\nlib.SIZE = 5\ndef objective(trial): return lib.SIZE",
+        [5, 5],
+        ("first", "ROOT = None"),
+        ("second", "import first\nPATH = first.ROOT + '/train'"),
+    ),
+    "a library's generator under the module's name": (
+        "import random\nfrom random import randint\nrandom.seed(0)\ndraw = lambda: randint(0, 999)",
+        """
+        import lib, random
+        from random import randint
+        lib.draw()
+        def objective(trial):
+            random.seed(trial.number)
+            return lib.draw() + 0 * randint(0, 1)
+        """,
+        [864, 137],
+    ),
+    "an import after the trial has written": (
+        "cfg = {'size': 0}",
+        """
+        import lib, late
+        lib.cfg["size"] = 3
+        def objective(trial):
+            lib.cfg["size"] = trial.number
+            from late import read
+            return read()
+        """,
+        [0, 1],
+        ("late", "from lib import cfg\ndef read(): return cfg['size']"),
+    ),
+    "a config whose pickle does not load": (
+        """
+        import time
+        class Config:
+            def __init__(self, **given): self._given = given
+            def __getattr__(self, name):
+                if name.startswith("__"): raise AttributeError(name)
+                return self._given[name]
+            def __setstate__(self, state): raise RecursionError
+        cfg, SIZE = Config(size=2, name=time.time()), 1
+        """,
+        "import lib\nlib.SIZE = 5\ndef objective(trial): return lib.SIZE * lib.cfg.size",
+        [10, 10],
+    ),
+    "a set that the script has changed": (
+        "DROP = {*'abcdefgh'}",
+        "import lib\nlib.DROP.add('i')\ndef objective(trial): return len(lib.DROP)",
+        [9, 9],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_a_project_gives_what_it_does_without_isolation(tmp_path, name):
+    lib, script, values, *others = PROJECTS[name]
+    assert run(tmp_path, script, "", lib=lib, **dict(others))[0] == values
+    assert run(tmp_path, script) == (values, "")
+
+
+def test_a_module_that_cannot_be_imported_once_more_is_named_and_the_study_runs(tmp_path):
+    lib = "import os\nRUN = len(os.listdir('runs'))\nos.mkdir(f'runs/{min(RUN, 1)}')"
+    (tmp_path / "runs").mkdir()
+    values, printed = run(tmp_path, "import lib\ndef objective(trial): return lib.RUN", lib=lib)
+    assert values == [1, 1] and "in lib, since an import to compare failed: FileExists" in printed
