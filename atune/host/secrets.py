@@ -61,7 +61,7 @@ _QUOTE, _REST_OF_LINE = r"""(?:(?:\\?["'])?: ?| ?= ?)\\?["']""", r": (?!-?\d*\.\
 _PRINTED_SETTING = re.compile(f"(?m)({_SETTING}(?:{_QUOTE}|{_REST_OF_LINE}))({_SETTING_VALUE})")
 # Anywhere else it has a digit, unlike prose and most code, and is no fraction, call or index.
 _BARE_VALUE = r"(?![/~]|-?\d*\.\d)(?=[^\s,:\d]{0,64}+\d)[\w.~+/=!@#%^*-]{6,2000}+(?![(\[])"
-_BARE_SETTING = re.compile(rf"""({_SETTING}["']? {{0,40}}[:=] {{0,40}})({_BARE_VALUE})""")
+_BARE_SETTING = re.compile(rf"""({_SETTING}["']? {{0,40}}[:=](?!=) {{0,40}})({_BARE_VALUE})""")
 # Secrets that show by their place alone. Each has two groups: what comes before, and the secret.
 # A log is long and a search is slow, so each comes after some text without which it cannot match.
 _BY_PLACE = (

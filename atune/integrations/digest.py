@@ -6,8 +6,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
+from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
+from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -95,32 +96,36 @@ def _code(function: FunctionType) -> list[Any]:
     """Its instructions, and the values that they read."""
     code = function.__code__
     named = {name: function.__globals__.get(name) for name in loaded_names(code, "LOAD_GLOBAL")}
-    named |= {f"import {it.__name__}": it for it in _imported(code, function.__globals__)}
-    attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+    attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD")
     named = {name: _read_from(it, attributes) for name, it in named.items()}
     closed = inspect.getclosurevars(function).nonlocals
-    return [code, function.__defaults__, function.__kwdefaults__, closed, named]
+    sources = [*_imported(code, function.__globals__.get("__package__"))]
+    return [code, function.__defaults__, function.__kwdefaults__, closed, named, sources]
 
 
-def _imported(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
-    """The user's modules that it imports as it runs. They are imported now, and no library is."""
+def _imported(code: CodeType, package: str | None) -> Iterator[bytes]:
+    """The sources of the user's modules that it imports as it runs. It may never get to them."""
     steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
-            with suppress(Exception):  # It may be optional, or the fit will show the error.
-                name = resolve_name("." * level.argval + step.argval, namespace.get("__package__"))
-                if _is_users(name.partition(".")[0]):
-                    __import__(name, fromlist=names.argval)
-                    yield import_module(name)
+            with suppress(ImportError, ValueError):
+                module = resolve_name("." * level.argval + step.argval, package)
+                for name in (module, *(f"{module}.{it}" for it in names.argval or ())):
+                    yield _source(name)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _imported(inner, namespace)
+            yield from _imported(inner, package)
 
 
-def _is_users(top: str) -> bool:
-    spec = None if top in (*sys.stdlib_module_names, "atune") else find_spec(top)
-    paths = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    return any(not is_installed(top, f"{path}/__init__.py") for path in paths if path)
+def _source(module: str) -> bytes:
+    """Nothing for a library's. Python's own way to find a submodule would import its package."""
+    top, *parts = module.split(".")
+    spec = None if top in (*sys.stdlib_module_names, "atune", "__main__") else find_spec(top)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(part, [*(spec.submodule_search_locations or ())])
+    if not (spec and spec.has_location and spec.origin) or is_installed(top, spec.origin):
+        return b""
+    return Path(spec.origin).read_bytes()
 
 
 def _read_from(value: Any, attributes: set[str]) -> Any:

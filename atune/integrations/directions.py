@@ -24,7 +24,7 @@ def check_direction(
 def check_trainer(metrics: Sequence[str], study: Sequence[str], declared: Declared) -> None:
     for metric, direction in zip(metrics, study, strict=False):
         # Transformers goes by the same ending. scikit-learn has `neg_log_loss`.
-        is_loss = metric.endswith("loss") and "neg" not in metric
+        is_loss = metric.endswith("loss") and not ("neg" in metric or metric.startswith("-"))
         if known := declared.get(metric) or (is_loss and (False, "its name")):
             own = "maximize" if known[0] else "minimize"
             check_direction(metric, own, direction, f" by {known[1]}", CannotStart)

@@ -45,9 +45,13 @@ def cannot_resume(trainer: Any) -> str | None:
 
 
 def declared_directions(trainer: Any) -> Declared:
+    """The mode means nothing to a saver of all or none, and another may save the worst."""
+    savers = [it for it in _callbacks(trainer, "ModelCheckpoint") if it.save_top_k > 0]
+    callbacks = savers + _callbacks(trainer, "EarlyStopping")
     return {
         each.monitor: (each.mode == "max", f"the mode of your {type(each).__name__}")
-        for each in _callbacks(trainer, "ModelCheckpoint") + _callbacks(trainer, "EarlyStopping")
+        for each in callbacks
+        if all(it.mode == each.mode for it in callbacks if it.monitor == each.monitor)
     }
 
 

@@ -42,8 +42,11 @@ def _with_parts(
 
 
 def _repoint(olds: list[Any], news: Mapping[int, Any]) -> None:
+    if not olds:
+        return
+    gc.unfreeze()  # Or what a fork server has loaded would not be searched.
     tuples = []
-    for holder in gc.get_referrers(*olds) if olds else ():
+    for holder in gc.get_referrers(*olds):
         if type(holder) is tuple:
             tuples.append(holder)
         elif holder is not olds:

@@ -28,11 +28,11 @@ def _assigned_in(source: str) -> dict[str, str]:
     found: dict[str, str] = {}
     with suppress(SyntaxError, ValueError, RecursionError):
         for statement in _statements(ast.parse(source).body):
-            text = ast.unparse(statement)
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            for node in (node for target in targets for node in ast.walk(target)):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    found[node.id] = found.get(node.id, "") + text
+            names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+            read, text = {it.id for it in names if type(it.ctx) is ast.Load}, ast.unparse(statement)
+            # One that builds on the old value may follow the study, and add its result.
+            for name in {it.id for it in names} - read:
+                found[name] = found.get(name, "") + text
     return found
 
 

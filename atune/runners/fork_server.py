@@ -29,7 +29,7 @@ from atune.host import sockets  # noqa: F401  Every child needs it.
 from atune.host.provenance import imported_packages, library_folders, module_file
 from atune.runners import exits, outcome
 from atune.runners.child_secrets import note_secrets_in
-from atune.runners.fresh_imports import Surroundings
+from atune.runners.fresh_imports import FreshImports, Surroundings
 from atune.runners.handover import Handover
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
@@ -141,7 +141,8 @@ class _Server:
         self._setup: Setup = receive(control)
         self._objective: Objective | None = None
         note_secrets_in(self._setup.secrets_fd)
-        self._handover = Handover(self._setup.variables, self._setup.worker)
+        self._fresh = FreshImports(self._setup.worker)
+        self._handover = Handover(self._setup.variables, self._fresh)
         sys.argv[:], main = self._setup.worker.argv, sys.modules["__main__"]
         # A process that the objective spawns imports the script again, as it would inline.
         if self._setup.main_file:
@@ -161,12 +162,14 @@ class _Server:
             with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as stack:
                 start = partial(self._fork, order, result, stack)
                 deadline = time.monotonic() + order.limit_seconds
-                ending = self._keeper.keep(start, order.limit_seconds, order.grace_seconds)
+                self._fresh.restart_clock()
+                excused = self._fresh.seconds_spent
+                ending = self._keeper.keep(start, order.limit_seconds, order.grace_seconds, excused)
                 result.seek(0)
                 last = _NO_RESULT
                 with suppress(EOFError, pickle.UnpicklingError):
                     last = pickle.load(result)
-                if ending[0] == "time limit" and last.ended_at < deadline:
+                if ending[0] == "time limit" and last.ended_at < deadline + excused():
                     ending = "exited", 0, False  # Only its cleaning up was late.
                 send(self._control, Reply(ending, last.pickled, _stack_in(stack)))
 
@@ -232,7 +235,7 @@ class _Server:
             return child
         try:
             self._control.close()
-            _Child(order, stack).run(self._load, result)
+            _Child(order, stack).run(self._load, self._handover, result)
         finally:
             os._exit(1)
 
@@ -256,10 +259,11 @@ class _Child:
                 seeder(sys.modules[name])(order.trial.seed)
         self._leave_stacks()
 
-    def run(self, load: Callable[[], Objective], result: IO[bytes]) -> NoReturn:
+    def run(self, load: Callable[[], Objective], handover: Handover, result: IO[bytes]) -> NoReturn:
         ended: Outcome | BaseException
         try:
             ended = call(load(), self._order.trial)
+            handover.warn_of_unseen_writes()
         except (SystemExit, KeyboardInterrupt) as error:
             ended = outcome.raised(error, why="exited")
             if isinstance(error, _Stopped):

@@ -2,10 +2,12 @@
 
 import fcntl
 import importlib
+import mmap
 import os
 import pickle
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -28,26 +30,47 @@ class Surroundings(NamedTuple):
     answer_fd: int
 
 
-def fresh_variables(modules: list[str], worker: Surroundings) -> Answer:
-    fd = worker.answer_fd
-    fcntl.lockf(fd, fcntl.LOCK_EX)
-    try:
-        if tuple(modules) not in _answers(fd):
+class FreshImports:
+    """For a fork server and its children."""
+
+    def __init__(self, worker: Surroundings) -> None:
+        os.set_inheritable(worker.answer_fd, False)
+        self._worker = worker
+        # In memory that they share: the seconds spent so far, and when the present wait began.
+        self._clock = memoryview(mmap.mmap(-1, 16)).cast("d")
+
+    def restart_clock(self) -> None:
+        self._clock[0] = self._clock[1] = 0.0
+
+    def seconds_spent(self) -> float:
+        """They are not the trial's, so its time limit leaves them out."""
+        spent, since = self._clock
+        return spent + (time.monotonic() - since if since else 0.0)
+
+    def variables(self, modules: list[str]) -> Answer:
+        fd, self._clock[1] = self._worker.answer_fd, time.monotonic()
+        fcntl.lockf(fd, fcntl.LOCK_EX)
+        try:
+            if tuple(modules) not in _answers(fd):
+                self._import(modules)
+            return _answers(fd).get(tuple(modules), ({}, "a crash"))
+        finally:
+            fcntl.lockf(fd, fcntl.LOCK_UN)
+            self._clock[0], self._clock[1] = self.seconds_spent(), 0.0
+
+    def _import(self, modules: list[str]) -> None:
+        worker = self._worker
+        subprocess.run(
+            [sys.executable, "-P", "-c", _IMPORT, *map(str, sys.path)],
+            input=pickle.dumps((modules, worker.argv, worker.answer_fd)),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=worker.folder,
             # A script may have set it too late for itself. The order of a set is not its doing.
-            environment = worker.environment | {"PYTHONHASHSEED": "random"}
-            subprocess.run(
-                [sys.executable, "-P", "-c", _IMPORT, *map(str, sys.path)],
-                input=pickle.dumps((modules, worker.argv, fd)),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd=worker.folder,
-                env=environment,
-                pass_fds=[fd],
-                check=False,
-            )
-        return _answers(fd).get(tuple(modules), ({}, "its process ended"))
-    finally:
-        fcntl.lockf(fd, fcntl.LOCK_UN)
+            env=worker.environment | {"PYTHONHASHSEED": "random"},
+            pass_fds=[worker.answer_fd],
+            check=False,
+        )
 
 
 def _answers(fd: int) -> dict[tuple[str, ...], Answer]:

@@ -25,12 +25,12 @@ from atune.runners.child_secrets import NotedSecrets
 from atune.runners.fingerprints import fingerprint
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.fresh_imports import Surroundings
-from atune.runners.handover import Sent
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.protocol import CannotStart, Objective, Runner, Slot
+from atune.runners.settling import Sent
 from atune.runners.trial import Trial
 from atune.runners.variables import Copy, Place, copies, is_mutable, own_modules, variables
 from atune.storage.logs import LogWriter

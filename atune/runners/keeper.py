@@ -51,25 +51,34 @@ class Keeper:
         for signum in (signal.SIGCHLD, *OUTLASTED):
             signal.signal(signum, lambda *_: None)
 
-    def keep(self, start: Callable[[], int], limit_seconds: float, grace_seconds: float) -> Ending:
-        """`start` makes a process and returns its pid. Return once all its family is gone."""
+    def keep(
+        self,
+        start: Callable[[], int],
+        limit_seconds: float,
+        grace_seconds: float,
+        excused: Callable[[], float] = float,
+    ) -> Ending:
+        """`start` makes a process and returns its pid. Return once all its family is gone.
+
+        `excused` gives the seconds so far that do not count towards the limit.
+        """
         with suppress(BlockingIOError):
             os.read(self._woken, 2**16)
         self._status: int | None = None
         self._is_stopped = self._was_signalled = False
         self._child = start()
-        how = self._watch(time.monotonic() + limit_seconds)
+        how = self._watch(time.monotonic() + limit_seconds, excused)
         was_signalled = self._was_signalled
         self._end_family(grace_seconds)
         return how, self._status, was_signalled
 
-    def _watch(self, deadline: float) -> str:
+    def _watch(self, deadline: float, excused: Callable[[], float]) -> str:
         while self._reap() and self._status is None:
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= (end := deadline + excused()):
                 return "time limit"
             if self._is_stopped:
                 return "stopped"
-            self._sleep(deadline)
+            self._sleep(end)
         self._is_gone_within(self._linger_seconds)
         return "exited"
 

@@ -6,8 +6,10 @@ doing. The rest is the import's own: the time, a count of GPUs, an unseeded spli
 """
 
 from argparse import Namespace
-from collections.abc import Container, Iterator, Sized
+from collections.abc import Callable, Container, Iterator, Sized
 from copy import copy
+from dataclasses import is_dataclass
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +19,7 @@ from atune.runners.variables import ABSENT, digest_of
 _DEEPEST = 6
 
 Path = tuple[Any, ...]
+Trio = tuple[Any, Any, Any]
 
 
 def members(value: Any) -> dict[Any, Any] | None:
@@ -30,18 +33,16 @@ def members(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-def changes(worker: Any, own: Any, fresh: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Where in the value, and what belongs there."""
-    if _are_same(worker, own):
-        return
-    if len(path) < _DEEPEST and (trios := _by_member(worker, own, fresh)) is not None:
-        for key, trio in trios.items():
-            yield from changes(*trio, (*path, key))
-    elif _are_same(own, fresh):
-        yield path, worker
+def changes(trio: Trio, also: Callable[[Any], bool]) -> dict[Path, Any]:
+    """Where in the value, and what belongs there. `also` takes parts that each import computes."""
+    return {
+        path: worker
+        for path, (worker, own, fresh) in _differences(trio)
+        if _are_same(own, fresh) or (also(own) and not _are_same(worker, fresh))
+    }
 
 
-def change(value: Any, path: Path, new: Any, spared: Container[int] = ()) -> None:
+def change(value: Any, path: Path, new: Any, spared: Container[int]) -> None:
     """In place, so that all who hold the value see it. A part whose id is `spared` is copied."""
     held = members(value)
     assert held is not None
@@ -55,32 +56,27 @@ def change(value: Any, path: Path, new: Any, spared: Container[int] = ()) -> Non
         held[path[0]] = new
 
 
-def is_drawn(worker: Any, own: Any, fresh: Any, depth: int = 0) -> bool:
+def is_drawn(trio: Trio) -> bool:
     """Whether each import gives it other data, which goes with that import's other variables."""
-    if _are_same(own, fresh) or _are_same(worker, fresh):
-        return False
-    if members(own) is None:
-        return _is_data(own) and not _are_same_names(own, fresh)
-    trios = _by_member(worker, own, fresh) if depth < _DEEPEST else None
-    return not trios or any(is_drawn(*trio, depth + 1) for trio in trios.values())
+    return not all(
+        is_setting(own) or _are_same_names(own, fresh)
+        for _, (worker, own, fresh) in _differences(trio)
+        if not (_are_same(own, fresh) or _are_same(worker, fresh))
+    )
 
 
-def own_parts(worker: Any, own: Any, fresh: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """What this process should keep of its own: a count of its GPUs, or an order of columns."""
-    if _are_same(own, fresh):
-        return
-    if len(path) < _DEEPEST and (trios := _by_member(worker, own, fresh)) is not None:
-        for key, trio in trios.items():
-            yield from own_parts(*trio, (*path, key))
-    elif _are_same(worker, fresh) or _is_data(own):
-        yield path, own
+def is_setting(value: Any) -> bool:
+    """A single value, such as a number or a time, or a config that has no `members`."""
+    kind: Any = type(value)
+    if is_dataclass(kind) and not kind.__dictoffset__:
+        return True
+    if isinstance(value, Sized) and not is_text(value):  # A data frame has keys too.
+        return hasattr(kind, "keys") and not (hasattr(kind, "shape") or isinstance(value, dict))
+    return kind.__hash__ not in (None, object.__hash__)
 
 
-def _is_data(value: Any) -> bool:
-    """A library's config has keys, and so has a data frame."""
-    kind = type(value)
-    is_config = hasattr(kind, "keys") and not hasattr(kind, "shape")
-    return isinstance(value, Sized) and not (isinstance(value, str) or is_config)
+def is_text(value: Any) -> bool:
+    return isinstance(value, str | PurePath)
 
 
 def _are_same_names(one: Any, other: Any) -> bool:
@@ -90,7 +86,18 @@ def _are_same_names(one: Any, other: Any) -> bool:
     return all(isinstance(it, str) for it in (*one, *other)) and len({*one} - {*other}) <= 1
 
 
-def _by_member(worker: Any, own: Any, fresh: Any) -> dict[Any, tuple[Any, Any, Any]] | None:
+def _differences(trio: Trio, path: Path = ()) -> Iterator[tuple[Path, Trio]]:
+    """The smallest parts in which the worker's value is not this process's."""
+    if _are_same(*trio[:2]):
+        return
+    if len(path) < _DEEPEST and (trios := _by_member(*trio)) is not None:
+        for key, each in trios.items():
+            yield from _differences(each, (*path, key))
+    else:
+        yield path, trio
+
+
+def _by_member(worker: Any, own: Any, fresh: Any) -> dict[Any, Trio] | None:
     """None too if they are dealt out at random, as rows are to folds, and may agree by chance."""
     theirs, ours, others = members(worker), members(own), members(fresh)
     if theirs is None or ours is None or others is None:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
+from pathlib import PurePath
 from types import FunctionType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from atune.runners.fingerprints import is_library
 # More than this is data, which each process loads for itself.
 _MOST_BYTES, _MOST_SAMPLES = 2**20, 32
 _OF_A_STUDY = ("atune.study", "atune.reading", "atune.runners.trial")
-_IMMUTABLE = (NoneType, int, float, str, bytes, tuple, enum.Enum, type, FunctionType, ModuleType)
+_CODE = (type, FunctionType, ModuleType)
+_IMMUTABLE = (NoneType, int, float, str, bytes, tuple, PurePath, enum.Enum, *_CODE)
 
 
 class Absent(enum.Enum):
@@ -41,10 +43,6 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return ".".join((self.module, *self.classes, self.name))
-
-    @property
-    def is_private(self) -> bool:
-        return self.name.startswith("_")
 
     def bind(self, value: Any) -> None:
         setattr(reduce(getattr, self.classes, sys.modules[self.module]), self.name, value)

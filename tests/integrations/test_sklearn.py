@@ -365,7 +365,8 @@ def test_an_edit_of_a_module_that_a_function_imports_makes_another_search(
         (package / "parts.py").write_text(f"POWER = {power}")
         search = ridge(scoring=__import__("scores").score, n_trials=1, storage=tmp_path / "j")
         names += [search.fit(X, y).study_.name, search.fit(X, y).study_.name]
-        del sys.modules["scores"], sys.modules["scores.parts"]
+        del sys.modules["scores"]
+        sys.modules.pop("scores.parts", None)
         assert search.best_score_ == power
     assert len(set(names[:4])) == 1 and len(set(names)) == 2
 

@@ -36,6 +36,9 @@ CONFIGS = {
     "a dict": "class C(dict):\n __getattr__, __setattr__ = dict.get, dict.__setitem__\n"
     "cfg = C(rate=0, epochs=100, name=time.time_ns())",
     "a nested class": "class Outer:\n class cfg:\n  rate, epochs = 0, 100\ncfg = Outer.cfg",
+    "one with slots": "import dataclasses\n"
+    "fields = ['rate', 'epochs', 'name']\nC = dataclasses.make_dataclass('C', fields, slots=True)\n"
+    "C.__module__ = __name__\ncfg = C(0, 100, time.time())",
     "one with sets": "cfg = argparse.Namespace(rate=0, epochs=100, drop={*'abcdefgh'})\n"
     "cfg.columns = [*cfg.drop]",
     "a module": "import sys; cfg = sys.modules[__name__]; rate, epochs, name = 0, 100, time.time()",
@@ -63,7 +66,7 @@ def test_a_modules_config_has_the_scripts_settings_and_the_trials_parameters(tmp
 
 def test_whatever_the_script_assigns_reaches_a_module(tmp_path):
     config = """
-        args = _given = None
+        args, _given = None, 1
         LAYERS, MODELS, TABLE = [1], {}, {"old": 1, "nested": {"kept": 1}}
         def configure(value):
             global _given
@@ -174,11 +177,11 @@ def test_a_module_does_its_own_set_up_in_the_trial(tmp_path):
     """
     patch = """
         import math
-        _is_patched = False
+        _is_patched, initialized = False, {}
         def apply():
             global _is_patched
-            if not _is_patched:
-                math.answer, _is_patched = 42, True
+            if not (_is_patched or initialized):
+                math.answer, _is_patched, initialized["math"] = 42, True, True
             return math.answer
     """
     script = """
@@ -300,6 +303,37 @@ PROJECTS = {
         "import lib\nlib.SIZE = 5\ndef objective(trial): return lib.SIZE * lib.cfg.size",
         [10, 10],
     ),
+    "an object whose copy would behave otherwise": (
+        """
+        class Config(dict):
+            def __init__(self, **given): self.__dict__ = self; self.update(given)
+        cfg = Config(size=0, epochs=1)
+        def total(): return cfg["size"] * cfg.epochs
+        """,
+        """
+        from lib import cfg, total
+        cfg.epochs = 5
+        def objective(trial):
+            cfg.size = trial.number + 1
+            return total()
+        """,
+        [5, 10],
+    ),
+    "paths that are made from the time": (
+        "import time\ncfg = {'out': str(time.time_ns())}\nBEST = cfg['out'] + '/best'",
+        """
+        import lib
+        from lib import cfg
+        out = cfg["out"]
+        def objective(trial): return float(lib.BEST == cfg["out"] + "/best" == out + "/best")
+        """,
+        [1, 1],
+    ),
+    "a cache that a first run has filled": (
+        "_cache, EPOCHS = {}, 1\ntotal = lambda: EPOCHS * len(_cache.setdefault(0, 'a' * 2**21))",
+        "import lib\nlib.EPOCHS = 2\nlib.total()\ndef objective(trial): return lib.total()",
+        [2**22, 2**22],
+    ),
     "a set that the script has changed": (
         "DROP = {*'abcdefgh'}",
         "import lib\nlib.DROP.add('i')\ndef objective(trial): return len(lib.DROP)",
@@ -319,4 +353,40 @@ def test_a_module_that_cannot_be_imported_once_more_is_named_and_the_study_runs(
     lib = "import os\nRUN = len(os.listdir('runs'))\nos.mkdir(f'runs/{min(RUN, 1)}')"
     (tmp_path / "runs").mkdir()
     values, printed = run(tmp_path, "import lib\ndef objective(trial): return lib.RUN", lib=lib)
-    assert values == [1, 1] and "in lib, since an import to compare failed: FileExists" in printed
+    assert values == [1, 1] and "in lib: an import to compare failed with FileExists" in printed
+
+
+def test_what_the_objective_only_reads_stays_the_modules_own(tmp_path):
+    """A sample of these pictures shows only their border, and the fitted object has no length."""
+    data = """
+        import numpy
+        from sklearn.dummy import DummyRegressor
+        y, X = numpy.random.permutation(200), numpy.zeros((200, 1000))
+        X[:, 500], first = y, DummyRegressor().fit(X[:9], y[:9] + numpy.random.rand())
+        mean = first.constant_.item()
+        def faults(): return sum(X[:, 500] != y) + (first.constant_.item() != mean)
+    """
+    script = """
+        from data import X, faults, first
+        def objective(trial): return faults() * X.shape[1] * first.n_outputs_
+    """
+    assert run(tmp_path, script, data=data)[0] == [0, 0]
+
+
+@pytest.mark.parametrize("line", ["rows.size", "rows.size = 2"])
+def test_a_write_that_a_module_cannot_see_is_named(tmp_path, line):
+    data = "import types\nrows = types.SimpleNamespace(text='a' * 2**21, size=1)"
+    script = (
+        f"import data\nrows = data.rows\ndef objective(trial):\n {line}\n return data.rows.size"
+    )
+    assert ("its own copy of data.rows" in run(tmp_path, script, data=data)[1]) == ("=" in line)
+
+
+def test_the_import_that_compares_is_not_on_a_trials_clock(tmp_path):
+    lib = """
+        import os, time
+        SIZE = 1
+        time.sleep(4 * (os.environ.get("PYTHONHASHSEED") == "random"))
+    """
+    script = "import lib\nlib.SIZE = 5\ndef objective(trial):\n import lib\n return lib.SIZE\n"
+    assert run(tmp_path, script, "time_limit=3, n_jobs=2", lib=lib) == ([5, 5], "")

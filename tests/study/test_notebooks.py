@@ -145,7 +145,8 @@ def test_a_change_is_noticed_however_the_objective_is_written(run_cell):
         "study.optimize(O().f, COUNT)",
         "def outer(f): return lambda t: f()\ndef g(): return SIGN\nstudy.optimize(outer(g), COUNT)",
         "%%time\ndef objective(t, x=SIGN): return x\nstudy.optimize(objective, COUNT)",
-        "import time\nSIZE = SIGN\nNOW = time.time()\nstudy.optimize(lambda t: SIZE * NOW, COUNT)",
+        "import time\nSIZE = SIGN\nNOW = time.time()\nstudy.optimize(lambda t: SIZE * NOW, COUNT)"
+        "\nSIZE = SIZE * COUNT",
         "seen, cfg = [], {'x': SIGN}\nstudy.optimize(lambda t: seen.append(t) or cfg['x'], COUNT)",
         "class Config: x = SIGN\nstudy.optimize(lambda t: Config.x, COUNT)",
         "class A:\n @property\n def x(self): return SIGN\n"

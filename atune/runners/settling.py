@@ -1,0 +1,164 @@
+"""Giving modules that an isolated trial has imported the variables that the worker's have.
+
+A module keeps its own objects where it can, since its other objects may depend on them. They get
+the script's changes in place, and the objective's copies of them give way.
+"""
+
+import io
+import logging
+import pickle
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import copy
+from typing import Any, NamedTuple
+
+from atune.runners import aliases
+from atune.runners.fresh_imports import Answer
+from atune.runners.messages import Proxy
+from atune.runners.variable_changes import (
+    Path,
+    Trio,
+    change,
+    changes,
+    is_drawn,
+    is_setting,
+    is_text,
+    members,
+)
+from atune.runners.variables import ABSENT, Copy, Place, copy_of, parts_if_same
+
+_NOTHING = copy_of(ABSENT)
+_LOST = (
+    "isolated trials lack all of this process's changes to the module %s, because %s is large or "
+    "cannot be pickled. Make them inside the objective"
+)
+APART = (
+    "an isolated trial's objective has its own copy of %s, which that module's code does not see. "
+    "Use it as an attribute of the module, or make it inside the objective"
+)
+_UNKNOWN = "isolated trials lack what the script has set in %s: an import to compare failed with %s"
+
+log = logging.getLogger("atune")
+
+
+class Sent(NamedTuple):
+    """Variables that travel in the objective's pickle, so as to share its objects."""
+
+    # Those to which the objective refers.
+    shared: Mapping[Place, Any]
+    # Those that hold the script's code, which must have the objective's globals.
+    of_the_script: Mapping[Place, Any]
+
+
+class Settling:
+    """For the variables `live` of some modules, of which the worker has `copies`."""
+
+    def __init__(self, live: Mapping[Place, Any], copies: Mapping[Place, Copy], sent: Sent) -> None:
+        self._live, self._copies, self._sent = live, copies, sent
+        parts = {place: parts_if_same(value, copies[place]) for place, value in live.items()}
+        # The variables that differ, as they are here and after a fresh import.
+        self._own = {place: copy_of(live[place]) for place, it in parts.items() if it is None}
+        self._fresh: Mapping[Place, Copy] = self._own
+        # A changed variable may hold one of these here, where the script has chosen another preset.
+        self._spared = set[int]().union(*filter(None, parts.values()))
+        # What the script has assigned, by `Copy.identity`, since several names may share it.
+        self._assigned: dict[int, Any] = {}
+        self._warned: set[int] = set()
+        # Large objects of which the objective keeps a copy. That matters only if it changes one.
+        self.apart: dict[Place, Any] = {}
+
+    def run(self, import_afresh: Callable[[], Answer]) -> None:
+        fresh, error = import_afresh() if self._own else ({}, "")
+        if not error:
+            self._fresh = {place: fresh.get(place, _NOTHING) for place in self._own}
+        shared = [place for place in self._live if place in self._sent.shared and self._fits(place)]
+        pairs = [self._share(place) for place in shared]
+        if error:
+            log.warning(_UNKNOWN, ", ".join(sorted({place.module for place in self._own})), error)
+        else:
+            # A config now names the worker's folder, and so must the paths that were made from it.
+            has_texts = not all(self._is_repeatable(it) for it in shared if it in self._own)
+            self._copy([place for place in self._own if place not in shared], has_texts)
+        aliases.replace(pairs, self._spared)
+
+    def _fits(self, place: Place) -> bool:
+        """Whether the objective's copy and the module's object can become one."""
+        live, held, worker = self._live[place], self._sent.shared[place], self._copies[place]
+        if worker.has_ties:
+            fits = live is None or live is ABSENT
+        elif place not in self._own:
+            if not worker.pickled and members(held) is not None:
+                self.apart[place] = held
+            return bool(worker.pickled)
+        else:
+            trio = self._trio(place)
+            fits = not is_drawn(trio) if trio else self._is_repeatable(place)
+        if not (fits or isinstance(held, Proxy | io.IOBase)):
+            self._warn(place, APART, place)
+        return fits
+
+    def _share(self, place: Place) -> tuple[Any, Any]:
+        """The object that gives way, and the one that stays."""
+        live, held = self._live[place], self._sent.shared[place]
+        spared = self._spared if place in self._own else set()
+        # Before an import within the objective, the trial may have changed its copy.
+        trio = self._trio(place)
+        made = changes((held, *trio[1:]), also=is_setting) if trio else {(): held}
+        if () in made or id(live) in spared:
+            place.bind(held)
+            return live, held
+        for path, new in made.items():
+            change(live, path, new, spared)
+        return held, live
+
+    def _copy(self, places: list[Place], has_texts: bool) -> None:
+        found = {place: self._changes(place, has_texts) for place in places}
+        # A module's other changes may go with such a value: its labels, or a flag that it is there.
+        lost = {place.module: place for place, it in found.items() if it is None}
+        for module, place in lost.items():
+            self._warn(place, _LOST, module, place)
+        for place, made in found.items():
+            if made and place.module not in lost:
+                value = self._live[place]
+                if () in made or id(value) in self._spared:
+                    value = made[()] if () in made else copy(value)
+                    place.bind(
+                        value := self._assigned.setdefault(self._copies[place].identity, value)
+                    )
+                for path in filter(None, made):
+                    change(value, path, made[path], self._spared)
+
+    def _changes(self, place: Place, has_texts: bool) -> dict[Path, Any] | None:
+        """None if the script has made some that cannot be sent."""
+        if trio := self._trio(place):
+            made = changes(trio, also=lambda own: has_texts and is_text(own))
+            # As in `initialized[name] = True`, which stands for a set-up that is still to do here.
+            return (
+                {} if members(trio[1]) == {} and all(it is True for it in made.values()) else made
+            )
+        if not self._is_repeatable(place):
+            return {}
+        with suppress(Exception):
+            return {(): self._in_the_worker(place)}
+        return None
+
+    def _is_repeatable(self, place: Place) -> bool:
+        return self._own[place].digest == self._fresh[place].digest
+
+    def _trio(self, place: Place) -> Trio | None:
+        """All from pickles, since a copy may differ from its original in ways that do not count."""
+        ours = (it.get(place) or copy_of(self._live[place]) for it in (self._own, self._fresh))
+        with suppress(Exception):  # One of them has no pickle, or one that does not load.
+            own, fresh = (pickle.loads(it.pickled) for it in ours)
+            return self._in_the_worker(place), own, fresh
+        return None
+
+    def _in_the_worker(self, place: Place) -> Any:
+        if place in self._sent.of_the_script:
+            return self._sent.of_the_script[place]
+        return pickle.loads(self._copies[place].pickled)
+
+    def _warn(self, place: Place, *message: Any) -> None:
+        if (identity := self._copies[place].identity) not in self._warned:
+            self._warned.add(identity)
+            log.warning(*message)
