@@ -1,18 +1,19 @@
 """Making whatever holds one object hold another, which is a copy of it from another process."""
 
 import gc
+import inspect
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
-from atune.runners.variable_changes import members
 from atune.runners.variables import digest_of, is_mutable
 
 # The search for holders takes time for each object that it looks for.
-_MOST_PARTS = 100
+_MOST_PARTS = 1000
+_DEEPEST_TUPLE = 3
 
 
 def replace(pairs: Sequence[tuple[Any, Any]], spared: Container[int]) -> None:
@@ -21,51 +22,87 @@ def replace(pairs: Sequence[tuple[Any, Any]], spared: Container[int]) -> None:
     One whose id is `spared` gives way only to its equal.
     """
     found = [*islice(_with_parts(pairs, spared), len(pairs) + _MOST_PARTS)]
-    for old, new in found:
+    olds, news = [old for old, _ in found], {id(old): new for old, new in found}
+    del found
+    for old in olds:
         with suppress(AttributeError, TypeError):  # This serves holders that cannot be changed.
+            new = news[id(old)]
+            if vars(old) is old:  # A pickle parts the attributes of such a dict from its items.
+                new.update(vars(new))
+                object.__setattr__(new, "__dict__", new)
             object.__setattr__(old, "__dict__", vars(new))
-    _repoint([old for old, _ in found], {id(old): new for old, new in found})
+    for _ in range(_DEEPEST_TUPLE):
+        if olds:
+            olds, news = _repoint(olds, news)
 
 
 def _with_parts(
     pairs: Sequence[tuple[Any, Any]], spared: Container[int]
 ) -> Iterator[tuple[Any, Any]]:
-    queue, seen = [*pairs], set()
+    queue, seen = [*pairs], set[int]()
     for old, new in queue:
-        if old is not new and id(old) not in seen and type(old) is type(new) and is_mutable(old):
+        # Two variables may share a part, and want it replaced in opposite ways.
+        is_pair = old is not new and type(old) is type(new) and seen.isdisjoint((id(old), id(new)))
+        if is_pair and (is_mutable(old) or isinstance(old, tuple)):
             seen.add(id(old))
             if id(old) in spared and digest_of(old) != digest_of(new):
                 continue
-            yield old, new
-            parts, others = members(old) or {}, members(new) or {}
-            queue += ((it, others[k]) for k, it in islice(parts.items(), 1000) if k in others)
+            if is_mutable(old):
+                yield old, new
+            others = dict(islice(_parts(new), _MOST_PARTS))
+            queue += ((it, others[k]) for k, it in islice(_parts(old), _MOST_PARTS) if k in others)
 
 
-def _repoint(olds: list[Any], news: Mapping[int, Any]) -> None:
-    if not olds:
-        return
+def _parts(value: Any) -> Iterator[tuple[tuple[str, Any], Any]]:
+    """Each item and attribute, after the way in which it is held and its key."""
+    kind = type(value)
+    if issubclass(kind, dict):
+        yield from ((("item", key), it) for key, it in dict.items(value))
+    elif issubclass(kind, list | tuple):
+        yield from ((("item", index), it) for index, it in enumerate(value))
+    with suppress(AttributeError):
+        attributes = object.__getattribute__(value, "__dict__")
+        yield from ((("attribute", name), it) for name, it in attributes.items())
+    for name in (name for base in kind.__mro__ for name in vars(base).get("__slots__", ())):
+        with suppress(AttributeError):
+            if isinstance(slot := inspect.getattr_static(kind, name), MemberDescriptorType):
+                yield ("attribute", name), slot.__get__(value)
+
+
+def _repoint(olds: list[Any], news: Mapping[int, Any]) -> tuple[list[Any], dict[int, Any]]:
+    """A tuple cannot change. So those among the holders are returned, with their successors."""
     gc.unfreeze()  # Or what a fork server has loaded would not be searched.
-    tuples = []
-    for holder in gc.get_referrers(*olds):
-        if type(holder) is tuple:
-            tuples.append(holder)
-        elif holder is not olds:
-            with suppress(Exception):  # It may be read-only.
-                _repoint_in(holder, news)
-    # A tuple cannot change, but a function's defaults and a partial's arguments can be replaced.
-    for holder in gc.get_referrers(*tuples) if tuples else ():
-        if type(holder) is FunctionType and holder.__defaults__:
-            holder.__defaults__ = tuple(news.get(id(it), it) for it in holder.__defaults__)
-        elif type(holder) is partial:
-            given = tuple(news.get(id(it), it) for it in holder.args)
-            holder.__setstate__((holder.func, given, holder.keywords, vars(holder)))  # type: ignore[attr-defined]
+    holders = [it for it in gc.get_referrers(*olds) if it is not olds]
+    tuples = [it for it in holders if _is_plain_tuple(type(it))]
+    # Python caches a class's attributes, so nothing may write straight into their dict.
+    bodies = [it for it in holders if type(it) is dict and "__module__" in it]
+    classes = (
+        [it for it in gc.get_referrers(*bodies) if issubclass(type(it), type)] if bodies else []
+    )
+    for holder in classes + holders:
+        with suppress(Exception):  # It may be read-only.
+            _repoint_in(holder, news)
+    made = {id(it): tuple.__new__(type(it), [news.get(id(x), x) for x in it]) for it in tuples}
+    return tuples, made
+
+
+def _is_plain_tuple(kind: type) -> bool:
+    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))
 
 
 def _repoint_in(holder: Any, news: Mapping[int, Any]) -> None:
-    if type(holder) is CellType:
+    kind = type(holder)
+    if kind is CellType:
         holder.cell_contents = news[id(holder.cell_contents)]
-        return
-    held = holder if isinstance(holder, list | dict) else vars(holder)
-    for key, it in [*(enumerate(held) if isinstance(held, list) else held.items())]:
-        if id(it) in news:
-            held[key] = news[id(it)]
+    elif issubclass(kind, type):
+        for name, it in [*vars(holder).items()]:
+            if id(it) in news:
+                type.__setattr__(holder, name, news[id(it)])
+    elif kind is FunctionType:
+        holder.__defaults__ = news[id(holder.__defaults__)]
+    elif kind is partial:
+        function, given = (news.get(id(it), it) for it in (holder.func, holder.args))
+        holder.__setstate__((function, given, holder.keywords, vars(holder)))
+    else:
+        for (way, key), it in [each for each in _parts(holder) if id(each[1]) in news]:
+            (kind.__setitem__ if way == "item" else object.__setattr__)(holder, key, news[id(it)])

@@ -191,7 +191,7 @@ class _Server:
         if self._objective is not None:
             return self._objective
         unpickler = pickle.Unpickler(io.BytesIO(self._setup.pickled))
-        with self._handover.importing():
+        with self._handover.loading():
             objective: Objective = unpickler.load()[0]
             of_the_script, self._handover.sent = unpickler.load()
             vars(sys.modules["__main__"]).update(of_the_script)

@@ -29,7 +29,7 @@ class Handover:
         self._awaited = {place.module for place in copies}
         # In the order in which their imports began.
         self._imported: list[str] = []
-        self._depth = self._count = 0
+        self._depth, self._count, self._is_in_trial = 0, 0, False
         # By id. A later import may give one of them another name, after a trial has changed it.
         self._settled: dict[int, Any] = {}
         # By id, the objective's copies that no module sees, with the members that they came with.
@@ -48,14 +48,21 @@ class Handover:
                 del loader.exec_module
                 self._awaited.discard(name)
                 self._imported.append(name)
-                with self.importing():
+                with self._importing():
                     loader.exec_module(module)
 
             vars(loader)["exec_module"] = run
         return spec
 
     @contextmanager
-    def importing(self) -> Iterator[None]:
+    def loading(self) -> Iterator[None]:
+        """Around the loading of the objective, which also sets `sent`."""
+        with self._importing():
+            yield
+        self._is_in_trial = True
+
+    @contextmanager
+    def _importing(self) -> Iterator[None]:
         self._depth += 1
         try:
             yield
@@ -79,7 +86,7 @@ class Handover:
         live = {place: value for place, value in live.items() if self._is_open(place, value)}
         imported = [name for name in self._imported if name in sys.modules]
         settling = Settling(live, self._copies, self.sent)
-        settling.run(partial(self._fresh.variables, imported))
+        settling.run(partial(self._fresh.variables, imported), self._is_in_trial)
         self._apart |= {id(it): (place, it, _values_in(it)) for place, it in settling.apart.items()}
         now = (value for module in modules for _, value in variables(module))
         self._settled |= {id(value): value for value in now if is_mutable(value)}

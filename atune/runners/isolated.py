@@ -32,6 +32,7 @@ from atune.runners.output import hidden_output, log_of, pass_on
 from atune.runners.protocol import CannotStart, Objective, Runner, Slot
 from atune.runners.settling import Sent
 from atune.runners.trial import Trial
+from atune.runners.variable_changes import sections
 from atune.runners.variables import Copy, Place, copies, is_mutable, own_modules, variables
 from atune.storage.logs import LogWriter
 
@@ -185,13 +186,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._of_the_script: dict[str, Any] = {}
         values = dict(each for module in own_modules() for each in variables(module))
         self._with_code = {k: values[k] for k, it in copies.items() if it.has_script_code}
-        self._mutable = {place: value for place, value in values.items() if is_mutable(value)}
-        self._unseen = {*map(id, self._mutable.values())}
+        self._mutable = {
+            place: value for place, value in values.items() if is_mutable(value) and place in copies
+        }
+        # The objective may refer to only a section of a config.
+        self._ids = {
+            place: sections(value) if copies[place].pickled else {id(value)}
+            for place, value in self._mutable.items()
+        }
+        self._unseen = set[int]().union(*self._ids.values())
         super().__init__(self._file)
 
     def dumps(self, objective: Objective) -> bytes:
         self.dump((objective, self._with_code))
-        seen = {place: it for place, it in self._mutable.items() if id(it) not in self._unseen}
+        seen = {
+            place: it for place, it in self._mutable.items() if not self._ids[place] <= self._unseen
+        }
         self.dump((self._of_the_script.copy(), Sent(seen, self._with_code)))
         return self._file.getvalue()
 

@@ -1,7 +1,7 @@
 """Giving modules that an isolated trial has imported the variables that the worker's have.
 
-A module keeps its own objects where it can, since its other objects may depend on them. They get
-the script's changes in place, and the objective's copies of them give way.
+The script's changes are made in place. Where the objective has a copy of a module's object, one of
+the two gives way: the copy if they are equal, since it may behave otherwise, and else the module's.
 """
 
 import io
@@ -20,10 +20,11 @@ from atune.runners.variable_changes import (
     Trio,
     change,
     changes,
+    is_closed_config,
     is_drawn,
-    is_setting,
     is_text,
     members,
+    own_settings,
 )
 from atune.runners.variables import ABSENT, Copy, Place, copy_of, parts_if_same
 
@@ -34,7 +35,7 @@ _LOST = (
 )
 APART = (
     "an isolated trial's objective has its own copy of %s, which that module's code does not see. "
-    "Use it as an attribute of the module, or make it inside the objective"
+    "Use it as an attribute of the module, or seed or sort what each import makes differently"
 )
 _UNKNOWN = "isolated trials lack what the script has set in %s: an import to compare failed with %s"
 
@@ -63,23 +64,26 @@ class Settling:
         self._spared = set[int]().union(*filter(None, parts.values()))
         # What the script has assigned, by `Copy.identity`, since several names may share it.
         self._assigned: dict[int, Any] = {}
+        # The object that gives way, and the one that stays.
+        self._pairs: list[tuple[Any, Any]] = []
         self._warned: set[int] = set()
         # Large objects of which the objective keeps a copy. That matters only if it changes one.
         self.apart: dict[Place, Any] = {}
 
-    def run(self, import_afresh: Callable[[], Answer]) -> None:
+    def run(self, import_afresh: Callable[[], Answer], is_in_trial: bool) -> None:
         fresh, error = import_afresh() if self._own else ({}, "")
         if not error:
             self._fresh = {place: fresh.get(place, _NOTHING) for place in self._own}
         shared = [place for place in self._live if place in self._sent.shared and self._fits(place)]
-        pairs = [self._share(place) for place in shared]
+        for place in shared:
+            self._share(place, is_in_trial)
         if error:
             log.warning(_UNKNOWN, ", ".join(sorted({place.module for place in self._own})), error)
         else:
             # A config now names the worker's folder, and so must the paths that were made from it.
             has_texts = not all(self._is_repeatable(it) for it in shared if it in self._own)
             self._copy([place for place in self._own if place not in shared], has_texts)
-        aliases.replace(pairs, self._spared)
+        aliases.replace(self._pairs, self._spared)
 
     def _fits(self, place: Place) -> bool:
         """Whether the objective's copy and the module's object can become one."""
@@ -97,19 +101,20 @@ class Settling:
             self._warn(place, APART, place)
         return fits
 
-    def _share(self, place: Place) -> tuple[Any, Any]:
-        """The object that gives way, and the one that stays."""
+    def _share(self, place: Place, is_in_trial: bool) -> None:
+        """A running trial may have changed its copy, or hold it in a local variable."""
         live, held = self._live[place], self._sent.shared[place]
-        spared = self._spared if place in self._own else set()
-        # Before an import within the objective, the trial may have changed its copy.
-        trio = self._trio(place)
-        made = changes((held, *trio[1:]), also=is_setting) if trio else {(): held}
-        if () in made or id(live) in spared:
-            place.bind(held)
-            return live, held
-        for path, new in made.items():
-            change(live, path, new, spared)
-        return held, live
+        if place not in self._own and not is_in_trial:
+            self._pairs.append((held, live))
+            return
+        if place in self._own and (trio := self._trio(place)):
+            for path, part in own_settings(trio).items():
+                change(held, path, part, ())
+        self._bind(place, held)
+
+    def _bind(self, place: Place, value: Any) -> None:
+        place.bind(value)
+        self._pairs.append((self._live[place], value))
 
     def _copy(self, places: list[Place], has_texts: bool) -> None:
         found = {place: self._changes(place, has_texts) for place in places}
@@ -122,16 +127,17 @@ class Settling:
                 value = self._live[place]
                 if () in made or id(value) in self._spared:
                     value = made[()] if () in made else copy(value)
-                    place.bind(
-                        value := self._assigned.setdefault(self._copies[place].identity, value)
-                    )
+                    value = self._assigned.setdefault(self._copies[place].identity, value)
+                    self._bind(place, value)
                 for path in filter(None, made):
                     change(value, path, made[path], self._spared)
 
     def _changes(self, place: Place, has_texts: bool) -> dict[Path, Any] | None:
         """None if the script has made some that cannot be sent."""
         if trio := self._trio(place):
-            made = changes(trio, also=lambda own: has_texts and is_text(own))
+            made = changes(
+                trio, also=lambda it: is_closed_config(it) or (has_texts and is_text(it))
+            )
             # As in `initialized[name] = True`, which stands for a set-up that is still to do here.
             return (
                 {} if members(trio[1]) == {} and all(it is True for it in made.values()) else made
@@ -147,9 +153,8 @@ class Settling:
 
     def _trio(self, place: Place) -> Trio | None:
         """All from pickles, since a copy may differ from its original in ways that do not count."""
-        ours = (it.get(place) or copy_of(self._live[place]) for it in (self._own, self._fresh))
         with suppress(Exception):  # One of them has no pickle, or one that does not load.
-            own, fresh = (pickle.loads(it.pickled) for it in ours)
+            own, fresh = (pickle.loads(it[place].pickled) for it in (self._own, self._fresh))
             return self._in_the_worker(place), own, fresh
         return None
 

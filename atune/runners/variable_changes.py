@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable, Container, Iterator, Sized
 from copy import copy
 from dataclasses import is_dataclass
+from operator import ne
 from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
@@ -31,6 +32,17 @@ def members(value: Any) -> dict[Any, Any] | None:
     if (is_users or kind in (Namespace, SimpleNamespace)) and kind.__dictoffset__:
         return None if isinstance(value, list | set | tuple) else vars(value)
     return None
+
+
+def sections(value: Any) -> set[int]:
+    """The ids of a value, and of the lists and the objects with members among its members."""
+    queue, found = [value], {id(value)}
+    for each in queue:
+        for part in each if type(each) is list else (members(each) or {}).values():
+            if id(part) not in found and (type(part) is list or members(part) is not None):
+                found.add(id(part))
+                queue.append(part)
+    return found
 
 
 def changes(trio: Trio, also: Callable[[Any], bool]) -> dict[Path, Any]:
@@ -59,31 +71,43 @@ def change(value: Any, path: Path, new: Any, spared: Container[int]) -> None:
 def is_drawn(trio: Trio) -> bool:
     """Whether each import gives it other data, which goes with that import's other variables."""
     return not all(
-        is_setting(own) or _are_same_names(own, fresh)
-        for _, (worker, own, fresh) in _differences(trio)
-        if not (_are_same(own, fresh) or _are_same(worker, fresh))
+        _are_same(own, fresh) or _is_setting(own) or (path and _differ_in_a_name(own, fresh))
+        for path, (_, own, fresh) in _differences(trio)
     )
 
 
-def is_setting(value: Any) -> bool:
-    """A single value, such as a number or a time, or a config that has no `members`."""
+def own_settings(trio: Trio) -> dict[Path, Any]:
+    """The members that only this process has otherwise, such as a count of its GPUs."""
+    return {
+        path: own
+        for path, (worker, own, fresh) in _differences(trio)
+        if path and _are_same(worker, fresh)
+    }
+
+
+def _is_setting(value: Any) -> bool:
+    """A single value, such as a number or a time, or a closed config."""
     kind: Any = type(value)
-    if is_dataclass(kind) and not kind.__dictoffset__:
-        return True
-    if isinstance(value, Sized) and not is_text(value):  # A data frame has keys too.
-        return hasattr(kind, "keys") and not (hasattr(kind, "shape") or isinstance(value, dict))
-    return kind.__hash__ not in (None, object.__hash__)
+    is_single = kind.__hash__ not in (None, object.__hash__) and not isinstance(value, Sized)
+    return is_single or is_text(value) or is_closed_config(value)
+
+
+def is_closed_config(value: Any) -> bool:
+    """One without `members`, such as OmegaConf's, is taken whole. A data frame has keys too."""
+    kind = type(value)
+    has_keys = hasattr(kind, "keys") and not hasattr(kind, "shape")
+    return (has_keys or is_dataclass(kind)) and members(value) is None
 
 
 def is_text(value: Any) -> bool:
     return isinstance(value, str | PurePath)
 
 
-def _are_same_names(one: Any, other: Any) -> bool:
-    """In any order, and but for one, as among tags that include the time."""
-    if not (isinstance(one, list | tuple) and isinstance(other, list | tuple)):
+def _differ_in_a_name(one: Any, other: Any) -> bool:
+    """As tags do that include the time."""
+    if not (isinstance(one, list | tuple) and type(other) is type(one) and len(one) == len(other)):
         return False
-    return all(isinstance(it, str) for it in (*one, *other)) and len({*one} - {*other}) <= 1
+    return all(map(is_text, (*one, *other))) and sum(map(ne, one, other)) == 1
 
 
 def _differences(trio: Trio, path: Path = ()) -> Iterator[tuple[Path, Trio]]:
@@ -110,7 +134,9 @@ def _by_member(worker: Any, own: Any, fresh: Any) -> dict[Any, Trio] | None:
     }
     digests = [[*map(digest_of, trio)] for trio in trios.values()]
     drawn = {mine for given, mine, other in digests if other not in (given, mine)}
-    return trios if drawn.isdisjoint(other for *_, other in digests) else None
+    moved = {mine: other for _, mine, other in digests if mine != other}
+    is_dealt = drawn & {other for *_, other in digests} or moved.keys() & moved.values()
+    return None if is_dealt else trios
 
 
 def _are_same(one: Any, other: Any) -> bool:

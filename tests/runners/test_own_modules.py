@@ -39,8 +39,7 @@ CONFIGS = {
     "one with slots": "import dataclasses\n"
     "fields = ['rate', 'epochs', 'name']\nC = dataclasses.make_dataclass('C', fields, slots=True)\n"
     "C.__module__ = __name__\ncfg = C(0, 100, time.time())",
-    "one with sets": "cfg = argparse.Namespace(rate=0, epochs=100, drop={*'abcdefgh'})\n"
-    "cfg.columns = [*cfg.drop]",
+    "one with sets": "cfg = argparse.Namespace(rate=0, epochs=100, drop={*'abcdefgh'})",
     "a module": "import sys; cfg = sys.modules[__name__]; rate, epochs, name = 0, 100, time.time()",
 }
 OBJECTIVES = {
@@ -230,15 +229,20 @@ PROJECTS = {
         def read(given): return given["size"]
         holders = [types.SimpleNamespace(cfg=cfg), functools.partial(read, cfg["inner"])]
         closure = (lambda held: lambda: held["inner"]["size"])(cfg)
-        def total(): return holders[0].cfg["inner"]["size"] + holders[1]() + closure()
+        class Model: _cfg = cfg
+        def total():
+            held = holders[0].cfg, Model._cfg
+            return sum(it["inner"]["size"] for it in held) + holders[1]() + closure()
+        [total() for _ in range(99)]
         """,
         """
         from lib import cfg, total
+        cfg["epochs"] = 5
         def objective(trial):
             cfg["inner"]["size"] = trial.number + 1
             return total()
         """,
-        [3, 6],
+        [4, 8],
     ),
     **{
         f"another preset, read as {name}": (
@@ -319,6 +323,35 @@ PROJECTS = {
         """,
         [5, 10],
     ),
+    **{
+        f"a section of a config, {how}": (
+            "cfg = {'layers': [{'size': 0}]}\ndef read(): return cfg['layers'][0]['size']",
+            f"""
+            import collections, lib
+            last = lib.cfg["layers"][0]
+            held = collections.namedtuple("Held", "cfg")(lib.cfg)
+            def objective(trial):
+                last["size"] = trial.number + 1
+                return {result}
+            """,
+            [1, 2],
+        )
+        for how, result in [
+            ("alone", "lib.read()"),
+            ("beside the whole", "lib.read() * held.cfg['layers'][0]['size'] // last['size']"),
+        ]
+    },
+    "a config in a local variable before its module is imported": (
+        "cfg = {'size': 0}\ndef read(): return cfg['size']",
+        """
+        from lib import cfg
+        def objective(trial, cfg=cfg):
+            import lib
+            cfg["size"] = trial.number + 1
+            return lib.read()
+        """,
+        [1, 2],
+    ),
     "paths that are made from the time": (
         "import time\ncfg = {'out': str(time.time_ns())}\nBEST = cfg['out'] + '/best'",
         """
@@ -390,3 +423,20 @@ def test_the_import_that_compares_is_not_on_a_trials_clock(tmp_path):
     """
     script = "import lib\nlib.SIZE = 5\ndef objective(trial):\n import lib\n return lib.SIZE\n"
     assert run(tmp_path, script, "time_limit=3, n_jobs=2", lib=lib) == ([5, 5], "")
+
+
+@pytest.mark.parametrize("name", ["COLUMNS", "cfg['columns']"])
+def test_names_in_an_order_of_chance_stay_with_what_each_side_has_made_of_them(tmp_path, name):
+    data = """
+        import random
+        COLUMNS = random.sample("abcdefghijklmnop", 16)
+        cfg, header = {"columns": COLUMNS, "rate": 1}, "".join(COLUMNS).encode()
+        def fits(): return "".join(COLUMNS).encode() == header
+    """
+    script = f"""
+        from data import COLUMNS, cfg, fits
+        header = "".join(COLUMNS)
+        def objective(trial): return fits() + ("".join({name}) == header)
+    """
+    values, printed = run(tmp_path, script, data=data)
+    assert values == [2, 2] and "has its own copy of data.COLUMNS" in printed
