@@ -64,8 +64,6 @@ class Settling:
         self._spared = set[int]().union(*filter(None, parts.values()))
         # What the script has assigned, by `Copy.identity`, since several names may share it.
         self._assigned: dict[int, Any] = {}
-        # The object that gives way, and the one that stays.
-        self._pairs: list[tuple[Any, Any]] = []
         self._warned: set[int] = set()
         # Large objects of which the objective keeps a copy. That matters only if it changes one.
         self.apart: dict[Place, Any] = {}
@@ -75,15 +73,13 @@ class Settling:
         if not error:
             self._fresh = {place: fresh.get(place, _NOTHING) for place in self._own}
         shared = [place for place in self._live if place in self._sent.shared and self._fits(place)]
-        for place in shared:
-            self._share(place, is_in_trial)
+        aliases.replace([self._share(place, is_in_trial) for place in shared], self._spared)
         if error:
             log.warning(_UNKNOWN, ", ".join(sorted({place.module for place in self._own})), error)
         else:
             # A config now names the worker's folder, and so must the paths that were made from it.
             has_texts = not all(self._is_repeatable(it) for it in shared if it in self._own)
             self._copy([place for place in self._own if place not in shared], has_texts)
-        aliases.replace(self._pairs, self._spared)
 
     def _fits(self, place: Place) -> bool:
         """Whether the objective's copy and the module's object can become one."""
@@ -101,20 +97,17 @@ class Settling:
             self._warn(place, APART, place)
         return fits
 
-    def _share(self, place: Place, is_in_trial: bool) -> None:
-        """A running trial may have changed its copy, or hold it in a local variable."""
+    def _share(self, place: Place, is_in_trial: bool) -> tuple[Any, Any]:
+        """The object that gives way, and the one that stays."""
         live, held = self._live[place], self._sent.shared[place]
+        # A running trial may have changed its copy, or hold it in a local variable.
         if place not in self._own and not is_in_trial:
-            self._pairs.append((held, live))
-            return
+            return held, live
         if place in self._own and (trio := self._trio(place)):
             for path, part in own_settings(trio).items():
                 change(held, path, part, ())
-        self._bind(place, held)
-
-    def _bind(self, place: Place, value: Any) -> None:
-        place.bind(value)
-        self._pairs.append((self._live[place], value))
+        place.bind(held)
+        return live, held
 
     def _copy(self, places: list[Place], has_texts: bool) -> None:
         found = {place: self._changes(place, has_texts) for place in places}
@@ -122,26 +115,30 @@ class Settling:
         lost = {place.module: place for place, it in found.items() if it is None}
         for module, place in lost.items():
             self._warn(place, _LOST, module, place)
-        for place, made in found.items():
-            if made and place.module not in lost:
-                value = self._live[place]
-                if () in made or id(value) in self._spared:
-                    value = made[()] if () in made else copy(value)
-                    value = self._assigned.setdefault(self._copies[place].identity, value)
-                    self._bind(place, value)
-                for path in filter(None, made):
-                    change(value, path, made[path], self._spared)
+        # The smallest first: one may differ only because it holds another, as a partial does.
+        for place in sorted(found, key=lambda it: len(self._copies[it].pickled)):
+            if (made := found[place]) and place.module not in lost:
+                self._apply(place, made)
+
+    def _apply(self, place: Place, made: Mapping[Path, Any]) -> None:
+        worker, value = self._copies[place], place.get()
+        if parts_if_same(value, worker) is not None:
+            return
+        if () in made:
+            place.bind(new := self._assigned.setdefault(worker.identity, made[()]))
+            aliases.replace([(value, new)], self._spared)
+        elif id(value) in self._spared:
+            place.bind(self._assigned.setdefault(worker.identity, copy(value)))
+        for path in filter(None, made):
+            change(place.get(), path, made[path], self._spared)
 
     def _changes(self, place: Place, has_texts: bool) -> dict[Path, Any] | None:
         """None if the script has made some that cannot be sent."""
         if trio := self._trio(place):
-            made = changes(
-                trio, also=lambda it: is_closed_config(it) or (has_texts and is_text(it))
-            )
+            made = changes(trio, lambda it: is_closed_config(it) or (has_texts and is_text(it)))
             # As in `initialized[name] = True`, which stands for a set-up that is still to do here.
-            return (
-                {} if members(trio[1]) == {} and all(it is True for it in made.values()) else made
-            )
+            are_flags = members(trio[1]) == {} and all(it is True for it in made.values())
+            return {} if are_flags else made
         if not self._is_repeatable(place):
             return {}
         with suppress(Exception):

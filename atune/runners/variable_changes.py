@@ -64,7 +64,7 @@ def change(value: Any, path: Path, new: Any, spared: Container[int]) -> None:
         change(held[path[0]], path[1:], new, spared)
     elif new is ABSENT:
         held.pop(path[0], None)
-    else:
+    elif not _are_same(held.get(path[0], ABSENT), new):  # Another change may have made it so.
         held[path[0]] = new
 
 

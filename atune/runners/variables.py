@@ -44,8 +44,14 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         return ".".join((self.module, *self.classes, self.name))
 
+    def get(self) -> Any:
+        return vars(self._owner()).get(self.name, ABSENT)
+
     def bind(self, value: Any) -> None:
-        setattr(reduce(getattr, self.classes, sys.modules[self.module]), self.name, value)
+        setattr(self._owner(), self.name, value)
+
+    def _owner(self) -> Any:
+        return reduce(getattr, self.classes, sys.modules[self.module])
 
 
 class Copy(NamedTuple):
