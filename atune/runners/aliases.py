@@ -9,9 +9,11 @@ from itertools import islice
 from types import CellType, FunctionType, MemberDescriptorType
 from typing import Any
 
-from atune.runners.variables import digest_of, is_mutable
+from atune.runners.variable_changes import is_closed_config, members
+from atune.runners.variables import digest_of, is_mutable, library_names
 
 # The search for holders takes time for each object that it looks for.
+_MOST_SOUGHT = 100
 _MOST_PARTS = 1000
 _DEEPEST_TUPLE = 3
 
@@ -22,18 +24,32 @@ def replace(pairs: Sequence[tuple[Any, Any]], spared: Container[int]) -> None:
     One whose id is `spared` gives way only to its equal.
     """
     found = [*islice(_with_parts(pairs, spared), len(pairs) + _MOST_PARTS)]
-    olds, news = [old for old, _ in found], {id(old): new for old, new in found}
+    of_libraries = library_names(id(old) for old, _ in found)
+    news = {id(old): new for old, new in found if id(old) not in of_libraries}
+    olds = [old for old, _ in found if id(old) in news]
     del found
     for old in olds:
-        with suppress(AttributeError, TypeError):  # This serves holders that cannot be changed.
-            new = news[id(old)]
-            if vars(old) is old:  # A pickle parts the attributes of such a dict from its items.
-                new.update(vars(new))
-                object.__setattr__(new, "__dict__", new)
-            object.__setattr__(old, "__dict__", vars(new))
+        _share_attributes(old, news[id(old)])
+    del olds[len(pairs) + _MOST_SOUGHT :]
     for _ in range(_DEEPEST_TUPLE):
         if olds:
             olds, news = _repoint(olds, news)
+
+
+def _share_attributes(old: Any, new: Any) -> None:
+    """This serves holders that cannot be changed."""
+    if _owns_memory(old):
+        return
+    with suppress(AttributeError, TypeError):
+        if vars(old) is old:  # A pickle parts the attributes of such a dict from its items.
+            new.update(vars(new))
+            object.__setattr__(new, "__dict__", new)
+        object.__setattr__(old, "__dict__", vars(new))
+
+
+def _owns_memory(value: Any) -> bool:
+    """As a booster does. Its end would free the handle that it had from the other."""
+    return hasattr(type(value), "__del__")
 
 
 def _with_parts(
@@ -43,14 +59,22 @@ def _with_parts(
     for old, new in queue:
         # Two variables may share a part, and want it replaced in opposite ways.
         is_pair = old is not new and type(old) is type(new) and seen.isdisjoint((id(old), id(new)))
-        if is_pair and (is_mutable(old) or isinstance(old, tuple)):
-            seen.add(id(old))
-            if id(old) in spared and digest_of(old) != digest_of(new):
-                continue
+        if not (is_pair and (is_mutable(old) or isinstance(old, tuple))):
+            continue
+        seen.add(id(old))
+        # Any other that differs, such as a dtype or a logger, is another thing and no later state.
+        may_differ = id(old) not in spared and _holds_settings(old)
+        if may_differ or digest_of(old) == digest_of(new):
             if is_mutable(old):
                 yield old, new
-            others = dict(islice(_parts(new), _MOST_PARTS))
-            queue += ((it, others[k]) for k, it in islice(_parts(old), _MOST_PARTS) if k in others)
+            if not _owns_memory(old):
+                ours, others = (dict(islice(_parts(it), _MOST_PARTS)) for it in (old, new))
+                queue += ((it, others[key]) for key, it in ours.items() if key in others)
+
+
+def _holds_settings(value: Any) -> bool:
+    is_plain = isinstance(value, list | tuple | set)
+    return is_plain or members(value) is not None or is_closed_config(value)
 
 
 def _parts(value: Any) -> Iterator[tuple[tuple[str, Any], Any]]:
@@ -106,3 +130,7 @@ def _repoint_in(holder: Any, news: Mapping[int, Any]) -> None:
     else:
         for (way, key), it in [each for each in _parts(holder) if id(each[1]) in news]:
             (kind.__setitem__ if way == "item" else object.__setattr__)(holder, key, news[id(it)])
+        if kind is dict and any(id(key) in news for key in holder):
+            items = [(news.get(id(key), key), it) for key, it in holder.items()]
+            holder.clear()
+            holder.update(items)

@@ -6,7 +6,7 @@ import hashlib
 import io
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from pathlib import PurePath
@@ -112,13 +112,19 @@ def _is_defined(value: Any, module: str, name: str) -> bool:
 def copies(modules: list[str]) -> dict[Place, Copy]:
     found = [variable for module in modules for variable in variables(module)]
     values = {id(value): value for _, value in found}
-    names: dict[int, list[tuple[str, str]]] = {k: [] for k, it in values.items() if is_mutable(it)}
-    for library in filter(is_library, [*sys.modules]) if names else ():
-        for name, value in [*members_of(sys.modules.get(library)).items()]:
-            if id(value) in names:
-                names[id(value)].append((library, name))
+    names = library_names(key for key, value in values.items() if is_mutable(value))
     made = {k: copy_of(it)._replace(library_names=names.get(k, ())) for k, it in values.items()}
     return {place: made[id(value)] for place, value in found}
+
+
+def library_names(ids: Iterable[int]) -> dict[int, list[tuple[str, str]]]:
+    """For each of those objects that libraries have as a global, the modules and the names."""
+    sought, names = set(ids), dict[int, list[tuple[str, str]]]()
+    for library in filter(is_library, [*sys.modules]) if sought else ():
+        for name, value in [*members_of(sys.modules.get(library)).items()]:
+            if id(value) in sought:
+                names.setdefault(id(value), []).append((library, name))
+    return names
 
 
 def copy_of(value: Any) -> Copy:

@@ -352,6 +352,40 @@ PROJECTS = {
         """,
         [1, 2],
     ),
+    "a library's object in place of another": (
+        """
+        import logging, math, numpy, string
+        ROUND, log = math.floor, logging.getLogger("a")
+        cfg = {"mean": numpy.mean, "dtype": numpy.dtype("f4"), "names": string.__all__}
+        """,
+        """
+        import lib, logging, math, numpy, string
+        from lib import cfg
+        lib.ROUND, lib.log = math.ceil, lib.log.getChild("b")
+        cfg.update(mean=numpy.median, dtype=numpy.dtype("f8"), names=[])
+        def objective(trial):
+            assert logging.getLogger("a").name == "a" and lib.log.name == "a.b" and string.__all__
+            assert (lib.ROUND(0.5), math.floor(0.5), lib.cfg["dtype"].itemsize) == (1, 0, 8)
+            return cfg["mean"]([0, 0, 3]) + numpy.mean([0, 0, 3])
+        """,
+        [1, 1],
+    ),
+    "objects that are keys, and that free something as they end": (
+        """
+        class Model:
+            def __init__(self): self.handle = ["open"]
+            def __del__(self): self.handle.clear()
+        model = Model()
+        def size(): return len(model.handle)
+        """,
+        """
+        import gc
+        from lib import model, size
+        RANGES = {model: 2}
+        def objective(trial): return gc.collect() * 0 + RANGES[model] * size()
+        """,
+        [2, 2],
+    ),
     "paths that are made from the time": (
         "import time\ncfg = {'out': str(time.time_ns())}\nBEST = cfg['out'] + '/best'",
         """
