@@ -174,7 +174,9 @@ def results(study):
 def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name, make, journal):
     options, steps = TRAININGS[name]
     objective = make(name.split()[0], **options)
-    calm, paused = atune.create_study(), atune.create_study("s", journal, scheduler=PauseEachStep())
+    direction = "maximize" if options.get("greater_is_better") else "minimize"
+    calm = atune.create_study(direction=direction)
+    paused = atune.create_study("s", journal, direction=direction, scheduler=PauseEachStep())
     calm.optimize(objective, 1)
     paused.optimize(objective, 1)
     assert results(paused) == results(calm)
@@ -457,7 +459,7 @@ def test_lightnings_own_best_score_outlasts_a_pause(make, tmp_path):
 
     also = [lambda trial: ModelCheckpoint(monitor="val_loss", mode="max")]
     options = {"enable_checkpointing": True, "logger": True, "default_root_dir": tmp_path}
-    study = atune.create_study(scheduler=PauseEachStep())
+    study = atune.create_study(direction="maximize", scheduler=PauseEachStep())
     study.optimize(make("lightning", also=also, **options), 1)
     curve = study.best_trial.intermediate_values
     assert study.best_value == curve[1] == max(curve.values())
@@ -506,9 +508,13 @@ def test_the_best_model_is_found_after_the_study_has_moved(framework, make, tmp_
         return objective(trial)
 
     (here := tmp_path / "here").mkdir()
-    atune.create_study("s", here / "j.jsonl", scheduler=PauseEachStep()).optimize(once, 1)
+    study = atune.create_study(
+        "s", here / "j.jsonl", direction="maximize", scheduler=PauseEachStep()
+    )
+    study.optimize(once, 1)
     moved = here.rename(tmp_path / "there") / "j.jsonl"
-    (study := atune.create_study("s", moved, scheduler=PauseEachStep())).optimize(objective, 1)
+    study = atune.create_study("s", moved, direction="maximize", scheduler=PauseEachStep())
+    study.optimize(objective, 1)
     curve = study.best_trial.intermediate_values
     assert study.best_value == curve[1] != curve[4] and not here.exists()
 
