@@ -51,8 +51,9 @@ class FreshImports:
         fd, self._clock[1] = self._worker.answer_fd, time.monotonic()
         fcntl.lockf(fd, fcntl.LOCK_EX)
         try:
-            if tuple(modules) not in _answers(fd):
-                self._import(modules)
+            if answer := _answers(fd).get(tuple(modules)):
+                return answer
+            self._import(modules)
             return _answers(fd).get(tuple(modules), ({}, "a crash"))
         finally:
             fcntl.lockf(fd, fcntl.LOCK_UN)

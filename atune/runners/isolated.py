@@ -33,7 +33,7 @@ from atune.runners.protocol import CannotStart, Objective, Runner, Slot
 from atune.runners.settling import Sent
 from atune.runners.trial import Trial
 from atune.runners.variable_changes import sections
-from atune.runners.variables import Copy, Place, copies, is_mutable, own_modules, variables
+from atune.runners.variables import Copy, Place, copies, is_mutable, own_modules
 from atune.storage.logs import LogWriter
 
 _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_server as s; s.serve()"
@@ -184,11 +184,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._file, self._shared = io.BytesIO(), shared
         # The script's own functions and classes. Plain pickle, as in a checkpoint, names them.
         self._of_the_script: dict[str, Any] = {}
-        values = dict(each for module in own_modules() for each in variables(module))
+        values = {place: place.get() for place in copies}
         self._with_code = {k: values[k] for k, it in copies.items() if it.has_script_code}
-        self._mutable = {
-            place: value for place, value in values.items() if is_mutable(value) and place in copies
-        }
+        self._mutable = {place: value for place, value in values.items() if is_mutable(value)}
         # The objective may refer to only a section of a config.
         self._ids = {
             place: sections(value) if copies[place].pickled else {id(value)}
