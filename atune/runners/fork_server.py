@@ -33,6 +33,7 @@ from atune.runners.fresh_imports import FreshImports, Surroundings
 from atune.runners.handover import Handover
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
+from atune.runners.large_variables import Source
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import Objective
 from atune.runners.trial import Trial
@@ -66,6 +67,7 @@ class Setup(NamedTuple):
     pickled: bytes
     preload: Preload
     variables: dict[Place, Copy]
+    large: Source
     worker: Surroundings
     main_file: str | None
     main_module: str | None
@@ -142,7 +144,8 @@ class _Server:
         self._objective: Objective | None = None
         note_secrets_in(self._setup.secrets_fd)
         self._fresh = FreshImports(self._setup.worker)
-        self._handover = Handover(self._setup.variables, self._fresh)
+        os.set_inheritable(self._setup.large.fd, False)
+        self._handover = Handover(self._setup.variables, self._fresh, self._setup.large)
         sys.argv[:], main = self._setup.worker.argv, sys.modules["__main__"]
         # A process that the objective spawns imports the script again, as it would inline.
         if self._setup.main_file:

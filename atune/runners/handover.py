@@ -14,6 +14,7 @@ from itertools import islice
 from typing import Any
 
 from atune.runners.fresh_imports import FreshImports
+from atune.runners.large_variables import Source
 from atune.runners.settling import APART, Sent, Settling
 from atune.runners.variable_changes import members
 from atune.runners.variables import ABSENT, Copy, Place, is_mutable, variables
@@ -24,8 +25,8 @@ _BLANKS = (bool, dict, list, set)
 class Handover:
     """An import hook. It waits for the outermost import, as the script did before its changes."""
 
-    def __init__(self, copies: Mapping[Place, Copy], fresh: FreshImports) -> None:
-        self._copies, self._fresh, self.sent = copies, fresh, Sent({}, {})
+    def __init__(self, copies: Mapping[Place, Copy], fresh: FreshImports, large: Source) -> None:
+        self._copies, self._fresh, self._large, self.sent = copies, fresh, large, Sent({}, {})
         self._awaited = {place.module for place in copies}
         # In the order in which their imports began.
         self._imported: list[str] = []
@@ -85,7 +86,7 @@ class Handover:
         }
         live = {place: value for place, value in live.items() if self._is_open(place, value)}
         imported = [name for name in self._imported if name in sys.modules]
-        settling = Settling(live, self._copies, self.sent)
+        settling = Settling(live, self._copies, self.sent, self._large)
         settling.run(partial(self._fresh.variables, imported), self._is_in_trial)
         self._apart |= {id(it): (place, it, _values_in(it)) for place, it in settling.apart.items()}
         now = (value for module in modules for _, value in variables(module))

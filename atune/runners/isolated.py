@@ -26,6 +26,7 @@ from atune.runners.fingerprints import fingerprint
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.fresh_imports import Surroundings
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
+from atune.runners.large_variables import LargeVariables
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
@@ -40,14 +41,14 @@ _SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_serv
 
 
 class _Server(Kept):
-    def __init__(self, slot: Slot, worker: Surroundings) -> None:
+    def __init__(self, slot: Slot, fds: list[int]) -> None:
         self.secrets = NotedSecrets()
         super().__init__(
             ["-P", "-c", _SERVE, *map(str, sys.path)],
             env=slot.environment(),
             stdout=PIPE,
             stderr=PIPE,
-            pass_fds=[self.secrets.file.fileno(), worker.answer_fd],
+            pass_fds=[self.secrets.file.fileno(), *fds],
         )
 
     def close(self, wait: bool) -> None:
@@ -62,7 +63,8 @@ class Isolated(Runner):
         self.objective, self._shared = objective, Exposed(shared)
         self._variables = copies(own_modules())
         try:
-            self._pickled = _Pickler(self._shared, self._variables).dumps(objective)
+            pickler = _Pickler(self._shared, self._variables)
+            self._pickled, self._large = pickler.dumps(objective), pickler.large
         except Exception as error:
             raise CannotStart(
                 f"the objective cannot be sent to a child process: {error}. "
@@ -142,11 +144,13 @@ class Isolated(Runner):
         return False
 
     def _start(self, slot: Slot) -> _Server:
-        server = self._servers[slot] = _Server(slot, self._worker)
+        fds = [self._worker.answer_fd, self._large.source.fd]
+        server = self._servers[slot] = _Server(slot, fds)
         main = vars(sys.modules["__main__"])
         file, module = main.get("__file__"), getattr(main.get("__spec__"), "name", None)
         fd = server.secrets.file.fileno()
-        setup = Setup(self._pickled, self._preload, self._variables, self._worker, file, module, fd)
+        variables = self._variables, self._large.source
+        setup = Setup(self._pickled, self._preload, *variables, self._worker, file, module, fd)
         with suppress(ConnectionError):  # It ended as it started, which the next message finds.
             send(server.control, setup)
         return server
@@ -193,6 +197,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             for place, value in self._mutable.items()
         }
         self._unseen = set[int]().union(*self._ids.values())
+        self.large = LargeVariables(values, self._ids)
         super().__init__(self._file)
 
     def dumps(self, objective: Objective) -> bytes:

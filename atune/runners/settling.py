@@ -6,6 +6,7 @@ the two gives way: the copy if they are equal, since it may behave otherwise, an
 
 import io
 import logging
+import math
 import pickle
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 from atune.runners import aliases
 from atune.runners.fresh_imports import Answer
+from atune.runners.large_variables import Source
 from atune.runners.messages import Proxy
 from atune.runners.variable_changes import (
     Path,
@@ -30,8 +32,8 @@ from atune.runners.variables import ABSENT, Copy, Place, copy_of, parts_if_same
 
 _NOTHING = copy_of(ABSENT)
 _LOST = (
-    "isolated trials lack all of this process's changes to the module %s, because %s is large or "
-    "cannot be pickled. Make them inside the objective"
+    "isolated trials lack all of this process's changes to the module %s, because %s cannot be "
+    "sent to them. Make the changes inside the objective"
 )
 APART = (
     "an isolated trial's objective has its own copy of %s, which that module's code does not see. "
@@ -54,8 +56,10 @@ class Sent(NamedTuple):
 class Settling:
     """For the variables `live` of some modules, of which the worker has `copies`."""
 
-    def __init__(self, live: Mapping[Place, Any], copies: Mapping[Place, Copy], sent: Sent) -> None:
-        self._live, self._copies, self._sent = live, copies, sent
+    def __init__(
+        self, live: Mapping[Place, Any], copies: Mapping[Place, Copy], sent: Sent, large: Source
+    ) -> None:
+        self._live, self._copies, self._sent, self._large = live, copies, sent, large
         parts = {place: parts_if_same(value, copies[place]) for place, value in live.items()}
         # The variables that differ, as they are here and after a fresh import.
         self._own = {place: copy_of(live[place]) for place, it in parts.items() if it is None}
@@ -111,12 +115,13 @@ class Settling:
 
     def _copy(self, places: list[Place], has_texts: bool) -> None:
         found = {place: self._changes(place, has_texts) for place in places}
+        found |= self._fetch(tuple(place for place, it in found.items() if it is None))
         # A module's other changes may go with such a value: its labels, or a flag that it is there.
         lost = {place.module: place for place, it in found.items() if it is None}
         for module, place in lost.items():
             self._warn(place, _LOST, module, place)
         # The smallest first: one may differ only because it holds another, as a partial does.
-        for place in sorted(found, key=lambda it: len(self._copies[it].pickled)):
+        for place in sorted(found, key=lambda it: len(self._copies[it].pickled) or math.inf):
             if (made := found[place]) and place.module not in lost:
                 self._apply(place, made)
 
@@ -133,7 +138,7 @@ class Settling:
             change(place.get(), path, made[path], self._spared)
 
     def _changes(self, place: Place, has_texts: bool) -> dict[Path, Any] | None:
-        """None if the script has made some that cannot be sent."""
+        """None if the script has made some, and the worker's value is not at hand."""
         if trio := self._trio(place):
             made = changes(trio, lambda it: is_closed_config(it) or (has_texts and is_text(it)))
             # As in `initialized[name] = True`, which stands for a set-up that is still to do here.
@@ -144,6 +149,14 @@ class Settling:
         with suppress(Exception):
             return {(): self._in_the_worker(place)}
         return None
+
+    def _fetch(self, places: tuple[Place, ...]) -> dict[Place, dict[Path, Any]]:
+        """Not beside a draw: the script may have made them from its own, with other labels."""
+        trios = (self._trio(place) for place in self._own if not self._is_repeatable(place))
+        if places and all(trio and not is_drawn(trio) for trio in trios):
+            with suppress(Exception):
+                return {place: {(): value} for place, value in self._large.load(places).items()}
+        return {}
 
     def _is_repeatable(self, place: Place) -> bool:
         return self._own[place].digest == self._fresh[place].digest

@@ -3,7 +3,9 @@
 import copyreg
 import enum
 import hashlib
+import inspect
 import io
+import math
 import pickle
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,8 +20,10 @@ import cloudpickle
 from atune.host.provenance import members_of, module_file
 from atune.runners.fingerprints import is_library
 
-# More than this is data, which each process loads for itself.
+# More than this is data, which is sent only to a process whose import gives it otherwise.
 _MOST_BYTES, _MOST_SAMPLES = 2**20, 32
+# More than this may not be in memory at all.
+MOST_ARRAY_BYTES = 2**30
 _OF_A_STUDY = ("atune.study", "atune.reading", "atune.runners.trial")
 _CODE = (type, FunctionType, ModuleType)
 _IMMUTABLE = (NoneType, int, float, str, bytes, tuple, PurePath, enum.Enum, *_CODE)
@@ -61,7 +65,6 @@ class Copy(NamedTuple):
     pickled: bytes
     # The same for all the names of one object.
     identity: int
-    # No copy would do for a file, a study, or weights that an optimizer knows by identity.
     has_ties: bool
     has_script_code: bool
     # Where libraries keep this very object, as after `from random import randint`.
@@ -160,12 +163,35 @@ def is_mutable(value: Any) -> bool:
     return not issubclass(type(value), _IMMUTABLE)
 
 
+def is_tied(value: Any) -> bool:
+    """No copy would do for a file, a study, or weights that an optimizer knows by identity."""
+    kind = type(value)
+    if _is_tensor(value):
+        return bool(value.requires_grad or not value.is_cpu)
+    return issubclass(kind, io.IOBase) or kind.__module__.startswith(_OF_A_STUDY)
+
+
+def array_bytes(value: Any) -> float:
+    """What a pickle of an array would read. A map of a file is never to be read whole."""
+    kind, numpy = type(value), sys.modules.get("numpy")
+    if _is_tensor(value):
+        return int(value.untyped_storage().nbytes())
+    size = value.nbytes if inspect.isdatadescriptor(getattr(kind, "nbytes", None)) else 0
+    is_mapped = numpy and issubclass(kind, numpy.memmap) and value.filename
+    return math.inf if is_mapped and size > _MOST_BYTES else size
+
+
+def _is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and issubclass(type(value), torch.Tensor))
+
+
 class _Digester(pickle.Pickler):
-    """It reads the first megabyte of a value, and a sample of each large array."""
+    """It reads a value's large arrays up to a limit, and the first megabyte of all else."""
 
     def __init__(self, value: Any) -> None:
         super().__init__(SimpleNamespace(write=self._write), pickle.HIGHEST_PROTOCOL)
-        self.hash, self._size = hashlib.sha256(), 0
+        self.hash, self._size, self._array_bytes = hashlib.sha256(), 0, 0.0
         self.is_large = self.has_ties = self.has_script_code = False
         self.parts: set[int] = set()
         try:
@@ -186,6 +212,8 @@ class _Digester(pickle.Pickler):
     def persistent_id(self, value: Any) -> str | None:
         """The order of a set differs between processes."""
         self.parts.add(id(value))
+        if type(value) in (list, dict):  # A pickle gives no length, and its end may go unread.
+            self.hash.update(len(value).to_bytes(8))
         if type(value) not in (set, frozenset):
             return None
         if len(value) > _MOST_BYTES // 8:
@@ -194,7 +222,7 @@ class _Digester(pickle.Pickler):
         return " ".join(sorted(map(repr, value)))
 
     def reducer_override(self, value: Any) -> Any:
-        kind, torch = type(value), sys.modules.get("torch")
+        kind = type(value)
         if value is _named:
             return NotImplemented
         # Code is known by its name, since a function's pickle may hold the globals that it reads.
@@ -208,23 +236,38 @@ class _Digester(pickle.Pickler):
             return _named, (value.__module__, value.__qualname__, line), [value.__defaults__, cells]
         if kind is ModuleType:
             return _named, (value.__name__,)
-        is_tensor = torch and issubclass(kind, torch.Tensor)
-        is_tied = issubclass(kind, io.IOBase) or kind.__module__.startswith(_OF_A_STUDY)
-        if is_tied or (is_tensor and (value.requires_grad or not value.is_cpu)):
+        if is_tied(value):
             self.has_ties = True
             return _named, (kind,)
-        if hasattr(kind, "nbytes") and value.nbytes > _MOST_BYTES:
+        if (size := array_bytes(value)) > _MOST_BYTES:
             self.is_large = True
-            self.hash.update(repr(value).encode())  # It shows the first rows and the last.
-            self._count(_MOST_BYTES // _MOST_SAMPLES)
+            self._read_array(value, size)
             return _named, (kind,)
-        if is_tensor:  # Its pickle holds its address.
+        if _is_tensor(value):  # Its pickle holds its address.
             return _named, (str(value.dtype), value.tolist())
         try:
             reducer = copyreg.dispatch_table.get(kind)
             return reducer(value) if reducer else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         except Exception:  # As of a lock. What lies beside it still counts.
             return _named, (kind,)
+
+    def _read_array(self, array: Any, size: float) -> None:
+        if self._array_bytes + size <= MOST_ARRAY_BYTES:
+            self._array_bytes += size
+            with suppress(Exception):
+                self.hash.update(_digest_of_array(array))
+                return
+        self.hash.update(repr(array).encode())  # It shows the first rows and the last.
+        self._count(_MOST_BYTES // _MOST_SAMPLES)
+
+
+def _digest_of_array(array: Any) -> bytes:
+    digest = hashlib.sha256()
+    file = SimpleNamespace(write=lambda data: digest.update(pickle.PickleBuffer(data).raw()))
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True  # It need not remember each string of a column.
+    pickler.dump(array.numpy() if _is_tensor(array) else array)
+    return digest.digest()
 
 
 def _named(*parts: Any) -> None:

@@ -144,14 +144,59 @@ DATA = """
 """
 
 
-def test_labels_stay_behind_with_data_that_is_too_large_to_send(tmp_path):
+@pytest.mark.parametrize("options", ["isolate=True", "isolate=True, n_jobs=2"])
+@pytest.mark.parametrize("extra", ["", "    source = open(__file__)"])
+def test_large_data_that_the_script_has_changed_arrives_with_its_labels(tmp_path, options, extra):
     script = """
         import data
-        data.X, data.y, data.SCALE = data.X[::-1].copy(), data.y[::-1].copy(), 2
+        data.X, data.y, data.SCALE = data.X[::-1], data.y[::-1].copy(), 2
+        def objective(trial): return data.first()
+    """
+    values, printed = run(tmp_path, script, options, data=DATA + extra)
+    assert values == [597, 597] and "lack" not in printed and ("anew" in printed) == bool(extra)
+
+
+# What the module has besides, and the script's new X.
+UNSENT = {
+    "a map of a file": ("numpy.save('x.npy', X + 1)", "numpy.load('x.npy', mmap_mode='r')"),
+    "over the limit": ("", "numpy.broadcast_to(1.0, (2**14, 2**14))"),
+    "beside a draw": ("order = numpy.random.permutation(200)", "data.X[data.order]"),
+    "holding a config": ("cfg = {}", "{(0, 0): 1, 'rows': data.X, 'cfg': data.cfg}"),
+}
+
+
+@pytest.mark.parametrize("name", UNSENT)
+def test_labels_stay_behind_with_data_that_cannot_be_sent(tmp_path, name):
+    extra, new = UNSENT[name]
+    script = f"""
+        import data, numpy
+        data.X, data.y, data.SCALE = {new}, data.y[::-1].copy(), 2
         def objective(trial): return data.first() + data.SCALE
     """
-    values, printed = run(tmp_path, script, data=DATA)
-    assert values == [1, 1] and "changes to the module data, because data.X is large" in printed
+    values, printed = run(tmp_path, script, data=f"{DATA}    {extra}")
+    assert values == [1, 1] and "changes to the module data, because data.X cannot" in printed
+
+
+# What a module holds, a change far from both of its ends, and a sum that shows it.
+MIDDLES = {
+    "numpy": ("numpy.zeros((600, 600), order='F')", "X[300, 300] = 7", "X.sum()"),
+    "torch": ("torch.zeros(600, 600)", "X[300, 300] = 7", "X.sum()"),
+    "pandas": (
+        "pandas.DataFrame({'text': ['a' * 9] * 200_000, 'n': 0})",
+        "X.loc[99_999] = ['b', 6]",
+        "X.n.sum() + (X.text == 'b').sum()",
+    ),
+    "itertools": ("[*range(500_000)]", "X[-7:] = []", "500_000 - len(X)"),
+}
+
+
+@pytest.mark.parametrize("library", MIDDLES)
+def test_a_change_within_large_data_arrives(tmp_path, library):
+    need_module(library)
+    made, change, total = MIDDLES[library]
+    data = f"import {library}\nX = {made}\ndef total(): return float({total})"
+    script = f"import data\ndata.{change}\ndef objective(trial): return data.total()"
+    assert run(tmp_path, script, data=data) == ([7, 7], "")
 
 
 def test_large_data_that_the_objective_holds_is_the_modules_too(tmp_path):
@@ -401,6 +446,37 @@ PROJECTS = {
         "import lib\nlib.EPOCHS = 2\nlib.total()\ndef objective(trial): return lib.total()",
         [2**22, 2**22],
     ),
+    "data that a first run has loaded into another module": (
+        """
+        import store
+        cfg = {"rows": None}
+        def total():
+            if cfg["rows"] is None:
+                store.X, cfg["rows"] = bytearray(2**21), 2
+            return len(store.X) * cfg["rows"]
+        """,
+        "import lib\nlib.total()\ndef objective(trial): return lib.total()",
+        [2**22, 2**22],
+        ("store", "X = None"),
+    ),
+    "a loader and its data set, made by a call": (
+        """
+        import argparse, functools
+        def total(rows): return len(rows.text) * rows.scale
+        def set_up(size):
+            global loader, rows
+            rows = argparse.Namespace(text="a" * size, scale=0)
+            loader = functools.partial(total, rows)
+        """,
+        """
+        import lib
+        lib.set_up(2**21)
+        def objective(trial):
+            lib.rows.scale = trial.number + 1
+            return lib.loader()
+        """,
+        [2**21, 2**22],
+    ),
     "a set that the script has changed": (
         "DROP = {*'abcdefgh'}",
         "import lib\nlib.DROP.add('i')\ndef objective(trial): return len(lib.DROP)",
@@ -424,7 +500,7 @@ def test_a_module_that_cannot_be_imported_once_more_is_named_and_the_study_runs(
 
 
 def test_what_the_objective_only_reads_stays_the_modules_own(tmp_path):
-    """A sample of these pictures shows only their border, and the fitted object has no length."""
+    """Each import draws other pictures, and the fitted object has no length."""
     data = """
         import numpy
         from sklearn.dummy import DummyRegressor
