@@ -62,6 +62,12 @@ class Components:
         return cast("PausingScheduler", self.scheduler) if self.scheduler_traits.pauses else None
 
     @cached_property
+    def judges_by_direction(self) -> bool:
+        """Whether reports are ranked as results are. A user's scheduler may have its own rule."""
+        described = self._described["scheduler"]
+        return not described.get("custom") and described["name"] != "Never"
+
+    @cached_property
     def finite(self) -> FiniteSampler | None:
         return cast("FiniteSampler", self.sampler) if self.sampler_traits.is_finite else None
 

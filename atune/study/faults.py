@@ -1,13 +1,16 @@
 """Telling a broken objective from an unlucky one."""
 
-from itertools import chain
+from itertools import chain, islice, product
+from math import isclose
 
 from atune.journal.carried import is_carried
+from atune.journal.entry import TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.study_rules import CarriedKindError
 from atune.model.budget import Budget
 from atune.model.errors import NeedsCheckpoint, TooManyFailures, UsageError
 from atune.model.states import COMPLETE, FAILED, PRUNED
+from atune.model.trial import Values
 from atune.runners.outcome import Outcome
 from atune.study.components import Components
 
@@ -18,6 +21,14 @@ _UNREPORTED_RESULTS = 3
 _NOTHING_REPORTED = (
     "the only limit is fidelity, and no trial has used any, so the study would never end. "
     "Call trial.report(value, step) with steps from 1, or give n_trials"
+)
+# What is added to a metric's negative to turn it round, as for an error from an accuracy.
+_TURNS = {0: "minus", 1: "1 minus", 100: "100 minus"}
+# Fewer could add up so by chance, where a small test set gives the result.
+_TURNED_RESULTS, _COMPARED_RESULTS = 3, 20
+_TURNED = (
+    "each trial returns {} what it reports, so the scheduler stops the best trials. Report the "
+    "quantity that you return, in a new study, since this one's reports would mislead it"
 )
 
 
@@ -67,7 +78,37 @@ def why_endless(
             return UsageError(_NOTHING_REPORTED), "no reports"
     if components.pausing and ended.state is COMPLETE and _gives_no_checkpoints(study, number):
         return NeedsCheckpoint(type(components.pausing).__name__, number), "no checkpoint"
+    is_judged = ended.state is COMPLETE and components.judges_by_direction
+    if is_judged and (turn := _turn_of_all(study, study.trials[number], ended.values)):
+        return UsageError(_TURNED.format(turn)), "error"
     return None
+
+
+def _turn_of_all(study: StudyState, ending: TrialEntry, values: Values | None) -> str | None:
+    """How the latest results are their trials' reports turned round, if they all are."""
+    if not (offsets := _offsets(ending, values)):
+        return None
+    complete = (trial for trial in reversed(study.trials) if trial.state is COMPLETE)
+    results = {values}
+    for trial in islice(complete, _COMPARED_RESULTS):
+        if (found := _offsets(trial, trial.values)) is not None:
+            offsets &= found
+            results.add(trial.values)
+    return _TURNS[min(offsets)] if offsets and len(results) >= _TURNED_RESULTS else None
+
+
+def _offsets(trial: TrialEntry, values: Values | None) -> set[int] | None:
+    """Those that give the result from the last report or the best. None if it shows nothing."""
+    if not (values and len(values) == 1 and (curve := [it[0] for it in trial.curve().values()])):
+        return None
+    if values[0] in (reported := {curve[-1], min(curve), max(curve)}):
+        return None
+    return {
+        offset
+        for offset, report in product(_TURNS, reported)
+        # The result may have been computed in single precision.
+        if isclose(values[0], offset - report, rel_tol=1e-6, abs_tol=offset * 1e-6)
+    }
 
 
 def _gives_no_checkpoints(study: StudyState, number: int) -> bool:
