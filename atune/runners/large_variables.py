@@ -63,9 +63,8 @@ class Source(NamedTuple):
         """Together, so that a loader still holds its data set."""
         # A copy's connection ends with it. A fork server must hold none.
         span = copy.copy(self.worker).span(places)
-        with mmap.mmap(self.fd, span.stop, access=mmap.ACCESS_READ) as file:
-            file.seek(span.start)
-            return dict(zip(places, pickle.load(file), strict=True))
+        file = memoryview(mmap.mmap(self.fd, span.stop, access=mmap.ACCESS_READ))
+        return dict(zip(places, pickle.loads(file[span]), strict=True))
 
 
 class _DataPickler(pickle.Pickler):
