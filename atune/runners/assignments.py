@@ -38,7 +38,16 @@ def _assigned_in(source: str) -> dict[str, str]:
 
 def _statements(body: list[ast.stmt]) -> Iterator[ast.Assign | ast.AnnAssign]:
     for statement in body:
-        if isinstance(statement, ast.If):
-            yield from _statements(statement.body + statement.orelse)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign):
-            yield statement
+        match statement:
+            case ast.Assign() | ast.AnnAssign():
+                yield statement
+            case ast.If():
+                yield from _statements(statement.body + statement.orelse)
+            # IPython's history holds a `%%time` cell as a call with its text.
+            case ast.Expr(
+                ast.Call(
+                    ast.Attribute(attr="run_cell_magic"),
+                    [ast.Constant("time" | "capture"), _, ast.Constant(str(cell))],
+                )
+            ):
+                yield from _statements(ast.parse(cell).body)

@@ -147,6 +147,7 @@ def test_a_change_is_noticed_however_the_objective_is_written(run_cell):
         "%%time\ndef objective(t, x=SIGN): return x\nstudy.optimize(objective, COUNT)",
         "import time\nSIZE = SIGN\nNOW = time.time()\nstudy.optimize(lambda t: SIZE * NOW, COUNT)"
         "\nSIZE = SIZE * COUNT",
+        "%%time\nTIMED = SIGN\nstudy.optimize(lambda t: TIMED, COUNT)",
         "seen, cfg = [], {'x': SIGN}\nstudy.optimize(lambda t: seen.append(t) or cfg['x'], COUNT)",
         "class Config: x = SIGN\nstudy.optimize(lambda t: Config.x, COUNT)",
         "class A:\n @property\n def x(self): return SIGN\n"
