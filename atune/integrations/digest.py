@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
+from itertools import accumulate
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -99,33 +100,39 @@ def _code(function: FunctionType) -> list[Any]:
     attributes = loaded_names(code, "LOAD_ATTR", "LOAD_METHOD")
     named = {name: _read_from(it, attributes) for name, it in named.items()}
     closed = inspect.getclosurevars(function).nonlocals
-    sources = [*_imported(code, function.__globals__.get("__package__"))]
+    sources = [*_imported(code, function.__globals__.get("__package__"), set())]
     return [code, function.__defaults__, function.__kwdefaults__, closed, named, sources]
 
 
-def _imported(code: CodeType, package: str | None) -> Iterator[bytes]:
-    """The sources of the user's modules that it imports as it runs. It may never get to them."""
+def _imported(code: CodeType, package: str | None, seen: set[str]) -> Iterator[bytes]:
+    """The sources of the user's modules that it may import as it runs, and of what they import."""
     steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME":
             with suppress(ImportError, ValueError):
                 module = resolve_name("." * level.argval + step.argval, package)
-                for name in (module, *(f"{module}.{it}" for it in names.argval or ())):
-                    yield _source(name)
+                packages = accumulate(module.split("."), "{}.{}".format)
+                for name in (*packages, *(f"{module}.{it}" for it in names.argval or ())):
+                    yield from _sources(name, seen)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _imported(inner, package)
+            yield from _imported(inner, package, seen)
 
 
-def _source(module: str) -> bytes:
+def _sources(module: str, seen: set[str]) -> Iterator[bytes]:
     """Nothing for a library's. Python's own way to find a submodule would import its package."""
+    if module in seen:
+        return
+    seen.add(module)
     top, *parts = module.split(".")
     spec = None if top in (*sys.stdlib_module_names, "atune", "__main__") else find_spec(top)
     for part in parts:
         spec = spec and PathFinder.find_spec(part, [*(spec.submodule_search_locations or ())])
-    if not (spec and spec.has_location and spec.origin) or is_installed(top, spec.origin):
-        return b""
-    return Path(spec.origin).read_bytes()
+    if spec and spec.has_location and spec.origin and not is_installed(top, spec.origin):
+        yield (source := Path(spec.origin).read_bytes())
+        package = module if spec.submodule_search_locations else module.rpartition(".")[0]
+        with suppress(SyntaxError, ValueError):  # It may be an extension module.
+            yield from _imported(compile(source, spec.origin, "exec"), package, seen)
 
 
 def _read_from(value: Any, attributes: set[str]) -> Any:

@@ -352,6 +352,7 @@ def test_an_edit_of_what_the_users_code_reads_makes_another_search(
         "from .parts import POWER",
         "from . import parts; POWER = parts.POWER",
         "import scores.parts; POWER = scores.parts.POWER",
+        "from .middle import POWER",
     ],
 )
 def test_an_edit_of_a_module_that_a_function_imports_makes_another_search(
@@ -360,13 +361,14 @@ def test_an_edit_of_a_module_that_a_function_imports_makes_another_search(
     monkeypatch.syspath_prepend(tmp_path)
     (package := tmp_path / "scores").mkdir()
     (package / "__init__.py").write_text(f"def score(*_):\n {line}\n return POWER")
+    (package / "middle.py").write_text("from . import middle\nfrom .parts import POWER")
     names = []
     for power in (1, 1, 100):
         (package / "parts.py").write_text(f"POWER = {power}")
         search = ridge(scoring=__import__("scores").score, n_trials=1, storage=tmp_path / "j")
         names += [search.fit(X, y).study_.name, search.fit(X, y).study_.name]
-        del sys.modules["scores"]
-        sys.modules.pop("scores.parts", None)
+        for name in ("scores", "scores.middle", "scores.parts"):
+            sys.modules.pop(name, None)
         assert search.best_score_ == power
     assert len(set(names[:4])) == 1 and len(set(names)) == 2
 
