@@ -16,12 +16,18 @@ from atune.host.forks import tell_of_forks
 # A batch system signals every process of a job. The helper must outlast its worker's clean-up,
 # so it starts with these blocked, and ends when its input does.
 _BLOCKED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-# It forks first, and so is no child of the worker, whose `os.wait()` would wait for it.
-_PROGRAM = (
-    "import os; os.fork() and os._exit(0); os.closerange(3, 4096); import importlib, sys; "
-    "sys.path[:] = sys.argv[2:]; importlib.import_module(sys.argv[1]).serve()"
+_SERVE = (
+    "import importlib, sys; sys.path[:] = sys.argv[2:]; "
+    "importlib.import_module(sys.argv[1]).serve()"
 )
+# It forks first, and so is no child of the worker, whose `os.wait()` would wait for it.
+_PROGRAM = f"import os; os.fork() and os._exit(0); os.closerange(3, 4096); {_SERVE}"
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def arguments_to_serve(module: str) -> list[str]:
+    """For a new interpreter that calls the module's `serve()`, and imports as this one does."""
+    return ["-P", "-c", _SERVE, module, *map(str, sys.path)]
 
 
 def readable(descriptors: Iterable[int], seconds: float) -> list[int]:

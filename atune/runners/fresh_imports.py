@@ -11,10 +11,10 @@ import time
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from atune.host.helper import arguments_to_serve
 from atune.runners import exits
 from atune.runners.variables import Copy, Place, copies
 
-_IMPORT = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fresh_imports as f; f.run()"
 _EXIT_SECONDS = 3.0
 
 # The variables, or else why there are none.
@@ -62,7 +62,7 @@ class FreshImports:
     def _import(self, modules: list[str]) -> None:
         worker = self._worker
         subprocess.run(
-            [sys.executable, "-P", "-c", _IMPORT, *map(str, sys.path)],
+            [sys.executable, *arguments_to_serve(__name__)],
             input=pickle.dumps((modules, worker.argv, worker.answer_fd)),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -80,7 +80,7 @@ def _answers(fd: int) -> dict[tuple[str, ...], Answer]:
     return {}
 
 
-def run() -> NoReturn:
+def serve() -> NoReturn:
     modules, sys.argv[:], fd = pickle.load(sys.stdin.buffer)
     os.set_inheritable(fd, False)
     try:

@@ -19,7 +19,7 @@ from typing import Any
 
 import cloudpickle
 
-from atune.host.helper import readable
+from atune.host.helper import arguments_to_serve, readable
 from atune.runners import messages, outcome
 from atune.runners.child_secrets import NotedSecrets
 from atune.runners.fingerprints import fingerprint
@@ -37,14 +37,12 @@ from atune.runners.variable_changes import sections
 from atune.runners.variables import Copy, Place, copies, is_mutable, own_modules
 from atune.storage.logs import LogWriter
 
-_SERVE = "import sys; sys.path[:] = sys.argv[1:]; import atune.runners.fork_server as s; s.serve()"
-
 
 class _Server(Kept):
     def __init__(self, slot: Slot, fds: list[int]) -> None:
         self.secrets = NotedSecrets()
         super().__init__(
-            ["-P", "-c", _SERVE, *map(str, sys.path)],
+            arguments_to_serve("atune.runners.fork_server"),
             env=slot.environment(),
             stdout=PIPE,
             stderr=PIPE,

@@ -431,7 +431,7 @@ def test_a_worker_may_have_over_1024_open_files(journal, isolate):
 
 
 def test_a_server_that_ends_before_it_has_read_the_objective_is_named(monkeypatch):
-    monkeypatch.setattr("atune.runners.isolated._SERVE", "raise SystemExit(7)")
+    monkeypatch.setattr("atune.host.helper._SERVE", "raise SystemExit(7)")
     data = bytes(2**22)
     with pytest.raises(atune.UsageError, match="loads the objective ended: exit status 7"):
         atune.create_study().optimize(lambda trial: len(data), 1, isolate=True)
