@@ -17,6 +17,7 @@ from atune.integrations.constants import Constants
 from atune.integrations.lightning_builtins import PACKAGES
 from atune.integrations.lightning_draws import Draws
 from atune.integrations.lightning_epochs import EpochHooks
+from atune.integrations.lightning_files import SavedModels, logged_tables, restore_tables
 from atune.integrations.lightning_logged import Logged
 from atune.integrations.switches import Switches
 from atune.integrations.tallies import Tallies
@@ -73,6 +74,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             return
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
         self._logged, self._draws = Logged(trainer), Draws(trainer)
+        self._models = SavedModels(trainer)
 
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
@@ -158,7 +160,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._training and self._training.start and trainer.state.fn == "fit":
-            lightning_builtins.adapt_states(trainer, checkpoint["callbacks"], self._training)
+            self._models.adapt(checkpoint["callbacks"], self._training)
+            if self._training.is_fork:
+                lightning_builtins.keep_patience(trainer, checkpoint["callbacks"])
 
     def state_dict(self) -> dict[str, Any]:
         return {key: it for key, it in self._saved.items() if it}
@@ -226,6 +230,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         tallies, epoch = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
         self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed((tallies, epoch)))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
+        self._saved["tables"] = logged_tables(trainer)
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
         begun = trainer.current_epoch + (batches > 0)
@@ -282,6 +287,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if training.is_fork:
             backbone = saved.get("backbone")
             lightning_builtins.adapt_fork(trainer, self._settings, self._loaded_rates, backbone)
+        else:
+            restore_tables(trainer, saved.get("tables", []))
         lightning_builtins.resume_averaging(trainer, self._loaded_rates)
         trainer.fit_loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
         if not batches:  # Under `max_steps` it would end the same epoch again.

@@ -3,7 +3,6 @@
 from importlib.util import find_spec
 from typing import Any
 
-from atune.integrations.checkpoints import Training
 from atune.integrations.directions import Declared
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
@@ -79,19 +78,11 @@ def has_state(owner: Any) -> bool:
     return not is_builtin(owner.state_dict)
 
 
-def adapt_states(trainer: Any, states: dict[str, Any], training: Training) -> None:
-    """Before the callbacks load them."""
+def keep_patience(trainer: Any, states: dict[str, Any]) -> None:
+    """A fork's own, before its early stopping loads its parent's state."""
     for stopper in trainer.early_stopping_callbacks:
-        if training.is_fork and stopper.state_key in states:
+        if stopper.state_key in states:
             states[stopper.state_key]["patience"] = stopper.patience
-    for saver in trainer.checkpoint_callbacks:
-        # A fork's starts afresh, or it would delete its parent's files.
-        state = states.pop(saver.state_key, None)
-        if state and training.resumes_itself:
-            states[saver.state_key] = state = training.relocated(state)
-            # It forgets its best score in a new folder, which each run gives it.
-            if folder := state.get("dirpath"):
-                saver.dirpath = folder
 
 
 def backbone_rate(trainer: Any, settings: Any, begun: int) -> float | None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -463,6 +464,52 @@ def test_lightnings_own_best_score_outlasts_a_pause(make, tmp_path):
     study.optimize(make("lightning", also=also, **options), 1)
     curve = study.best_trial.intermediate_values
     assert study.best_value == curve[1] == max(curve.values())
+
+
+@pytest.mark.parametrize("version", [None, 0])
+@pytest.mark.parametrize("within", [{}, {"val_check_interval": 2, "max_epochs": 2}])
+def test_the_last_runs_csv_log_is_that_of_an_undisturbed_trial(make, tmp_path, version, within):
+    need_module("lightning")
+    from lightning.pytorch.callbacks import LearningRateMonitor
+    from lightning.pytorch.loggers import CSVLogger
+
+    def table(name, **settings):
+        def fit(trainer, model, train, valid):
+            trainer.logger = CSVLogger(tmp_path, name, version)
+            paths.append(Path(trainer.logger.log_dir, "metrics.csv"))
+            trainer.fit(model, train, valid)
+
+        paths, also = [], [lambda trial: LearningRateMonitor("step")]
+        objective = make("lightning", fit=fit, also=also, log_every_n_steps=1, **within)
+        atune.create_study(**settings).optimize(objective, 1)
+        return len(paths), paths[-1].read_text()
+
+    (_, whole), (runs, resumed) = table("a"), table("b", scheduler=PauseEachStep())
+    assert runs > 2 and whole.count("\n") > 8 and resumed == whole
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_the_best_model_follows_a_trial_into_each_runs_own_folder(make, tmp_path, is_taken):
+    need_module("lightning")
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    savers = []
+
+    def saver(trial):
+        (folder := tmp_path / str(len(savers))).mkdir()
+        if is_taken and len(savers) > 1:  # The second run starts afresh, to find its last step.
+            (folder / "best.ckpt").write_text("another trial's")
+        savers.append(ModelCheckpoint(folder, "best", "val_loss", save_last=True, mode="max"))
+        return savers[-1]
+
+    study = atune.create_study(direction="maximize", scheduler=PauseEachStep())
+    study.optimize(make("lightning", also=[saver], enable_checkpointing=True), 1)
+    best, last = Path(savers[-1].best_model_path), tmp_path / str(len(savers) - 1)
+    assert best == (tmp_path / "1" if is_taken else last) / "best.ckpt" and len(savers) > 2
+    assert torch.load(best, weights_only=False)["epoch"] == 0
+    assert Path(savers[-1].last_model_path) == last / "last.ckpt"
+    assert not is_taken or (last / "best.ckpt").read_text() == "another trial's"
 
 
 def test_a_fork_leaves_its_parents_best_model_where_trials_share_a_folder(make, tmp_path):
