@@ -3,14 +3,14 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra.core.singleton import Singleton
 from hydra.errors import CompactHydraException
-from hydra.types import HydraContext, TaskFunction
+from hydra.types import HydraContext, RunMode, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from atune.cli.settings import Table, settings_of
@@ -19,11 +19,12 @@ from atune.host.secrets import named_secrets
 from atune.integrations.hydra import Hiding, Job
 from atune.integrations.hydra_files import read_files_once
 from atune.integrations.hydra_identity import config_values, identity_of, is_secret, open_study
-from atune.integrations.hydra_overrides import Overrides, as_in_config, read_overrides
+from atune.integrations.hydra_overrides import as_in_config, read_overrides
 from atune.model import errors
 from atune.model.errors import UsageError
 from atune.model.trial import FrozenTrial
 from atune.runners.choosing import runner_for
+from atune.storage.kinds import refuse_url
 from atune.study.handle import Study
 
 log = logging.getLogger("atune")
@@ -44,11 +45,16 @@ def _sweep(
     given: Any = OmegaConf.to_container(config.hydra.sweeper, resolve=True)
     overrides = read_overrides(context, given["params"] or {}, arguments)
     table = {key: given[key] for key in ("direction", "seed", "patience", "timeout")}
-    table |= {"name": given["study_name"], "trials": given["n_trials"], "jobs": given["n_jobs"]}
+    table |= {
+        "name": given["study_name"] or "study",
+        "trials": given["n_trials"],
+        "jobs": given["n_jobs"],
+    }
     table |= {role: _component(given[role]) for role in ("sampler", "scheduler")}
     settings = settings_of({}, {key: it for key, it in table.items() if it is not None})
 
     folder = Path(config.hydra.sweep.dir).absolute()
+    refuse_url(given["storage"] or "")
     journal = Path(given["storage"] or folder / "journal.jsonl").expanduser().resolve()
     read_files_once(context.config_loader)
     values = config_values(context, config, overrides)
@@ -75,7 +81,14 @@ def _sweep(
         **settings.optimize,
         show_progress_bar=False,
     )
-    _write_results(study, overrides, folder / "optimization_results.yaml")
+
+    def to_run_once(params: Mapping[str, Any]) -> list[str]:
+        """The config, or a group that an override chooses, may itself turn the sweep on."""
+        filled, name = overrides.filled(params), config.hydra.job.config_name
+        mode = context.config_loader.load_configuration(name, filled, RunMode.RUN).hydra.mode
+        return [*filled, "hydra.mode=RUN"] if mode is RunMode.MULTIRUN else filled
+
+    _write_results(study, to_run_once, folder / "optimization_results.yaml")
 
 
 def _component(entry: Any) -> Any:
@@ -85,10 +98,12 @@ def _component(entry: Any) -> Any:
         raise UsageError(str(error)) from None
 
 
-def _write_results(study: Study, overrides: Overrides, path: Path) -> None:
+def _write_results(
+    study: Study, overrides_of: Callable[[Mapping[str, Any]], list[str]], path: Path
+) -> None:
     def solution(trial: FrozenTrial) -> Table:
         values = list(trial.values or trial.intermediates[-1].values)
-        line = shlex.join(overrides.filled(trial.params))
+        line = shlex.join(overrides_of(trial.params))
         log.info("best is trial %d with %s: %s", trial.number, ", ".join(map(str, values)), line)
         params = {name: as_in_config(value) for name, value in trial.params.items()}
         return {"trial": trial.number, "values": values, "params": params, "overrides": line}

@@ -14,13 +14,17 @@ _SUFFIXES = (".db", ".sqlite", ".sqlite3")
 StorageLike: TypeAlias = Storage | str | os.PathLike[str] | None
 
 
+def refuse_url(path: str) -> None:
+    scheme, is_url, _ = path.partition("://")
+    if is_url:  # The rest may hold a password.
+        raise UsageError(f"storage is the path of a journal, not a URL such as {scheme}://")
+
+
 def as_storage(storage: StorageLike) -> Storage:
     if storage is None:
         return MemoryStorage()
     if isinstance(storage, str | os.PathLike):
-        scheme, is_url, _ = os.fspath(storage).partition("://")
-        if is_url:  # The rest may hold a password.
-            raise UsageError(f"storage is the path of a journal, not a URL such as {scheme}://")
+        refuse_url(os.fspath(storage))
         return storage_at(storage)
     if not hasattr(storage, "connect"):
         raise UsageError(f"storage must be a path, an atune storage or None, not {storage!r}")

@@ -22,7 +22,7 @@ class AtuneSweeperConf:
     scheduler: Any = None
     seed: int | None = None
     storage: str | None = None
-    study_name: str = "study"
+    study_name: str | None = "study"
     # Config keys that may differ between the sweeps of one study.
     ignore: list[str] = field(default_factory=list)
 

@@ -222,6 +222,21 @@ def test_a_stopped_trial_runs_again_with_its_parameters(sweep, stop):
     assert [trial.state for trial in study().trials] == ["complete"] * 2
 
 
+def test_the_best_runs_once_when_pasted_though_a_config_group_turns_the_sweep_on():
+    Path("conf/search").mkdir()
+    text = "# @package _global_\nepochs: 7\nhydra: {mode: MULTIRUN, sweeper: {study_name: null}}"
+    Path("conf/search/all.yaml").write_text(text)
+    Path("app.py").write_text(APP.replace("job.num", "job.get('num')"))
+    subprocess.run([sys.executable, "app.py", "+search=all"], check=True)
+    best = results()
+    subprocess.run([sys.executable, "app.py", *shlex.split(best["best_overrides"])], check=True)
+    assert len(seen()) == 3 and seen()[2][2] == seen()[best["best_trial"]][2]
+
+
+def test_a_database_url_is_named_as_the_cause(sweep):
+    assert "not a URL such as sqlite://" in sweep("hydra.sweeper.storage=sqlite:///a", fails=True)
+
+
 def test_jobs_that_run_at_once_each_have_a_process_and_their_trial(sweep, monkeypatch):
     module = "__import__('atune.integrations.hydra').integrations.hydra"
     monkeypatch.setenv("RESULT", f"{module}.current_trial().number + cfg.x")
