@@ -24,7 +24,8 @@ _BEFORE_A_NAME = re.compile(
     r"(?P<lead>^(?:\(\?[a-z]+\))?|\.(?P<repeat>[*+]\??))(?=[A-Za-z]|\[[A-Za-z]{2}\])"
     r"|\\.|\[\^?\]?(?:\\.|[^]\\])*\]"
 )
-_NOT_WITHIN_A_NAME = r"(?<![^\W\d]\d{0,9}[/.-]?)"
+# Where spaces part the words of a name, only `best` is known to be one of them.
+_NOT_WITHIN_A_NAME = r"(?<![^\W\d]\d{0,9}[/.-]?|\b(?i:best) )"
 # In a line, read backwards from a value: its name and what follows that, as in `val/loss': `.
 _LABEL = regex.compile(r"(?r)(?P<name>[^\W\d][\w/.-]{0,80}(?<=\w))\W{1,80}")
 # What ([\d.]+) cannot match, with its padding.
@@ -147,7 +148,7 @@ class Finder:
         return read_value(match[group])
 
     def _is_one_of_several(self, matches: list[re.Match[str]], value: float, is_bar: bool) -> bool:
-        """Whether the line has another value for the same step, as in `acc: 0.7, best acc: 0.8`."""
+        """Whether the line has another value for the same step, as in `acc: 0.7, test acc: 0.8`."""
         group, step = self._metric.value, self._metric.step
         for later, earlier in pairwise(reversed(matches)):
             # A print may follow a bar on its line, and is newer than what the bar shows.
