@@ -86,25 +86,27 @@ def why_endless(
 
 def _turn_of_all(study: StudyState, ending: TrialEntry, values: Values | None) -> str | None:
     """How the latest results are their trials' reports turned round, if they all are."""
-    if not (offsets := _offsets(ending, values)):
+    if not (own := _turned_reports(ending, values)):
         return None
     complete = (trial for trial in reversed(study.trials) if trial.state is COMPLETE)
-    results = {values}
-    for trial in islice(complete, _COMPARED_RESULTS):
-        if (found := _offsets(trial, trial.values)) is not None:
-            offsets &= found
-            results.add(trial.values)
-    return _TURNS[min(offsets)] if offsets and len(results) >= _TURNED_RESULTS else None
+    others = (_turned_reports(it, it.values) for it in islice(complete, _COMPARED_RESULTS))
+    found = [own, *(it for it in others if it is not None)]
+    for offset in own:
+        # They must differ: a residual falls from 1 to about 0 in every trial.
+        reports = {it.get(offset) for it in found}
+        if None not in reports and len(reports) >= _TURNED_RESULTS:
+            return _TURNS[offset]
+    return None
 
 
-def _offsets(trial: TrialEntry, values: Values | None) -> set[int] | None:
-    """Those that give the result from the last report or the best. None if it shows nothing."""
+def _turned_reports(trial: TrialEntry, values: Values | None) -> dict[int, float] | None:
+    """By offset, the last or extreme report that gives the result. None if it shows nothing."""
     if not (values and len(values) == 1 and (curve := [it[0] for it in trial.curve().values()])):
         return None
     if values[0] in (reported := {curve[-1], min(curve), max(curve)}):
         return None
     return {
-        offset
+        offset: report
         for offset, report in product(_TURNS, reported)
         # The result may have been computed in single precision.
         if isclose(values[0], offset - report, rel_tol=1e-6, abs_tol=offset * 1e-6)

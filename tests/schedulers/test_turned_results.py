@@ -57,3 +57,12 @@ def test_reports_that_are_not_ranked_may_be_anything(scheduler):
 )
 def test_other_results_go_on_even_if_some_add_up_by_chance(result):
     assert optimized(result, Median(n_startup_trials=40), 40).counts["complete"] == 40
+
+
+def test_a_residual_that_falls_from_one_to_nothing_is_not_taken_for_one_minus_its_start():
+    def objective(trial):
+        trial.report(1.0, 1)
+        return trial.suggest_float("residual", 1e-9, 1e-7)
+
+    (study := atune.create_study(scheduler=Median())).optimize(objective, 6)
+    assert study.counts["complete"] == 6
