@@ -33,7 +33,7 @@ from atune.runners.fresh_imports import FreshImports, Surroundings
 from atune.runners.handover import Handover
 from atune.runners.inline import call
 from atune.runners.keeper import OUTLASTED, STOP, Ending, Keeper, signal_descendants
-from atune.runners.large_variables import Source
+from atune.runners.large_arrays import Source
 from atune.runners.outcome import Outcome
 from atune.runners.protocol import Objective
 from atune.runners.trial import Trial

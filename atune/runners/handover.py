@@ -14,10 +14,10 @@ from itertools import islice
 from typing import Any
 
 from atune.runners.fresh_imports import FreshImports
-from atune.runners.large_variables import Source
+from atune.runners.large_arrays import Source
 from atune.runners.settling import APART, Sent, Settling
 from atune.runners.variable_changes import members
-from atune.runners.variables import ABSENT, Copy, Place, is_mutable, variables
+from atune.runners.variables import ABSENT, Copy, Place, is_mutable, parts_if_same, variables
 
 _BLANKS = (bool, dict, list, set)
 
@@ -26,7 +26,9 @@ class Handover:
     """An import hook. It waits for the outermost import, as the script did before its changes."""
 
     def __init__(self, copies: Mapping[Place, Copy], fresh: FreshImports, large: Source) -> None:
-        self._copies, self._fresh, self._large, self.sent = copies, fresh, large, Sent({}, {})
+        self._copies, self._fresh, self.sent = copies, fresh, Sent({}, {})
+        # None once a module has drawn data or lacks a set-up, which the worker's arrays go with.
+        self._large: Source | None = large
         self._awaited = {place.module for place in copies}
         # In the order in which their imports began.
         self._imported: list[str] = []
@@ -84,19 +86,25 @@ class Handover:
         live = {
             place: found.get(place, ABSENT) for place in self._copies if place.module in modules
         }
+        blank = [place for place, value in live.items() if self._is_blank(place, value)]
+        if None in [parts_if_same(live.pop(place), self._copies[place]) for place in blank]:
+            self._large = None
         live = {place: value for place, value in live.items() if self._is_open(place, value)}
         imported = [name for name in self._imported if name in sys.modules]
-        settling = Settling(live, self._copies, self.sent, self._large)
-        settling.run(partial(self._fresh.variables, imported), self._is_in_trial)
+        settling = Settling(live, self._copies, self.sent)
+        import_afresh = partial(self._fresh.variables, imported)
+        if not settling.run(import_afresh, self._large, self._is_in_trial):
+            self._large = None
         self._apart |= {id(it): (place, it, _values_in(it)) for place, it in settling.apart.items()}
         now = (value for module in modules for _, value in variables(module))
         self._settled |= {id(value): value for value in now if is_mutable(value)}
 
-    def _is_open(self, place: Place, value: Any) -> bool:
+    def _is_blank(self, place: Place, value: Any) -> bool:
         """A private variable that starts empty is a cache, or says whether a set-up was done."""
         is_empty = value is None or value is ABSENT or (type(value) in _BLANKS and not value)
-        if place.name.startswith("_") and is_empty and place not in self.sent.shared:
-            return False
+        return place.name.startswith("_") and is_empty and place not in self.sent.shared
+
+    def _is_open(self, place: Place, value: Any) -> bool:
         return not (id(value) in self._settled or self._copies[place].is_of_a_library(value))
 
 

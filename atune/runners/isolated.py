@@ -26,7 +26,7 @@ from atune.runners.fingerprints import fingerprint
 from atune.runners.fork_server import Order, Preload, Reply, Setup, receive, send
 from atune.runners.fresh_imports import Surroundings
 from atune.runners.kept import KILLED, POLL_SECONDS, Kept, cut_short, describe_status
-from atune.runners.large_variables import LargeVariables
+from atune.runners.large_arrays import LargeArrays
 from atune.runners.messages import Exposed, Proxy
 from atune.runners.outcome import Outcome
 from atune.runners.output import hidden_output, log_of, pass_on
@@ -61,13 +61,13 @@ class Isolated(Runner):
         self.objective, self._shared = objective, Exposed(shared)
         self._variables = copies(own_modules())
         try:
-            pickler = _Pickler(self._shared, self._variables)
-            self._pickled, self._large = pickler.dumps(objective), pickler.large
+            self._pickled = _Pickler(self._shared, self._variables).dumps(objective)
         except Exception as error:
             raise CannotStart(
                 f"the objective cannot be sent to a child process: {error}. "
                 "Make such things inside the objective, or in a module that it imports"
             ) from None
+        self._large = LargeArrays(self._variables)
         answers = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, answers.close)
         self._worker = Surroundings(dict(os.environ), os.getcwd(), [*sys.argv], answers.fileno())
@@ -195,7 +195,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             for place, value in self._mutable.items()
         }
         self._unseen = set[int]().union(*self._ids.values())
-        self.large = LargeVariables(values, self._ids)
         super().__init__(self._file)
 
     def dumps(self, objective: Objective) -> bytes:

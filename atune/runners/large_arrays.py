@@ -1,4 +1,8 @@
-"""Sending modules' large values to isolated trials, once one finds that they have changed."""
+"""Sending modules' large arrays and frames to isolated trials, once one finds them changed.
+
+Nothing else that is large is sent. The copy of a data set or a list would part from the objects
+that it shares with the objective, and miss what a trial writes into them.
+"""
 
 import copy
 import mmap
@@ -6,79 +10,63 @@ import pickle
 import tempfile
 import threading
 import weakref
-from collections.abc import Container, Mapping
-from types import SimpleNamespace
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from atune.runners import messages
-from atune.runners.variable_changes import members
-from atune.runners.variables import MOST_ARRAY_BYTES, Place, array_bytes, is_tied
+from atune.runners.fingerprints import is_library
+from atune.runners.variables import Copy, Place, memory_of
 
 
-class LargeVariables:
+class LargeArrays:
     """The worker's. They are pickled once, into a file that all of its fork servers share."""
 
-    def __init__(self, values: Mapping[Place, Any], sections: Mapping[Place, set[int]]) -> None:
-        self._values, self._sections = values, sections
-        self._spans: dict[tuple[Place, ...], slice] = {}
+    def __init__(self, copies: Mapping[Place, Copy]) -> None:
+        # A change that goes with theirs may lie in what was not read, and would stay behind.
+        is_known = all(it.is_read_whole for it in copies.values())
+        values = {place: place.get() for place in copies if is_known}
+        self._arrays = {place: it for place, it in values.items() if _is_array(type(it))}
+        self._spans: dict[tuple[Place, ...], slice | None] = {}
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self.source = Source(messages.owners.remote(messages.owners.add(self)), self._file.fileno())
 
-    def span(self, places: tuple[Place, ...]) -> slice:
-        """Where their pickle lies in the file. It raises if a copy would not do."""
+    def span(self, places: tuple[Place, ...]) -> slice | None:
+        """Where their pickle lies in the file, if all of them can be sent."""
         with self._lock:
             if places not in self._spans:
-                self._spans[places] = self._append([self._values[it] for it in places])
+                self._spans[places] = None
+                with suppress(Exception):  # The disk may be full.
+                    self._spans[places] = self._append(places)
             return self._spans[places]
 
-    def _append(self, values: list[Any]) -> slice:
-        start, sent = self._file.tell(), {*map(id, values)}
-        others = (
-            ids for place, ids in self._sections.items() if id(self._values[place]) not in sent
-        )
-
-        def write(data: Any) -> None:
-            data = pickle.PickleBuffer(data).raw()
-            if self._file.tell() + len(data) - start > MOST_ARRAY_BYTES:
-                raise OverflowError
-            self._file.write(data)
-
-        try:
-            _DataPickler(SimpleNamespace(write=write), set[int]().union(*others)).dump(values)
-            self._file.flush()
-        except Exception:
-            self._file.truncate(self._file.seek(start))
-            raise
+    def _append(self, places: tuple[Place, ...]) -> slice | None:
+        if not self._arrays.keys() >= {*places}:
+            return None
+        arrays, start = [self._arrays[place] for place in places], self._file.tell()
+        # Copies of two views would no longer share their memory.
+        if len({*map(memory_of, arrays)}) < len({*map(id, arrays)}):
+            return None
+        pickle.dump(arrays, self._file, pickle.HIGHEST_PROTOCOL)
+        self._file.flush()
         return slice(start, self._file.tell())
 
 
 class Source(NamedTuple):
-    """How a fork server or its child reaches the worker's `LargeVariables`."""
+    """How a fork server or its child reaches the worker's `LargeArrays`."""
 
     worker: Any
     fd: int
 
     def load(self, places: tuple[Place, ...]) -> dict[Place, Any]:
-        """Together, so that a loader still holds its data set."""
+        """All of them, or none."""
         # A copy's connection ends with it. A fork server must hold none.
-        span = copy.copy(self.worker).span(places)
+        if not (span := copy.copy(self.worker).span(places)):
+            return {}
         file = memoryview(mmap.mmap(self.fd, span.stop, access=mmap.ACCESS_READ))
         return dict(zip(places, pickle.loads(file[span]), strict=True))
 
 
-class _DataPickler(pickle.Pickler):
-    def __init__(self, file: Any, others: Container[int]) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._others = others
-
-    def persistent_id(self, value: Any) -> None:
-        """A copy of another variable's config would miss what a trial writes into that."""
-        if id(value) in self._others and members(value) is not None:
-            raise pickle.PicklingError
-
-    def reducer_override(self, value: Any) -> Any:
-        # An array that is not contiguous would be copied whole before its first write.
-        if is_tied(value) or array_bytes(value) > MOST_ARRAY_BYTES:
-            raise pickle.PicklingError
-        return NotImplemented
+def _is_array(kind: type) -> bool:
+    return hasattr(kind, "shape") and is_library(kind.__module__)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from atune.runners import aliases
 from atune.runners.fresh_imports import Answer
-from atune.runners.large_variables import Source
+from atune.runners.large_arrays import Source
 from atune.runners.messages import Proxy
 from atune.runners.variable_changes import (
     Path,
@@ -56,13 +56,15 @@ class Sent(NamedTuple):
 class Settling:
     """For the variables `live` of some modules, of which the worker has `copies`."""
 
-    def __init__(
-        self, live: Mapping[Place, Any], copies: Mapping[Place, Copy], sent: Sent, large: Source
-    ) -> None:
-        self._live, self._copies, self._sent, self._large = live, copies, sent, large
-        parts = {place: parts_if_same(value, copies[place]) for place, value in live.items()}
+    def __init__(self, live: Mapping[Place, Any], copies: Mapping[Place, Copy], sent: Sent) -> None:
+        self._live, self._copies, self._sent = live, copies, sent
+        # A large array is read once, however many modules have imported it.
+        keys = {place: (id(value), copies[place].digest) for place, value in live.items()}
+        one_of = {key: place for place, key in keys.items()}
+        parts = {key: parts_if_same(live[it], copies[it]) for key, it in one_of.items()}
+        made = {key: copy_of(live[it]) for key, it in one_of.items() if parts[key] is None}
         # The variables that differ, as they are here and after a fresh import.
-        self._own = {place: copy_of(live[place]) for place, it in parts.items() if it is None}
+        self._own = {place: made[key] for place, key in keys.items() if key in made}
         self._fresh: Mapping[Place, Copy] = self._own
         # A changed variable may hold one of these here, where the script has chosen another preset.
         self._spared = set[int]().union(*filter(None, parts.values()))
@@ -72,10 +74,15 @@ class Settling:
         # Large objects of which the objective keeps a copy. That matters only if it changes one.
         self.apart: dict[Place, Any] = {}
 
-    def run(self, import_afresh: Callable[[], Answer], is_in_trial: bool) -> None:
+    def run(
+        self, import_afresh: Callable[[], Answer], large: Source | None, is_in_trial: bool
+    ) -> bool:
+        """Whether the modules have drawn no data of their own."""
         fresh, error = import_afresh() if self._own else ({}, "")
         if not error:
             self._fresh = {place: fresh.get(place, _NOTHING) for place in self._own}
+        trios = (self._trio(place) for place in self._own if not self._is_repeatable(place))
+        is_undrawn = not error and all(trio and not is_drawn(trio) for trio in trios)
         shared = [place for place in self._live if place in self._sent.shared and self._fits(place)]
         aliases.replace([self._share(place, is_in_trial) for place in shared], self._spared)
         if error:
@@ -83,7 +90,9 @@ class Settling:
         else:
             # A config now names the worker's folder, and so must the paths that were made from it.
             has_texts = not all(self._is_repeatable(it) for it in shared if it in self._own)
-            self._copy([place for place in self._own if place not in shared], has_texts)
+            rest = [place for place in self._own if place not in shared]
+            self._copy(rest, has_texts, large if is_undrawn else None)
+        return is_undrawn
 
     def _fits(self, place: Place) -> bool:
         """Whether the objective's copy and the module's object can become one."""
@@ -113,9 +122,11 @@ class Settling:
         place.bind(held)
         return live, held
 
-    def _copy(self, places: list[Place], has_texts: bool) -> None:
+    def _copy(self, places: list[Place], has_texts: bool, large: Source | None) -> None:
         found = {place: self._changes(place, has_texts) for place in places}
-        found |= self._fetch(tuple(place for place, it in found.items() if it is None))
+        if large and (wanted := tuple(place for place, it in found.items() if it is None)):
+            with suppress(Exception):
+                found |= {place: {(): array} for place, array in large.load(wanted).items()}
         # A module's other changes may go with such a value: its labels, or a flag that it is there.
         lost = {place.module: place for place, it in found.items() if it is None}
         for module, place in lost.items():
@@ -149,14 +160,6 @@ class Settling:
         with suppress(Exception):
             return {(): self._in_the_worker(place)}
         return None
-
-    def _fetch(self, places: tuple[Place, ...]) -> dict[Place, dict[Path, Any]]:
-        """Not beside a draw: the script may have made them from its own, with other labels."""
-        trios = (self._trio(place) for place in self._own if not self._is_repeatable(place))
-        if places and all(trio and not is_drawn(trio) for trio in trios):
-            with suppress(Exception):
-                return {place: {(): value} for place, value in self._large.load(places).items()}
-        return {}
 
     def _is_repeatable(self, place: Place) -> bool:
         return self._own[place].digest == self._fresh[place].digest

@@ -5,9 +5,10 @@ import enum
 import hashlib
 import inspect
 import io
-import math
+import mmap
 import pickle
 import sys
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -22,8 +23,8 @@ from atune.runners.fingerprints import is_library
 
 # More than this is data, which is sent only to a process whose import gives it otherwise.
 _MOST_BYTES, _MOST_SAMPLES = 2**20, 32
-# More than this may not be in memory at all.
-MOST_ARRAY_BYTES = 2**30
+# Reading more than this of one variable would delay the first trial too long.
+_MOST_ARRAY_BYTES = 2**30
 _OF_A_STUDY = ("atune.study", "atune.reading", "atune.runners.trial")
 _CODE = (type, FunctionType, ModuleType)
 _IMMUTABLE = (NoneType, int, float, str, bytes, tuple, PurePath, enum.Enum, *_CODE)
@@ -67,6 +68,8 @@ class Copy(NamedTuple):
     identity: int
     has_ties: bool
     has_script_code: bool
+    # Whether any change to it would change the digest.
+    is_read_whole: bool
     # Where libraries keep this very object, as after `from random import randint`.
     library_names: Sequence[tuple[str, str]] = ()
 
@@ -145,8 +148,8 @@ def copy_of(value: Any) -> Copy:
             cloudpickle.dump(value, SimpleNamespace(write=write))
             is_whole = True
     pickled = file.getvalue() if is_whole and not file.closed else b""
-    has_script_code = digester.has_script_code and is_whole
-    return Copy(digester.hash.digest(), pickled, id(value), digester.has_ties, has_script_code)
+    traits = digester.has_ties, digester.has_script_code and is_whole, digester.is_read_whole
+    return Copy(digester.hash.digest(), pickled, id(value), *traits)
 
 
 def parts_if_same(value: Any, copy: Copy) -> set[int] | None:
@@ -163,22 +166,30 @@ def is_mutable(value: Any) -> bool:
     return not issubclass(type(value), _IMMUTABLE)
 
 
-def is_tied(value: Any) -> bool:
+def memory_of(array: Any) -> int:
+    """The same for all the views of one array."""
+    return int(array.untyped_storage().data_ptr()) if _is_tensor(array) else id(_base_of(array))
+
+
+def _base_of(array: Any) -> Any:
+    numpy = sys.modules.get("numpy")
+    if numpy and issubclass(type(array), numpy.ndarray):
+        while (base := getattr(array, "base", None)) is not None:
+            array = base
+    return array
+
+
+def _size_of(value: Any) -> int:
+    """Of an array, and 0 for all else."""
+    return int(value.nbytes) if inspect.isdatadescriptor(getattr(type(value), "nbytes", 0)) else 0
+
+
+def _is_tied(value: Any) -> bool:
     """No copy would do for a file, a study, or weights that an optimizer knows by identity."""
     kind = type(value)
     if _is_tensor(value):
         return bool(value.requires_grad or not value.is_cpu)
     return issubclass(kind, io.IOBase) or kind.__module__.startswith(_OF_A_STUDY)
-
-
-def array_bytes(value: Any) -> float:
-    """What a pickle of an array would read. A map of a file is never to be read whole."""
-    kind, numpy = type(value), sys.modules.get("numpy")
-    if _is_tensor(value):
-        return int(value.untyped_storage().nbytes())
-    size = value.nbytes if inspect.isdatadescriptor(getattr(kind, "nbytes", None)) else 0
-    is_mapped = numpy and issubclass(kind, numpy.memmap) and value.filename
-    return math.inf if is_mapped and size > _MOST_BYTES else size
 
 
 def _is_tensor(value: Any) -> bool:
@@ -191,12 +202,13 @@ class _Digester(pickle.Pickler):
 
     def __init__(self, value: Any) -> None:
         super().__init__(SimpleNamespace(write=self._write), pickle.HIGHEST_PROTOCOL)
-        self.hash, self._size, self._array_bytes = hashlib.sha256(), 0, 0.0
+        self.hash, self._size, self._array_bytes = hashlib.sha256(), 0, 0
         self.is_large = self.has_ties = self.has_script_code = False
-        self.parts: set[int] = set()
+        self.is_read_whole, self.parts = True, set[int]()
         try:
             self.dump(value)
         except Exception:
+            self.is_read_whole = False
             self.parts.clear()  # Not all that was seen has reached the hash.
 
     def _write(self, data: Any) -> None:
@@ -217,7 +229,7 @@ class _Digester(pickle.Pickler):
         if type(value) not in (set, frozenset):
             return None
         if len(value) > _MOST_BYTES // 8:
-            self.is_large = True
+            self.is_large, self.is_read_whole = True, False
             return f"{len(value)} members"
         return " ".join(sorted(map(repr, value)))
 
@@ -236,10 +248,10 @@ class _Digester(pickle.Pickler):
             return _named, (value.__module__, value.__qualname__, line), [value.__defaults__, cells]
         if kind is ModuleType:
             return _named, (value.__name__,)
-        if is_tied(value):
-            self.has_ties = True
+        if _is_tied(value):
+            self.has_ties, self.is_read_whole = True, False
             return _named, (kind,)
-        if (size := array_bytes(value)) > _MOST_BYTES:
+        if (size := _size_of(value)) > _MOST_BYTES:
             self.is_large = True
             self._read_array(value, size)
             return _named, (kind,)
@@ -251,23 +263,31 @@ class _Digester(pickle.Pickler):
         except Exception:  # As of a lock. What lies beside it still counts.
             return _named, (kind,)
 
-    def _read_array(self, array: Any, size: float) -> None:
-        if self._array_bytes + size <= MOST_ARRAY_BYTES:
+    def _read_array(self, array: Any, size: int) -> None:
+        base = _base_of(array)
+        # A map of a file takes less memory than its size, and so do windows that overlap.
+        is_in_memory = not (isinstance(base, mmap.mmap) or 0 < _size_of(base) < size)
+        if is_in_memory and self._array_bytes + size <= _MOST_ARRAY_BYTES:
             self._array_bytes += size
             with suppress(Exception):
                 self.hash.update(_digest_of_array(array))
                 return
         self.hash.update(repr(array).encode())  # It shows the first rows and the last.
+        self.is_read_whole = False
         self._count(_MOST_BYTES // _MOST_SAMPLES)
 
 
 def _digest_of_array(array: Any) -> bytes:
-    digest = hashlib.sha256()
-    file = SimpleNamespace(write=lambda data: digest.update(pickle.PickleBuffer(data).raw()))
-    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    """Checksums tell a change that nobody has disguised, in a fraction of a hash's time."""
+    sums = bytearray()
+
+    def write(data: Any) -> None:
+        sums.extend(zlib.crc32(pickle.PickleBuffer(data).raw()).to_bytes(4))
+
+    pickler = pickle.Pickler(SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL)
     pickler.fast = True  # It need not remember each string of a column.
     pickler.dump(array.numpy() if _is_tensor(array) else array)
-    return digest.digest()
+    return bytes(sums)
 
 
 def _named(*parts: Any) -> None:

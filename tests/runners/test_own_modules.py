@@ -145,7 +145,7 @@ DATA = """
 
 
 @pytest.mark.parametrize("options", ["isolate=True", "isolate=True, n_jobs=2"])
-@pytest.mark.parametrize("extra", ["", "    source = open(__file__)"])
+@pytest.mark.parametrize("extra", ["", "    import os; os.open(__file__, os.O_RDONLY)"])
 def test_large_data_that_the_script_has_changed_arrives_with_its_labels(tmp_path, options, extra):
     script = """
         import data
@@ -161,7 +161,10 @@ UNSENT = {
     "a map of a file": ("numpy.save('x.npy', X + 1)", "numpy.load('x.npy', mmap_mode='r')"),
     "over the limit": ("", "numpy.broadcast_to(1.0, (2**14, 2**14))"),
     "beside a draw": ("order = numpy.random.permutation(200)", "data.X[data.order]"),
-    "holding a config": ("cfg = {}", "{(0, 0): 1, 'rows': data.X, 'cfg': data.cfg}"),
+    "no array": ("", "{(0, 0): 1, 'rows': data.X}"),
+    "beside a list that is not read whole": ("names = [*range(10**6)]", "data.X + 1"),
+    "beside a private set-up": ("_mean = None", "data._mean = data.X + 1"),
+    "beside a view of it": ("", "data.X + 1; data.rest = data.X[1:]"),
 }
 
 
@@ -170,11 +173,12 @@ def test_labels_stay_behind_with_data_that_cannot_be_sent(tmp_path, name):
     extra, new = UNSENT[name]
     script = f"""
         import data, numpy
-        data.X, data.y, data.SCALE = {new}, data.y[::-1].copy(), 2
+        data.y, data.SCALE = data.y[::-1].copy(), 2
+        data.X = {new}
         def objective(trial): return data.first() + data.SCALE
     """
     values, printed = run(tmp_path, script, data=f"{DATA}    {extra}")
-    assert values == [1, 1] and "changes to the module data, because data.X cannot" in printed
+    assert values == [1, 1] and "changes to the module data" in printed and "anew" not in printed
 
 
 # What a module holds, a change far from both of its ends, and a sum that shows it.
@@ -186,7 +190,6 @@ MIDDLES = {
         "X.loc[99_999] = ['b', 6]",
         "X.n.sum() + (X.text == 'b').sum()",
     ),
-    "itertools": ("[*range(500_000)]", "X[-7:] = []", "500_000 - len(X)"),
 }
 
 
@@ -197,6 +200,24 @@ def test_a_change_within_large_data_arrives(tmp_path, library):
     data = f"import {library}\nX = {made}\ndef total(): return float({total})"
     script = f"import data\ndata.{change}\ndef objective(trial): return data.total()"
     assert run(tmp_path, script, data=data) == ([7, 7], "")
+
+
+def test_a_change_at_the_end_of_a_long_list_is_named(tmp_path):
+    script = "import data\ndata.rows.pop()\ndef objective(trial): return len(data.rows)"
+    assert "because data.rows cannot" in run(tmp_path, script, data="rows = [*range(10**6)]")[1]
+
+
+def test_an_array_is_not_sent_beside_a_draw_of_a_module_that_was_imported_earlier(tmp_path):
+    script = """
+        import data, numpy, split
+        data.X = data.X[split.order]
+        def objective(trial):
+            import data
+            return data.first() + 0 * len(split.order)
+    """
+    split = "import numpy\norder = numpy.random.permutation(200)"
+    values, printed = run(tmp_path, script, data=DATA, split=split)
+    assert values == [0, 0] and "because data.X cannot" in printed
 
 
 def test_large_data_that_the_objective_holds_is_the_modules_too(tmp_path):
@@ -448,34 +469,16 @@ PROJECTS = {
     ),
     "data that a first run has loaded into another module": (
         """
-        import store
+        import numpy, store
         cfg = {"rows": None}
         def total():
             if cfg["rows"] is None:
-                store.X, cfg["rows"] = bytearray(2**21), 2
+                store.X, cfg["rows"] = numpy.ones(2**21), 2
             return len(store.X) * cfg["rows"]
         """,
         "import lib\nlib.total()\ndef objective(trial): return lib.total()",
         [2**22, 2**22],
         ("store", "X = None"),
-    ),
-    "a loader and its data set, made by a call": (
-        """
-        import argparse, functools
-        def total(rows): return len(rows.text) * rows.scale
-        def set_up(size):
-            global loader, rows
-            rows = argparse.Namespace(text="a" * size, scale=0)
-            loader = functools.partial(total, rows)
-        """,
-        """
-        import lib
-        lib.set_up(2**21)
-        def objective(trial):
-            lib.rows.scale = trial.number + 1
-            return lib.loader()
-        """,
-        [2**21, 2**22],
     ),
     "a set that the script has changed": (
         "DROP = {*'abcdefgh'}",
