@@ -21,7 +21,7 @@ import cloudpickle
 from atune.host.provenance import members_of, module_file
 from atune.runners.fingerprints import is_library
 
-# More than this is data, which is sent only to a process whose import gives it otherwise.
+# More than this is data, which each process loads for itself unless the script has changed it.
 _MOST_BYTES, _MOST_SAMPLES = 2**20, 32
 # Reading more than this of one variable would delay the first trial too long.
 _MOST_ARRAY_BYTES = 2**30
