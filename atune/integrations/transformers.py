@@ -29,6 +29,8 @@ transformers = import_extra("transformers")
 # Every schedule of Transformers that counts steps is one of these.
 _Schedule = torch.optim.lr_scheduler.LambdaLR
 _OUR_FILE = "atune.pt"
+# Without these, `training_loss` and the next logged loss would be of the last run alone.
+_LOSS_COUNTS = ("_total_loss_scalar", "_initial_global_step", "_globalstep_last_logged")
 # While it trains, the trainer saves when we say so, and all that a resume needs.
 _ARGUMENTS = {
     "save_strategy": "steps",
@@ -104,9 +106,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             saved = state.load_from_json(Path(self._training.start, "trainer_state.json"))
             state.best_model_checkpoint = self._training.relocated(saved.best_model_checkpoint)
             self._training.needs(state.best_model_checkpoint)
-            if self._training.resumes_itself:  # Or `training_loss` would be of this run alone.
-                trainer = self._trainer
-                trainer._total_loss_scalar, trainer._initial_global_step = self._saved["loss"]
+            if self._training.resumes_itself:
+                trainer, (unlogged, counts) = self._trainer, self._saved["loss"]
+                trainer._tr_loss.fill_(torch_state.of_this_rank(unlogged))
+                vars(trainer).update(counts)
         elif self._training:  # Loading a checkpoint of the user's own has noted these already.
             if "settings" not in self._facts:
                 pair = [more["optimizer"]], [more["lr_scheduler"]]
@@ -138,9 +141,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
         path = self._training.folder / f"checkpoint-{state.global_step}"
+        unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
         if args.should_save:
-            total = self._trainer._total_loss_scalar + self._trainer._tr_loss.item()
-            loss = total, self._trainer._initial_global_step
+            loss = unlogged, {name: getattr(self._trainer, name) for name in _LOSS_COUNTS}
             torch.save(
                 self._facts | {"loss": loss, "validation": self._rows.history}, path / _OUR_FILE
             )
