@@ -17,8 +17,9 @@ from atune.integrations.constants import Constants
 from atune.integrations.lightning_builtins import PACKAGES
 from atune.integrations.lightning_draws import Draws
 from atune.integrations.lightning_epochs import EpochHooks
-from atune.integrations.lightning_files import SavedModels, logged_tables, restore_tables
 from atune.integrations.lightning_logged import Logged
+from atune.integrations.lightning_savers import Savers
+from atune.integrations.lightning_tables import Tables
 from atune.integrations.switches import Switches
 from atune.integrations.tallies import Tallies
 from atune.integrations.tally_restoring import Restoring
@@ -54,6 +55,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._saved: dict[str, Any] = {}
+        self._savers: Savers | None = None
         self._is_due = False
 
     def before_fit(self, trainer: Any) -> str | None:
@@ -74,7 +76,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             return
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
         self._logged, self._draws = Logged(trainer), Draws(trainer)
-        self._models = SavedModels(trainer)
+        self._savers = Savers(trainer, training)
 
         def load(*arguments: Any) -> None:
             """The model is whole by now, and no hook comes before its weights are replaced."""
@@ -149,7 +151,12 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
     def _is_scoring(self, trainer: Any) -> bool:
         return bool(self._training) and trainer.state.fn == "fit" and not trainer.sanity_checking
 
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        self.teardown(trainer, module, "fit")
+
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        if self._savers:
+            self._savers.release()
         vars(trainer).pop("_run_sanity_check", None)
         vars(trainer.strategy).pop("setup", None)
         vars(trainer._checkpoint_connector).pop("restore_training_state", None)
@@ -160,9 +167,11 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if self._training and self._training.start and trainer.state.fn == "fit":
-            self._models.adapt(checkpoint["callbacks"], self._training)
+            states = checkpoint["callbacks"]
+            assert self._savers
+            self._savers.adapt(states, states[self.state_key].get("models", {}))
             if self._training.is_fork:
-                lightning_builtins.keep_patience(trainer, checkpoint["callbacks"])
+                lightning_builtins.keep_patience(trainer, states)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: it for key, it in self._saved.items() if it}
@@ -221,7 +230,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def _report(self, trainer: Any, batches: int) -> None:
         training = self._training
-        assert training
+        assert training and self._savers
         self._is_due, values = False, training.values_in(trainer.callback_metrics)
         states = self._draws.gathered(is_mid_epoch=batches > 0)
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
@@ -230,7 +239,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         tallies, epoch = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
         self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed((tallies, epoch)))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
-        self._saved["tables"] = logged_tables(trainer)
+        self._saved |= {"models": self._savers.saved(), "tables": self._tables.saved()}
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
         begun = trainer.current_epoch + (batches > 0)
@@ -272,6 +281,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._tallies.note_start_hooks()
         type(trainer.fit_loop).on_run_start(trainer.fit_loop)
         saved = self._saved if training.start else {}
+        tables = saved.get("tables", []) if training.resumes_itself else []
+        self._tables = Tables(trainer, training.folder.parent, tables)
         self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
         self._tallies.begin()
@@ -287,8 +298,6 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if training.is_fork:
             backbone = saved.get("backbone")
             lightning_builtins.adapt_fork(trainer, self._settings, self._loaded_rates, backbone)
-        else:
-            restore_tables(trainer, saved.get("tables", []))
         lightning_builtins.resume_averaging(trainer, self._loaded_rates)
         trainer.fit_loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
         if not batches:  # Under `max_steps` it would end the same epoch again.

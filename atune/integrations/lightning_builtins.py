@@ -45,7 +45,7 @@ def cannot_resume(trainer: Any) -> str | None:
 
 def declared_directions(trainer: Any) -> Declared:
     """The mode means nothing to a saver of all or none, and another may save the worst."""
-    savers = [it for it in _callbacks(trainer, "ModelCheckpoint") if it.save_top_k > 0]
+    savers = [it for it in model_savers(trainer) if it.save_top_k > 0]
     callbacks = savers + _callbacks(trainer, "EarlyStopping")
     return {
         each.monitor: (each.mode == "max", f"the mode of your {type(each).__name__}")
@@ -76,6 +76,15 @@ def is_builtin(code: Any) -> bool:
 def has_state(owner: Any) -> bool:
     """Whether a callback or a data module saves any in a checkpoint."""
     return not is_builtin(owner.state_dict)
+
+
+def model_savers(trainer: Any) -> list[Any]:
+    return _callbacks(trainer, "ModelCheckpoint")
+
+
+def csv_loggers(trainer: Any) -> list[Any]:
+    kinds = tuple(getattr(package, "pytorch", package).loggers.CSVLogger for package in PACKAGES)
+    return [each for each in trainer.loggers if isinstance(each, kinds)]
 
 
 def keep_patience(trainer: Any, states: dict[str, Any]) -> None:

@@ -1,51 +1,101 @@
-"""What Lightning's `ModelCheckpoint` and `CSVLogger` have written, across a trial's runs.
+"""The files of the user's `ModelCheckpoint`s, as they would be had the trial run only once.
 
-Each run may give them a new folder, as Hydra does, and the objective then looks only there.
+Each run may give a saver a new folder, as Hydra does, and the objective then looks only there.
+In the same folder, a step that is repeated would put `best-v1.ckpt` beside a stale `best.ckpt`.
 """
 
-import csv
 import filecmp
+import json
+import os
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from atune.integrations.checkpoints import Training
-from atune.integrations.lightning_builtins import PACKAGES
+from atune.integrations.lightning_builtins import model_savers
 from atune.integrations.torch_state import from_all_ranks
 
 _PATHS = ("best_model_path", "kth_best_model_path", "last_model_path")
+# In an attempt's folder: each file that a saver wrote, with its time, since others may share names.
+_WRITES = "models.jsonl"
 
 
-class SavedModels:
-    """Made before the savers' `setup`, in which those that have no folder choose one."""
+class Savers:
+    """Made before their `setup`, in which those that have no folder choose one."""
 
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-        self._named = [it for it in trainer.checkpoint_callbacks if getattr(it, "dirpath", None)]
+    def __init__(self, trainer: Any, training: Training) -> None:
+        self._trainer, self._training, self._savers = trainer, training, model_savers(trainer)
+        self._named = [saver for saver in self._savers if saver.dirpath]
+        # Each one's files, the latest last. Its own state lists them only if it has a monitor.
+        self._files: dict[str, list[str]] = {saver.state_key: [] for saver in self._savers}
+        self._stale = from_all_ranks({*self._written_before()})[0]
+        for saver in self._savers:
+            saver._save_checkpoint = partial(self._save, saver)
+            saver.file_exists = partial(self._is_taken, saver)
 
-    def adapt(self, states: dict[str, Any], training: Training) -> None:
-        """Before the savers load them. Each would forget its best score in another folder."""
+    def release(self) -> None:
+        for saver in self._savers:
+            for name in ("_save_checkpoint", "file_exists"):
+                vars(saver).pop(name, None)
+
+    def saved(self) -> dict[str, list[str]]:
+        self._files = {key: [*filter(os.path.exists, it)] for key, it in self._files.items()}
+        return self._files
+
+    def adapt(self, states: dict[str, Any], saved: dict[str, list[str]]) -> None:
+        """Before the savers load their states. Each would forget its best in another folder."""
         for saver in self._trainer.checkpoint_callbacks:
             # A fork's starts afresh, or it would delete its parent's files.
-            state = states.pop(saver.state_key, None)
-            if not (state and training.resumes_itself):
+            state = states.pop(key := saver.state_key, None)
+            if not (state and self._training.resumes_itself):
                 continue
-            states[saver.state_key] = state = training.relocated(state)
-            if not (old := state.get("dirpath")) or old == saver.dirpath:
-                continue
-            if saver in self._named and "://" not in f"{old}{saver.dirpath}":
-                self._bring_along(state, saver.dirpath)
-            else:
-                saver.dirpath = old
+            states[key] = state = self._training.relocated(state)
+            if saver in self._savers:
+                self._resume(saver, state, [*map(self._training.relocated, saved.get(key, ()))])
 
-    def _bring_along(self, state: dict[str, Any], folder: str) -> None:
+    def _resume(self, saver: Any, state: dict[str, Any], files: list[str]) -> None:
+        self._stale -= {*files}
+        old, new = state["dirpath"], saver.dirpath
+        if saver in self._named and old != new and "://" not in f"{old} {new}":
+            files = self._bring_along(state, files, new)
+        else:
+            saver.dirpath = old
+        # Without the latest, it would write `last.ckpt` once more as training ends.
+        self._files[saver.state_key], saver._last_checkpoint_saved = files, "".join(files[-1:])
+
+    def _bring_along(self, state: dict[str, Any], files: list[str], folder: str) -> list[str]:
         def copied(path: str) -> str:
             return _copied(Path(path), Path(state["dirpath"]), Path(folder))
 
-        paths = {*state["best_k_models"], *(state[key] for key in _PATHS)} - {""}
+        paths = {*files, *state["best_k_models"], *(state[key] for key in _PATHS)} - {""}
         new = from_all_ranks({it: copied(it) for it in paths if self._trainer.is_global_zero})[0]
         state["best_k_models"] = {new[path]: it for path, it in state["best_k_models"].items()}
         state |= {key: new.get(state[key], "") for key in _PATHS} | {"dirpath": folder}
+        return [new[path] for path in files]
+
+    def _save(self, saver: Any, trainer: Any, filepath: str) -> None:
+        type(saver)._save_checkpoint(saver, trainer, filepath)
+        self._stale.discard(filepath)
+        others = [it for it in self._files[saver.state_key] if it != filepath]
+        self._files[saver.state_key] = [*others, filepath]
+        if trainer.is_global_zero and os.path.exists(filepath):
+            self._training.folder.mkdir(exist_ok=True)
+            with open(self._training.folder / _WRITES, "a") as file:
+                print(json.dumps([filepath, os.stat(filepath).st_mtime_ns]), file=file)
+
+    def _is_taken(self, saver: Any, filepath: str, trainer: Any) -> bool:
+        return type(saver).file_exists(saver, filepath, trainer) and filepath not in self._stale
+
+    def _written_before(self) -> Iterator[str]:
+        for writes in self._training.folder.parent.glob(f"*/{_WRITES}"):
+            for line in writes.read_bytes().splitlines():
+                with suppress(ValueError, OSError):  # A kill tore the line, or the file is gone.
+                    path, time = json.loads(line)
+                    if os.stat(path := self._training.relocated(path)).st_mtime_ns == time:
+                        yield path
 
 
 def _copied(path: Path, old: Path, new: Path) -> str:
@@ -56,27 +106,3 @@ def _copied(path: Path, old: Path, new: Path) -> str:
         shutil.copy2(path, target)
     is_anothers = target.exists() and not (path.is_file() and filecmp.cmp(path, target))
     return str(path if is_anothers else target)
-
-
-def logged_tables(trainer: Any) -> list[str]:
-    """The text of each `metrics.csv`. A new logger starts another, or deletes the one it finds."""
-    tables = []
-    for writer in _csv_writers(trainer):
-        writer.save()
-        path = writer.metrics_file_path
-        tables.append(writer._fs.cat_file(path).decode() if writer._fs.isfile(path) else "")
-    return tables
-
-
-def restore_tables(trainer: Any, tables: list[str]) -> None:
-    """They already have what this run has logged so far."""
-    for writer, text in zip(_csv_writers(trainer), tables, strict=False):
-        if text:
-            writer._fs.pipe_file(writer.metrics_file_path, text.encode())
-            writer.metrics, writer.metrics_keys = [], next(csv.reader(text.splitlines()))
-
-
-def _csv_writers(trainer: Any) -> list[Any]:
-    kinds = tuple(getattr(package, "pytorch", package).loggers.CSVLogger for package in PACKAGES)
-    loggers = trainer.loggers if trainer.is_global_zero else ()
-    return [each.experiment for each in loggers if isinstance(each, kinds)]

@@ -512,6 +512,54 @@ def test_the_best_model_follows_a_trial_into_each_runs_own_folder(make, tmp_path
     assert not is_taken or (last / "best.ckpt").read_text() == "another trial's"
 
 
+@pytest.mark.parametrize("has_new_folders", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"save_top_k": -1},
+        {"save_top_k": -1, "filename": "each"},
+        {"monitor": "val_loss", "filename": "best", "save_last": True},
+        {"monitor": "val_loss", "save_top_k": 2},
+        {"monitor": "val_loss", "mode": "max", "save_last": True},
+    ],
+)
+def test_a_savers_folder_ends_as_in_an_undisturbed_trial(make, options, has_new_folders):
+    need_module("lightning")
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def files(scheduler):
+        def saver(trial):
+            folders.append(trial.folder / f"run-{len(folders) * has_new_folders}")
+            return ModelCheckpoint(folders[-1], **options)
+
+        def fit(trainer, *arguments):
+            trainer.fit(*arguments)
+            trainer.checkpoint_callback.best_model_score = torch.zeros(())
+
+        folders, direction = [], f"{options.get('mode', 'min')}imize"
+        study = atune.create_study(direction=direction, scheduler=scheduler)
+        study.optimize(make("lightning", also=[saver], fit=fit, enable_checkpointing=True), 1)
+        return {it.name: torch.load(it)["global_step"] for it in folders[-1].iterdir()}
+
+    assert files(PauseEachStep()) == files(None) != {}
+
+
+def test_a_resume_leaves_other_trials_rows_in_a_logger_that_they_share(make, tmp_path):
+    need_module("lightning")
+    from lightning.pytorch.loggers import CSVLogger
+
+    scheduler = atune.schedulers.Asha(max_resource=4, promote=True)
+    study, logger = atune.create_study(scheduler=scheduler), CSVLogger(tmp_path)
+    study.optimize(make("lightning", logger=logger), 6)
+    rows = Path(logger.log_dir, "metrics.csv").read_text().splitlines()[1:]
+    logged = {float(row.split(",")[-1]) for row in rows}
+    reported = [value for trial in study.trials for value in trial.intermediate_values.values()]
+    assert logged == {*reported} and study.counts["complete"]
+    assert len(rows) < len(reported) + 3  # A step is repeated where it may have been the last.
+
+
 def test_a_fork_leaves_its_parents_best_model_where_trials_share_a_folder(make, tmp_path):
     need_module("lightning")
     from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
@@ -736,6 +784,20 @@ def test_the_training_loss_of_transformers_covers_the_steps_before_a_pause(make)
     for study in (calm, paused):
         study.optimize(objective, 1)
     assert paused.best_value == pytest.approx(calm.best_value, rel=1e-6)
+
+
+def test_each_loss_that_transformers_logs_covers_the_steps_before_a_pause(make):
+    need_module("transformers")
+    from transformers import TrainerCallback
+
+    class Reader(TrainerCallback):
+        def on_train_end(self, args, state, control, **more):
+            histories.append([entry["loss"] for entry in state.log_history if "loss" in entry])
+
+    histories, objective = [], make("transformers", also=[lambda _: Reader()], logging_steps=3)
+    for scheduler in (None, PauseEachStep()):
+        atune.create_study(scheduler=scheduler).optimize(objective, 1)
+    assert histories[0] == histories[-1] and len(histories[0]) > 3
 
 
 def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):
