@@ -52,9 +52,9 @@ class Training:
                 "training. For folds or stages, leave it out and report each one's score yourself"
             )
         _TRAINED.add(trial)
-        self._trial_folder, start = trial.folder, None if cannot_resume else trial.checkpoint
+        self.trial_folder, start = trial.folder, None if cannot_resume else trial.checkpoint
         # Each attempt has its own, so that none writes over what the journal refers to.
-        self.folder = self._trial_folder / f"attempt-{trial._facts.epoch}"
+        self.folder = self.trial_folder / f"attempt-{trial._facts.epoch}"
         if start and self._is_own(start.reference) and os.path.exists(start.reference + _LAST):
             start = trial._owner.earlier_checkpoint()
         self.step = start.step if start else 0
@@ -73,13 +73,13 @@ class Training:
         return self.start is not None and not self._is_own(self.start)
 
     def _is_own(self, reference: str) -> bool:
-        return Path(reference).is_relative_to(self._trial_folder)
+        return Path(reference).is_relative_to(self.trial_folder)
 
     def relocated(self, saved: Any) -> Any:
         """The paths in a checkpoint's state, as they are now that the study may have moved."""
         if isinstance(saved, dict):
             return {self.relocated(key): self.relocated(it) for key, it in saved.items()}
-        root = self._trial_folder.parents[self._trial.replicate is not None]
+        root = self.trial_folder.parents[self._trial.replicate is not None]
         path = locate(saved, root) if isinstance(saved, str) else None
         return str(path) if path else saved
 
@@ -116,7 +116,7 @@ class Training:
     def _report(self, values: list[float], path: Path, is_last: bool, best: str | None) -> bool:
         if is_last:
             Path(f"{path}{_LAST}").touch()
-        files.sync_tree(path, up_to=self._trial_folder)
+        files.sync_tree(path, up_to=self.trial_folder)
         self._trial.report(values, self.step, checkpoint=str(path))
         # A fork may start from any step. A trial that is lost has another owner for its files.
         if not (self._trial._facts.may_fork or self._trial._owner.is_lost()):
@@ -127,6 +127,6 @@ class Training:
     def _remove_all_but(self, needed: Iterable[str | None]) -> None:
         kept = {name for each in needed if each for name in (each, each + _LAST)}
         for attempt in range(1, self._trial._facts.epoch + 1):
-            for path in self._trial_folder.glob(f"attempt-{attempt}/checkpoint-*"):
+            for path in self.trial_folder.glob(f"attempt-{attempt}/checkpoint-*"):
                 if str(path) not in kept:
                     files.remove_tree(path)

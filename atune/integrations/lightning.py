@@ -282,7 +282,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         type(trainer.fit_loop).on_run_start(trainer.fit_loop)
         saved = self._saved if training.start else {}
         tables = saved.get("tables", []) if training.resumes_itself else []
-        self._tables = Tables(trainer, training.folder.parent, tables)
+        self._tables = Tables(trainer, training.trial_folder, tables)
         self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
         self._tallies.begin()

@@ -11,6 +11,7 @@ from atune.runners.protocol import CannotStart
 # It is published under two names, and each takes only callbacks of its own class.
 _NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
 PACKAGES = [import_extra(name) for name in _NAMES]
+_TRAINER_PACKAGES = [getattr(package, "pytorch", package) for package in PACKAGES]
 
 _OWN_FINDER = (
     "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
@@ -83,7 +84,7 @@ def model_savers(trainer: Any) -> list[Any]:
 
 
 def csv_loggers(trainer: Any) -> list[Any]:
-    kinds = tuple(getattr(package, "pytorch", package).loggers.CSVLogger for package in PACKAGES)
+    kinds = tuple(each.loggers.CSVLogger for each in _TRAINER_PACKAGES)
     return [each for each in trainer.loggers if isinstance(each, kinds)]
 
 
@@ -184,5 +185,4 @@ def _callbacks(trainer: Any, *names: str) -> list[Any]:
 
 
 def _kinds(*names: str) -> tuple[Any, ...]:
-    modules = [getattr(package, "pytorch", package).callbacks for package in PACKAGES]
-    return tuple(getattr(module, name) for module in modules for name in names)
+    return tuple(getattr(each.callbacks, name) for each in _TRAINER_PACKAGES for name in names)

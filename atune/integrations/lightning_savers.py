@@ -31,7 +31,8 @@ class Savers:
         self._named = [saver for saver in self._savers if saver.dirpath]
         # Each one's files, the latest last. Its own state lists them only if it has a monitor.
         self._files: dict[str, list[str]] = {saver.state_key: [] for saver in self._savers}
-        self._stale = from_all_ranks({*self._written_before()})[0]
+        written = self._written_before() if trainer.is_global_zero else ()
+        self._stale = from_all_ranks({*written})[0]
         for saver in self._savers:
             saver._save_checkpoint = partial(self._save, saver)
             saver.file_exists = partial(self._is_taken, saver)
@@ -90,7 +91,7 @@ class Savers:
         return type(saver).file_exists(saver, filepath, trainer) and filepath not in self._stale
 
     def _written_before(self) -> Iterator[str]:
-        for writes in self._training.folder.parent.glob(f"*/{_WRITES}"):
+        for writes in self._training.trial_folder.glob(f"*/{_WRITES}"):
             for line in writes.read_bytes().splitlines():
                 with suppress(ValueError, OSError):  # A kill tore the line, or the file is gone.
                     path, time = json.loads(line)
