@@ -5,6 +5,7 @@ A callback cannot reach its trainer, nor choose the checkpoint. So importing thi
 """
 
 import copy
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -79,24 +80,28 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
         self._trainer, trainer.args = trainer, copy.copy(theirs)
-        vars(trainer.args).update(_ARGUMENTS, output_dir=str(training.folder))
+        vars(trainer.args).update(_ARGUMENTS)
+        self._seconds_before = self._saved["seconds"] if training.resumes_itself else 0
         overrides = {
             "_load_from_checkpoint": self._load_weights,
             "_load_optimizer_and_scheduler": self._load_optimizer,
             "_load_callback_state": self._load_callbacks,
             "_init_training_state": self._place,
             "_run_epoch": self._run_epoch,
+            "_save_checkpoint": self._save_checkpoint,
+            "_finalize_training": self._finalize,
             "evaluation_loop": self._evaluate,
             "prediction_step": self._watch,
             **self._draws.overrides(),
         }
         vars(trainer).update(overrides)
-        trainer.callback_handler.on_train_begin = self._begin
+        handler = trainer.callback_handler
+        handler.on_train_begin, handler.on_save = self._begin, self._after_save
         try:
             yield training.start
         finally:
             self._training, self._trainer, trainer.args = None, None, theirs
-            del trainer.callback_handler.on_train_begin
+            del handler.on_train_begin, handler.on_save
             for name in overrides:
                 delattr(trainer, name)
 
@@ -132,14 +137,38 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             self._metrics |= more["metrics"]  # There is one call for each data set.
             control.should_save = True
 
-    def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-        if not (self._training and self._metrics):
-            return
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        """Callbacks and subclasses look for a new checkpoint in `output_dir`."""
+        assert self._training
+        theirs = (args := self._trainer.args).output_dir
+        args.output_dir = str(self._training.folder)
+        try:
+            yield
+        finally:
+            args.output_dir = theirs
+
+    def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
+        with self._saving():
+            type(self._trainer)._save_checkpoint(self._trainer, *arguments, **keywords)
+
+    def _after_save(self, args: Any, state: Any, control: Any, **more: Any) -> Any:
+        """Every callback's `on_save`, any of which may add files to the checkpoint."""
+        handler = self._trainer.callback_handler
+        with self._saving():
+            control = type(handler).on_save(handler, args, state, control, **more)
+        if self._metrics:
+            self._report(args, state, control)
+        return control
+
+    def _report(self, args: Any, state: Any, control: Any) -> None:
+        assert self._training
         values = self._training.values_in(self._metrics, prefix="eval_")
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
+        self._facts["seconds"] = self._seconds_before + time.time() - self._start_time
         path = self._training.folder / f"checkpoint-{state.global_step}"
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
         if args.should_save:
@@ -172,6 +201,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
 
     def _run_epoch(self, **arguments: Any) -> None:
         epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
+        self._start_time = arguments["start_time"]
         if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
             self._repeats_epoch = False
             self._switches.restore()
@@ -179,6 +209,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._draws.begin_epoch(epoch)
         type(self._trainer)._run_epoch(self._trainer, **arguments)
         self._exported.note_before_epoch()
+
+    def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
+        """The speeds count the steps of every run, so `train_runtime` has their time too."""
+        finalize = type(self._trainer)._finalize_training
+        return finalize(self._trainer, trial, samples, start_time - self._seconds_before)
 
     def _evaluate(self, dataloader: Any, *arguments: Any, **keywords: Any) -> Any:
         """A user's callback may also predict or evaluate other data, under another prefix."""

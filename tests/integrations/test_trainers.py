@@ -800,6 +800,50 @@ def test_each_loss_that_transformers_logs_covers_the_steps_before_a_pause(make):
     assert histories[0] == histories[-1] and len(histories[0]) > 3
 
 
+def test_the_runtime_of_transformers_covers_the_steps_before_a_pause(make, monkeypatch):
+    need_module("transformers")
+    from transformers import TrainerCallback
+
+    class Clock(TrainerCallback):
+        now = 1e9
+
+        def on_step_end(self, *arguments, **more):
+            Clock.now += 1
+
+    monkeypatch.setattr("time.time", lambda: Clock.now)
+    objective = make(
+        "transformers", also=[lambda _: Clock()], result=lambda it: it.metrics["train_runtime"]
+    )
+    study = atune.create_study(scheduler=PauseEachStep())
+    study.optimize(objective, 1)
+    assert study.best_value == 16
+
+
+def test_a_callbacks_files_go_to_its_output_dir_or_into_the_checkpoint(make):
+    need_module("transformers")
+    from transformers import TrainerCallback
+
+    class Writer(TrainerCallback):
+        def on_train_begin(self, args, state, control, **more):
+            folders.add(args.output_dir)
+
+        on_evaluate = on_train_end = on_train_begin
+
+        def on_save(self, args, state, control, **more):
+            Path(args.output_dir, f"checkpoint-{state.global_step}", "extra").touch()
+
+    def objective(trial):
+        if trial.checkpoint:
+            found.append(Path(trial.checkpoint.reference, "extra").exists())
+        return train(trial)
+
+    folders, found, train = set(), [], make("transformers", also=[lambda _: Writer()])
+    study = atune.create_study(scheduler=PauseEachStep())
+    study.optimize(objective, 1)
+    assert study.counts["complete"] == 1 and len(found) >= 3 and all(found)
+    assert len(folders) == 1 and not any("attempt" in str(folder) for folder in folders)
+
+
 def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):
     need_module("lightning")
     from lightning import Callback
