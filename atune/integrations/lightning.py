@@ -169,7 +169,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if self._training and self._training.start and trainer.state.fn == "fit":
             states = checkpoint["callbacks"]
             assert self._savers
-            self._savers.adapt(states, states[self.state_key].get("models", {}))
+            # Taken out, or the models that are saved before the next report would hold it too.
+            self._savers.adapt(states, states[self.state_key].pop("models"))
             if self._training.is_fork:
                 lightning_builtins.keep_patience(trainer, states)
 

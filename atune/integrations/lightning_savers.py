@@ -8,15 +8,19 @@ import filecmp
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from atune.integrations.checkpoints import Training
 from atune.integrations.lightning_builtins import model_savers
-from atune.integrations.torch_state import from_all_ranks
+from atune.integrations.torch_state import from_all_ranks, torch
+from atune.storage.files import draft_beside
 
 _PATHS = ("best_model_path", "kth_best_model_path", "last_model_path")
 # In an attempt's folder: each file that a saver wrote, with its time, since others may share names.
@@ -42,11 +46,23 @@ class Savers:
             for name in ("_save_checkpoint", "file_exists"):
                 vars(saver).pop(name, None)
 
-    def saved(self) -> dict[str, list[str]]:
+    def saved(self) -> dict[str, Any]:
         self._files = {key: [*filter(os.path.exists, it)] for key, it in self._files.items()}
-        return self._files
+        bests = {
+            saver.state_key: torch.from_numpy(np.fromfile(saver.best_model_path, np.uint8))
+            for saver in self._savers
+            if self._trainer.is_global_zero and saver.monitor
+            if self._is_temporary(saver.best_model_path)
+        }
+        return {"files": self._files, "temporary bests": bests}
 
-    def adapt(self, states: dict[str, Any], saved: dict[str, list[str]]) -> None:
+    def _is_temporary(self, file: str) -> bool:
+        """A pause deletes a `TemporaryDirectory`, and another host does not see it."""
+        path, temporary = Path(file).resolve(), Path(tempfile.gettempdir()).resolve()
+        is_ours = path.is_relative_to(self._training.trial_folder.resolve())
+        return path.is_file() and path.is_relative_to(temporary) and not is_ours
+
+    def adapt(self, states: dict[str, Any], saved: dict[str, Any]) -> None:
         """Before the savers load their states. Each would forget its best in another folder."""
         for saver in self._trainer.checkpoint_callbacks:
             # A fork's starts afresh, or it would delete its parent's files.
@@ -55,15 +71,19 @@ class Savers:
                 continue
             states[key] = state = self._training.relocated(state)
             if saver in self._savers:
-                self._resume(saver, state, [*map(self._training.relocated, saved.get(key, ()))])
+                files = map(self._training.relocated, saved["files"].get(key, ()))
+                self._resume(saver, state, [*files], saved["temporary bests"].get(key))
 
-    def _resume(self, saver: Any, state: dict[str, Any], files: list[str]) -> None:
+    def _resume(self, saver: Any, state: dict[str, Any], files: list[str], best: Any) -> None:
         self._stale -= {*files}
         old, new = state["dirpath"], saver.dirpath
-        if saver in self._named and old != new and "://" not in f"{old} {new}":
+        is_gone = from_all_ranks(best is not None and not os.path.isdir(old))[0]
+        if (saver in self._named or is_gone) and old != new and "://" not in f"{old} {new}":
             files = self._bring_along(state, files, new)
         else:
             saver.dirpath = old
+        if best is not None and self._trainer.is_global_zero:
+            _put_back(best, Path(state["best_model_path"]))
         # Without the latest, it would write `last.ckpt` once more as training ends.
         self._files[saver.state_key], saver._last_checkpoint_saved = files, "".join(files[-1:])
 
@@ -97,6 +117,14 @@ class Savers:
                     path, time = json.loads(line)
                     if os.stat(path := self._training.relocated(path)).st_mtime_ns == time:
                         yield path
+
+
+def _put_back(content: Any, path: Path) -> None:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft_beside(str(path)) as draft:
+            content.cpu().numpy().tofile(draft)
+            os.replace(draft, path)
 
 
 def _copied(path: Path, old: Path, new: Path) -> str:

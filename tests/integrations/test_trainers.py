@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -510,6 +511,29 @@ def test_the_best_model_follows_a_trial_into_each_runs_own_folder(make, tmp_path
     assert torch.load(best, weights_only=False)["epoch"] == 0
     assert Path(savers[-1].last_model_path) == last / "last.ckpt"
     assert not is_taken or (last / "best.ckpt").read_text() == "another trial's"
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_best_model_outlasts_a_temporary_folder_that_a_pause_deletes(make, is_named):
+    need_module("lightning")
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def objective(trial):
+        with tempfile.TemporaryDirectory() as folder:
+            saver = ModelCheckpoint(folder if is_named else None, monitor="val_loss", mode="max")
+            options = {"enable_checkpointing": True, "default_root_dir": folder}
+            score = make("lightning", also=[lambda _: saver], **options)(trial)
+            bests.append(torch.load(saver.best_model_path, weights_only=False))
+            assert Path(saver.best_model_path).is_relative_to(folder)
+            return score
+
+    bests = []
+    for scheduler in (None, PauseEachStep()):
+        atune.create_study(direction="maximize", scheduler=scheduler).optimize(objective, 1)
+    calm, paused = bests
+    assert calm["epoch"] == paused["epoch"] == 0
+    torch.testing.assert_close(paused["state_dict"], calm["state_dict"], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("has_new_folders", [False, True])
