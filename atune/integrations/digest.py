@@ -49,6 +49,8 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
             return [column for _, column in value.items()]
         if pandas and isinstance(value, pandas.Series):
             return [value.name, repr(value.dtype), value.index.to_numpy(), value.to_numpy()]
+        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+            return _tensor(value, torch)
         if sparse.issparse(value):
             rows = value.tocsr().sorted_indices()
             return [rows.shape, rows.data, rows.indices, rows.indptr]
@@ -75,6 +77,19 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
             library = sys.modules.get(value.__module__.partition(".")[0])
             return [value.__module__, value.__qualname__, str(getattr(library, "__version__", ""))]
         return value
+
+
+def _tensor(tensor: Any, torch: Any) -> Any:
+    """Its pickle has the address of its data."""
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_quantized:
+        return tensor
+    parts = [tensor.detach().cpu()]
+    if tensor.layout != torch.strided:
+        cells = parts[0].to_sparse_coo().coalesce()
+        parts = [cells.indices(), cells.values()]
+    flat = (it.flatten().clone(memory_format=torch.contiguous_format) for it in parts)
+    data = [it.view(torch.uint8).numpy() for it in flat if it.numel()]
+    return [str(tensor.dtype), [*tensor.shape], tensor.requires_grad, data]
 
 
 def _is_installed(value: type | FunctionType) -> bool:

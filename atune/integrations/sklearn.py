@@ -32,6 +32,7 @@ from atune.study.opening import create_study
 import_extra("sklearn", "examples", least=(1, 6))
 
 from joblib import effective_n_jobs  # noqa: E402
+from sklearn import get_config  # noqa: E402
 from sklearn.base import clone, is_classifier  # noqa: E402
 from sklearn.model_selection import check_cv  # noqa: E402
 from sklearn.model_selection._search import BaseSearchCV  # noqa: E402
@@ -40,6 +41,15 @@ from sklearn.utils.validation import _check_method_params  # noqa: E402
 
 from atune.integrations.digest import digest  # noqa: E402
 from atune.integrations.sklearn_folds import SEARCH, Fold, Objective, Split, for_own_process  # noqa: E402
+
+# Those of scikit-learn's global settings that change what an estimator is given.
+_CONFIG_THAT_COUNTS = (
+    "array_api_dispatch",
+    "assume_finite",
+    "enable_metadata_routing",
+    "sparse_interface",
+    "transform_output",
+)
 
 
 class SearchCV(BaseSearchCV):  # type: ignore[misc]
@@ -179,6 +189,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             "estimator": clone(self.estimator),
             "space": {name: _describe(dimension) for name, dimension in space.items()},
             "random_state": seed,
+            "set_config": [get_config().get(name) for name in _CONFIG_THAT_COUNTS],
         }
         digests = {name: digest(part, name) for name, part in parts.items()}
         return digests | {"cv": _digest_of_splits(splits)}

@@ -25,6 +25,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_info
 
 import atune
+from atune.integrations.digest import digest
 from atune.integrations.sklearn import SearchCV
 from atune.samplers import Grid, Random
 from atune.schedulers import Asha, Median, Never
@@ -393,6 +394,29 @@ def test_an_upgrade_of_the_estimators_library_makes_another_search(tmp_path, mon
     names = [search.fit(X, y).study_.name, search.fit(X, y).study_.name]
     monkeypatch.setattr(lightgbm, "__version__", "99")
     assert names[0] == names[1] != search.fit(X, y).study_.name
+
+
+def test_a_global_setting_that_changes_the_data_makes_another_search(tmp_path):
+    search, names = ridge(n_trials=1, storage=tmp_path / "j"), []
+    for settings in ({}, {"display": "text"}, {"transform_output": "pandas"}):
+        with config_context(**settings):
+            names.append(search.fit(X, y).study_.name)
+    assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.slow
+def test_a_tensor_counts_by_its_content():
+    need_module("torch")
+    import torch
+
+    def tensors():
+        cells = torch.arange(6.0).view(2, 3)
+        others = cells.T, cells + 1, cells.bfloat16(), cells.to_sparse(), cells[0, 0], cells[:0]
+        return [cells, *others, (cells + 1).to_sparse(), torch.nn.Parameter(cells)]
+
+    both = tensors(), tensors()
+    first, second = ([digest(tensor, "X") for tensor in each] for each in both)
+    assert first == second and len(set(first)) == len(first)
 
 
 def test_nested_cross_validation_gives_each_outer_fold_a_study(tmp_path):
