@@ -18,7 +18,7 @@ from atune.runners.recorded_files import recorded_files
 from atune.schedulers.pbt import Pbt
 from atune.schedulers.protocol import Traits
 from atune.storage import files
-from atune.storage.folders import Folders
+from atune.storage.folders import MODELS_SUFFIX, Folders
 from atune.study.components import built_in
 from atune.study.resuming import saved_checkpoints
 
@@ -43,11 +43,12 @@ def unneeded_checkpoints(
     state = replayed.state
     folders = {each: Folders.of(replayed.file, state, each) for each in state.named.values()}
     needed = {
-        _real(reference)
+        _real(f"{reference}{suffix}")
         for each, its in folders.items()
         for checkpoint in _needed(state, each, keep)
         for reference in (checkpoint.reference, its.locate(checkpoint.reference))
         if reference and "\0" not in checkpoint.reference
+        for suffix in ("", MODELS_SUFFIX)
     }
     trials = (trial for each in folders for trial in each.trials)
     needed |= {_real(file) for trial in trials for file, _ in recorded_files(trial, replayed.file)}
@@ -120,11 +121,12 @@ def _in_own_folders(study: StudyState, folders: Folders) -> Iterator[tuple[int, 
     root = _real(folders.root)
     for trial in study.trials:
         for step, reference in _reported(trial) if trial.state.is_finished() else ():
-            if not ((file := folders.locate(reference)) and os.path.lexists(file)):
-                continue
-            is_inside = _real(file.parent).is_relative_to(root / str(trial.number))
-            if is_inside and file.name != "..":
-                yield trial.number, step, file
+            for file in map(folders.locate, (reference, reference + MODELS_SUFFIX)):
+                if not (file and os.path.lexists(file)):
+                    continue
+                is_inside = _real(file.parent).is_relative_to(root / str(trial.number))
+                if is_inside and file.name != "..":
+                    yield trial.number, step, file
 
 
 def _real(path: str | Path) -> Path:

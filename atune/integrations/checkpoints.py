@@ -1,7 +1,8 @@
 """One training's checkpoints and reports, for the callbacks of Lightning and Transformers."""
 
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -9,12 +10,17 @@ from weakref import WeakSet
 from atune.integrations import rewinding
 from atune.integrations.directions import Declared, check_trainer
 from atune.integrations.torch_state import from_all_ranks
-from atune.model.errors import TrialPruned
+from atune.model.errors import StorageError, TrialPruned
 from atune.model.trial import FrozenTrial, rerun_of
+from atune.runners.messages import Remote
 from atune.runners.protocol import CannotStart
 from atune.runners.trial import Trial
 from atune.storage import files
 from atune.storage.folders import locate
+
+log = logging.getLogger("atune")
+
+Paths = Sequence[str | None]
 
 # Beside a checkpoint after which the training had nothing left to do.
 _LAST = ".last"
@@ -26,7 +32,23 @@ def is_live(trial: object) -> bool:
     """Whether a training that starts now is a study's. Any other needs no checkpoint."""
     if isinstance(trial, FrozenTrial):
         rerun_of(trial).end()
-    return isinstance(trial, Trial)
+    if not isinstance(trial, Trial):
+        return False
+    try:  # A copy may have been saved with a model, which is now to be trained further.
+        return not (_is_copy(trial) and trial._owner.is_lost())
+    except StorageError as error:
+        log.warning("the callback of trial %d does nothing: %s", trial.number, error)
+        return False
+
+
+def _is_copy(trial: Trial) -> bool:
+    return isinstance(trial._owner, Remote)
+
+
+def _has_trained(trial: Trial) -> bool:
+    return trial in _TRAINED or (
+        _is_copy(trial) and any(trial._facts == t._facts for t in _TRAINED)
+    )
 
 
 class Training:
@@ -46,7 +68,7 @@ class Training:
         check_trainer(self._names, trial.study.directions, declared)
         if cannot_resume and (trial._facts.may_pause or trial._facts.may_fork):
             raise CannotStart(cannot_resume)
-        if trial in _TRAINED:
+        if _has_trained(trial):
             raise CannotStart(
                 "a trial has one curve and one checkpoint, so its callback can follow only one "
                 "training. For folds or stages, leave it out and report each one's score yourself"
@@ -68,6 +90,11 @@ class Training:
         return self.start is not None and self._is_own(self.start)
 
     @property
+    def is_repeat(self) -> bool:
+        """Whether the trial has run before, with or without a checkpoint to show for it."""
+        return self._trial._facts.epoch > 1
+
+    @property
     def is_fork(self) -> bool:
         """Whether it starts from another trial's checkpoint."""
         return self.start is not None and not self._is_own(self.start)
@@ -83,9 +110,9 @@ class Training:
         path = locate(saved, root) if isinstance(saved, str) else None
         return str(path) if path else saved
 
-    def needs(self, best: str | None) -> None:
-        """The checkpoint that it started from refers to `best`."""
-        self._needed.append(best)
+    def needs(self, others: Paths) -> None:
+        """The checkpoint that it started from refers to `others`."""
+        self._needed += others
 
     def check_ranks(self) -> None:
         trials = from_all_ranks((self._trial._facts.study, self._trial.number))
@@ -102,29 +129,29 @@ class Training:
         return [float(metrics[key]) for key in keys]
 
     def report(
-        self, values: list[float], path: Path, is_last: bool, is_main: bool, best: str | None = None
+        self, values: list[float], path: Path, is_last: bool, is_main: bool, others: Paths
     ) -> None:
-        """Once this rank has saved its part of `path`, which may refer to the checkpoint `best`."""
+        """Once this rank has saved its part of `path`, which refers to `others`."""
         self.step += 1
         generators = from_all_ranks(self._generators)  # It also waits for every rank's part.
         if is_main:
             rewinding.save(generators, self.folder)
         self._generators = None  # They are saved once.
-        if any(from_all_ranks(is_main and self._report(values, path, is_last, best))):
+        if any(from_all_ranks(is_main and self._report(values, path, is_last, others))):
             raise TrialPruned
 
-    def _report(self, values: list[float], path: Path, is_last: bool, best: str | None) -> bool:
+    def _report(self, values: list[float], path: Path, is_last: bool, others: Paths) -> bool:
         if is_last:
             Path(f"{path}{_LAST}").touch()
         files.sync_tree(path, up_to=self.trial_folder)
         self._trial.report(values, self.step, checkpoint=str(path))
         # A fork may start from any step. A trial that is lost has another owner for its files.
         if not (self._trial._facts.may_fork or self._trial._owner.is_lost()):
-            self._remove_all_but([*self._needed, str(path), best])
-        self._needed = [str(path), best]
+            self._remove_all_but([*self._needed, str(path), *others])
+        self._needed = [str(path), *others]
         return self._trial._owner.commit_to_stop()
 
-    def _remove_all_but(self, needed: Iterable[str | None]) -> None:
+    def _remove_all_but(self, needed: Paths) -> None:
         kept = {name for each in needed if each for name in (each, each + _LAST)}
         for attempt in range(1, self._trial._facts.epoch + 1):
             for path in self.trial_folder.glob(f"attempt-{attempt}/checkpoint-*"):

@@ -14,12 +14,12 @@ class Constants:
     def __init__(self, model: Any, is_fork: bool = False) -> None:
         self._model, tensors = model, {name: tensor for name, tensor, _ in _constants(model)}
         self._own = {name: it.detach().cpu().clone() for name, it in tensors.items() if is_fork}
-        self.digests = {name: _digest(tensor) for name, tensor in tensors.items()}
+        self.digests = {name: digest_of(tensor) for name, tensor in tensors.items()}
 
     def restore(self, parents: Mapping[str, str]) -> None:
         """Once the parent's checkpoint is loaded, undo that for those which it never changed."""
         for name, tensor, is_setting in _constants(self._model):
-            own, loaded = self.digests.get(name), _digest(tensor)
+            own, loaded = self.digests.get(name), digest_of(tensor)
             if own in (None, loaded) or loaded != parents.get(name):
                 continue
             if not is_setting:  # If it is random, the weights have been trained to suit it.
@@ -43,6 +43,6 @@ def _constants(model: Any) -> Iterator[tuple[str, Any, bool]]:
                 yield name, it, is_loss or it.numel() == 1
 
 
-def _digest(tensor: Any) -> str:
+def digest_of(tensor: Any) -> str:
     flat = tensor.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
     return sha256(flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b"").hexdigest()

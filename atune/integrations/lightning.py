@@ -18,6 +18,7 @@ from atune.integrations.lightning_builtins import PACKAGES
 from atune.integrations.lightning_draws import Draws
 from atune.integrations.lightning_epochs import EpochHooks
 from atune.integrations.lightning_logged import Logged
+from atune.integrations.lightning_losses import Losses
 from atune.integrations.lightning_savers import Savers
 from atune.integrations.lightning_tables import Tables
 from atune.integrations.switches import Switches
@@ -31,6 +32,10 @@ _OWN_LAUNCHER = (
     "Lightning would start this script again for each further device, and each copy would take "
     "another trial. Give Trainer(devices=1) and let optimize(devices='all') share the GPUs out, "
     "or start the script with torchrun, or give strategy='ddp_spawn'"
+)
+_TOO_LATE = (
+    "the callback came after fit had begun, as from configure_callbacks, which is too late to "
+    "choose a checkpoint. Give it in Trainer(callbacks=...)"
 )
 _LOOP_METHODS = (
     "on_run_start",
@@ -56,11 +61,15 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._training: Training | None = None
         self._saved: dict[str, Any] = {}
         self._savers: Savers | None = None
-        self._is_due = False
+        self._is_due = self._is_in_time = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Some libraries save their callbacks with a model. Such a copy follows no trial."""
+        return (Callback(None, self._metric) if self._savers else self).__dict__
 
     def before_fit(self, trainer: Any) -> str | None:
         """The checkpoint to start from."""
-        strategy = trainer.strategy
+        strategy, self._is_in_time = trainer.strategy, True
         is_script = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
         if not is_live(self._trial) or lightning_builtins.is_tuning(trainer):
             return None
@@ -69,9 +78,13 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         obstacle = lightning_builtins.cannot_resume(trainer)
         declared = lightning_builtins.declared_directions(trainer)
         self._training = Training(self._trial, self._metric, declared, obstacle)
+        if self._training.is_repeat:
+            lightning_builtins.let_config_be_saved_again(trainer)
         return self._training.start
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        if stage == "fit" and not self._is_in_time and is_live(self._trial):
+            raise CannotStart(_TOO_LATE)
         if not ((training := self._training) and stage == "fit"):
             return
         connector, loop = trainer._checkpoint_connector, trainer.fit_loop
@@ -83,14 +96,15 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             del connector._restore_modules_and_callbacks
             if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
                 module.double()
-            self._constants = Constants(module, training.is_fork)
+            self._constants, self._losses = Constants(module, training.is_fork), Losses(module)
             self._tallies = Tallies(trainer, module)
             self._epoch_hooks = EpochHooks(trainer, self._tallies, self._logged)
             connector._restore_modules_and_callbacks(*arguments)
-            history = self._saved.get("validation") if training.start else None
-            self._rows = ValidationRows(history, self._check_split)
+            saved = self._saved if training.start else {}
+            self._rows = ValidationRows(saved.get("validation"), self._check_split)
+            self._losses.after_loading(saved.get("swapped", ()), training.is_fork)
             if training.is_fork:
-                self._constants.restore(self._saved.get("constants", {}))
+                self._constants.restore(saved.get("constants", {}))
 
         connector._restore_modules_and_callbacks = load
         if training.resumes_itself:  # The first attempt has done that, and a module may count it.
@@ -240,15 +254,17 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         tallies, epoch = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
         self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed((tallies, epoch)))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
-        self._saved |= {"models": self._savers.saved(), "tables": self._tables.saved()}
+        path = training.folder / f"checkpoint-{training.step + 1}.ckpt"
+        self._saved |= {"models": self._savers.saved(path), "tables": self._tables.saved()}
+        self._saved["swapped"] = self._losses.swapped()
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
         begun = trainer.current_epoch + (batches > 0)
         self._saved["backbone"] = lightning_builtins.backbone_rate(trainer, self._settings, begun)
-        trainer.save_checkpoint(path := training.folder / f"checkpoint-{training.step + 1}.ckpt")
+        trainer.save_checkpoint(path)
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
-        training.report(values, path, is_last, trainer.is_global_zero)
+        training.report(values, path, is_last, trainer.is_global_zero, self._savers.needed())
 
     def _pace(self, trainer: Any) -> tuple[Any, int]:
         """The batches of an epoch, which may be infinite, and of an optimizer's step."""

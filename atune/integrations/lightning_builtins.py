@@ -88,6 +88,13 @@ def csv_loggers(trainer: Any) -> list[Any]:
     return [each for each in trainer.loggers if isinstance(each, kinds)]
 
 
+def let_config_be_saved_again(trainer: Any) -> None:
+    """`LightningCLI` refuses a folder that has a config, though the trial's last run wrote it."""
+    for each in trainer.callbacks:
+        if any(kind.__name__ == "SaveConfigCallback" for kind in type(each).__mro__):
+            each.overwrite = True
+
+
 def keep_patience(trainer: Any, states: dict[str, Any]) -> None:
     """A fork's own, before its early stopping loads its parent's state."""
     for stopper in trainer.early_stopping_callbacks:

@@ -8,19 +8,17 @@ import filecmp
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from atune.integrations.checkpoints import Training
 from atune.integrations.lightning_builtins import model_savers
-from atune.integrations.torch_state import from_all_ranks, torch
-from atune.storage.files import draft_beside
+from atune.integrations.torch_state import from_all_ranks
+from atune.storage.files import draft_beside, sync_tree
+from atune.storage.folders import MODELS_SUFFIX
 
 _PATHS = ("best_model_path", "kth_best_model_path", "last_model_path")
 # In an attempt's folder: each file that a saver wrote, with its time, since others may share names.
@@ -35,6 +33,8 @@ class Savers:
         self._named = [saver for saver in self._savers if saver.dirpath]
         # Each one's files, the latest last. Its own state lists them only if it has a monitor.
         self._files: dict[str, list[str]] = {saver.state_key: [] for saver in self._savers}
+        # Of each model that `_exposed` lists, in the trial's folder.
+        self._copies: dict[str, str] = {}
         written = self._written_before() if trainer.is_global_zero else ()
         self._stale = from_all_ranks({*written})[0]
         for saver in self._savers:
@@ -46,24 +46,34 @@ class Savers:
             for name in ("_save_checkpoint", "file_exists"):
                 vars(saver).pop(name, None)
 
-    def saved(self) -> dict[str, Any]:
+    def saved(self, checkpoint: Path) -> dict[str, Any]:
+        """It first copies each new best model to beside `checkpoint`."""
         self._files = {key: [*filter(os.path.exists, it)] for key, it in self._files.items()}
-        bests = {
-            saver.state_key: torch.from_numpy(np.fromfile(saver.best_model_path, np.uint8))
-            for saver in self._savers
-            if self._trainer.is_global_zero and saver.monitor
-            if self._is_temporary(saver.best_model_path)
-        }
-        return {"files": self._files, "temporary bests": bests}
+        exposed = [path for saver in self._savers for path in self._exposed(saver)]
+        self._copies = {path: it for path, it in self._copies.items() if path in exposed}
+        for index, path in enumerate(exposed):
+            if path not in self._copies:
+                copy = Path(f"{checkpoint}{MODELS_SUFFIX}", f"{index}.ckpt")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                self._copies[path] = str(shutil.copy2(path, copy))
+                sync_tree(copy, up_to=self._training.trial_folder)
+        return {"files": self._files, "copies": self._copies}
 
-    def _is_temporary(self, file: str) -> bool:
-        """A pause deletes a `TemporaryDirectory`, and another host does not see it."""
-        path, temporary = Path(file).resolve(), Path(tempfile.gettempdir()).resolve()
-        is_ours = path.is_relative_to(self._training.trial_folder.resolve())
-        return path.is_file() and path.is_relative_to(temporary) and not is_ours
+    def needed(self) -> list[str]:
+        """The folders of the copies."""
+        return [*map(os.path.dirname, self._copies.values())]
+
+    def _exposed(self, saver: Any) -> list[str]:
+        """The best models that lie where a pause, a reset or another trial may remove them."""
+        if not (saver.monitor and self._trainer.is_global_zero):
+            return []
+        ours = self._training.trial_folder.resolve()
+        kept = saver.best_k_models if saver.save_top_k > 0 else [saver.best_model_path]
+        return [it for it in kept if os.path.isfile(it) and ours not in Path(it).resolve().parents]
 
     def adapt(self, states: dict[str, Any], saved: dict[str, Any]) -> None:
         """Before the savers load their states. Each would forget its best in another folder."""
+        copies = self._training.relocated(saved["copies"])
         for saver in self._trainer.checkpoint_callbacks:
             # A fork's starts afresh, or it would delete its parent's files.
             state = states.pop(key := saver.state_key, None)
@@ -72,22 +82,31 @@ class Savers:
             states[key] = state = self._training.relocated(state)
             if saver in self._savers:
                 files = map(self._training.relocated, saved["files"].get(key, ()))
-                self._resume(saver, state, [*files], saved["temporary bests"].get(key))
+                its = {path: it for path, it in copies.items() if path in state["best_k_models"]}
+                self._resume(saver, state, [*files], its)
+        self._training.needs(self.needed())
 
-    def _resume(self, saver: Any, state: dict[str, Any], files: list[str], best: Any) -> None:
-        self._stale -= {*files}
-        old, new = state["dirpath"], saver.dirpath
-        is_gone = from_all_ranks(best is not None and not os.path.isdir(old))[0]
+    def _resume(
+        self, saver: Any, state: dict[str, Any], files: list[str], copies: dict[str, str]
+    ) -> None:
+        old, new, places = state["dirpath"], saver.dirpath, {}
+        is_gone = from_all_ranks(bool(copies) and not os.path.isdir(old))[0]
         if (saver in self._named or is_gone) and old != new and "://" not in f"{old} {new}":
-            files = self._bring_along(state, files, new)
+            places = self._bring_along(state, files, new)
         else:
             saver.dirpath = old
-        if best is not None and self._trainer.is_global_zero:
-            _put_back(best, Path(state["best_model_path"]))
+        for path, copy in copies.items() if self._trainer.is_global_zero else ():
+            may_replace = path in self._stale or not saver._enable_version_counter
+            _put_back(copy, place := places.get(path, path), may_replace)
+            self._copies[place] = copy
+        self._stale -= {*files}
+        files = [places.get(path, path) for path in files]
         # Without the latest, it would write `last.ckpt` once more as training ends.
         self._files[saver.state_key], saver._last_checkpoint_saved = files, "".join(files[-1:])
 
-    def _bring_along(self, state: dict[str, Any], files: list[str], folder: str) -> list[str]:
+    def _bring_along(self, state: dict[str, Any], files: list[str], folder: str) -> dict[str, str]:
+        """It gives each file's new path."""
+
         def copied(path: str) -> str:
             return _copied(Path(path), Path(state["dirpath"]), Path(folder))
 
@@ -95,11 +114,12 @@ class Savers:
         new = from_all_ranks({it: copied(it) for it in paths if self._trainer.is_global_zero})[0]
         state["best_k_models"] = {new[path]: it for path, it in state["best_k_models"].items()}
         state |= {key: new.get(state[key], "") for key in _PATHS} | {"dirpath": folder}
-        return [new[path] for path in files]
+        return new
 
     def _save(self, saver: Any, trainer: Any, filepath: str) -> None:
         type(saver)._save_checkpoint(saver, trainer, filepath)
         self._stale.discard(filepath)
+        self._copies.pop(filepath, None)
         others = [it for it in self._files[saver.state_key] if it != filepath]
         self._files[saver.state_key] = [*others, filepath]
         if trainer.is_global_zero and os.path.exists(filepath):
@@ -119,12 +139,14 @@ class Savers:
                         yield path
 
 
-def _put_back(content: Any, path: Path) -> None:
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft_beside(str(path)) as draft:
-            content.cpu().numpy().tofile(draft)
-            os.replace(draft, path)
+def _put_back(copy: str, path: str, may_replace: bool) -> None:
+    """The copy is gone if the user has deleted it to make room."""
+    if not os.path.exists(copy):
+        return
+    if not os.path.exists(path) or (may_replace and not filecmp.cmp(copy, path)):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with draft_beside(path) as draft:
+            os.replace(shutil.copy2(copy, draft), path)
 
 
 def _copied(path: Path, old: Path, new: Path) -> str:

@@ -20,6 +20,7 @@ from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
+from atune.integrations.transformers_weights import Weights, adapter_scales
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
@@ -38,7 +39,12 @@ _ARGUMENTS = {
     "save_steps": 0,
     "save_total_limit": None,
     "save_only_model": False,
+    "auto_find_batch_size": False,  # Until `_find_batch_size`.
 }
+_RESTARTED = (
+    "auto_find_batch_size would start the training again, but it has reported already. "
+    "Give a smaller batch size"
+)
 
 
 class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
@@ -55,7 +61,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._training: Training | None = None
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
-        self._has_stepped = self._is_rescaled = False
+        self._has_trained = self._has_stepped = self._is_rescaled = False
         # The prefix of the metrics, while an evaluation runs.
         self._data_name = ""
         # What each checkpoint is to hold for us, and what the one to start from holds.
@@ -75,10 +81,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             self._trial, self._metric, _declared_directions(theirs)
         )
         training.check_ranks()
-        self._facts = {}
+        self._facts, self._has_trained = {"batch size": theirs.train_batch_size}, False
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
+        self._weights = Weights(trainer)
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS)
         self._seconds_before = self._saved["seconds"] if training.resumes_itself else 0
@@ -94,6 +101,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             "prediction_step": self._watch,
             **self._draws.overrides(),
         }
+        if theirs.auto_find_batch_size:
+            overrides["_inner_training_loop"] = self._find_batch_size
         vars(trainer).update(overrides)
         handler = trainer.callback_handler
         handler.on_train_begin, handler.on_save = self._begin, self._after_save
@@ -102,6 +111,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         finally:
             self._training, self._trainer, trainer.args = None, None, theirs
             del handler.on_train_begin, handler.on_save
+            # Or the trainer would refer to itself, and its model would outlast the trial.
+            for name in ("_draws", "_exported", "_switches", "_weights"):
+                setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
 
@@ -110,7 +122,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             args.eval_on_start = False  # The first attempt has done that.
             saved = state.load_from_json(Path(self._training.start, "trainer_state.json"))
             state.best_model_checkpoint = self._training.relocated(saved.best_model_checkpoint)
-            self._training.needs(state.best_model_checkpoint)
+            self._training.needs([state.best_model_checkpoint])
+            if self._training.is_fork and self._saved["scales"] != adapter_scales(more["model"]):
+                # The parent's best weights would be another model here.
+                state.best_metric = state.best_model_checkpoint = state.best_global_step = None
             if self._training.resumes_itself:
                 trainer, (unlogged, counts) = self._trainer, self._saved["loss"]
                 trainer._tr_loss.fill_(torch_state.of_this_rank(unlogged))
@@ -125,6 +140,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
             self._has_stepped, self._metrics, control.should_save = True, {}, False
+            self._has_trained = True
             self._rows.forget()
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
@@ -168,16 +184,18 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
+        self._facts["scales"] = adapter_scales(self._trainer.model)
         self._facts["seconds"] = self._seconds_before + time.time() - self._start_time
         path = self._training.folder / f"checkpoint-{state.global_step}"
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
         if args.should_save:
+            self._weights.save(path)
             loss = unlogged, {name: getattr(self._trainer, name) for name in _LOSS_COUNTS}
             torch.save(
                 self._facts | {"loss": loss, "validation": self._rows.history}, path / _OUR_FILE
             )
         is_last, best = control.should_training_stop, state.best_model_checkpoint
-        self._training.report(values, path, is_last, state.is_world_process_zero, best)
+        self._training.report(values, path, is_last, state.is_world_process_zero, [best])
 
     def _begin(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_train_begin`, any of which may freeze layers."""
@@ -188,6 +206,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
+        self._weights.begin()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
             self._exported.restore("before epoch")
@@ -198,6 +217,23 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
                 control = handler.on_epoch_end(trainer.args, trainer.state, control)
         self._exported.note_before_epoch()
         return control
+
+    def _find_batch_size(self, batch_size: int, **arguments: Any) -> Any:
+        """The trainer would start from the checkpoint's, also in a fork that is to have another."""
+        trainer, training = self._trainer, self._training
+
+        def attempt(size: int, **arguments: Any) -> Any:
+            if training and training.step and self._has_trained:
+                raise UsageError(_RESTARTED)
+            return type(trainer)._inner_training_loop(trainer, size, **arguments)
+
+        is_tuned = self._saved and self._saved["batch size"] != self._facts["batch size"]
+        if (start := arguments["resume_from_checkpoint"]) and not is_tuned:
+            state = transformers.TrainerState.load_from_json(Path(start, "trainer_state.json"))
+            batch_size = state.train_batch_size or batch_size
+        trainer.args.auto_find_batch_size = True
+        find = transformers.trainer_utils.find_executable_batch_size
+        return find(attempt, batch_size, auto_find_batch_size=True)(**arguments)
 
     def _run_epoch(self, **arguments: Any) -> None:
         epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
@@ -236,6 +272,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         trainer, self._facts["per_epoch"] = self._trainer, per_epoch
         place = type(trainer)._init_training_state(trainer, max_steps, per_epoch, *more)
         state, args, self._is_rescaled = trainer.state, trainer.args, False
+        state.train_batch_size = trainer._train_batch_size
         epochs, share = divmod(state.epoch or 0, 1)
         if share and self._saved and not self._saved["is_in_epoch"]:  # A stream's has ended.
             return int(epochs) + 1, 0
@@ -253,7 +290,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _load_weights(self, *arguments: Any) -> None:
         trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
         self._facts["constants"] = (constants := Constants(trainer.model, is_fork)).digests
-        type(trainer)._load_from_checkpoint(trainer, *arguments)
+        if self._weights.trainer_can_load or not self._saved:
+            type(trainer)._load_from_checkpoint(trainer, *arguments)
         if is_fork:
             constants.restore(self._saved["constants"])
 
@@ -271,7 +309,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         pair = [trainer.optimizer], [trainer.lr_scheduler]
         self._facts["settings"] = torch_state.initial_settings(*pair)
         type(trainer)._load_optimizer_and_scheduler(trainer, path)
-        if self._saved:
+        if self._saved and path:
+            self._weights.load(Path(path))
             torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
             if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
                 trainer.lr_scheduler.last_epoch = trainer.state.global_step

@@ -15,6 +15,9 @@ from atune.journal.state import JournalState, StudyState
 from atune.model.trial import Checkpoint
 from atune.storage import files
 
+# Beside a checkpoint, a folder of the user's best models as they were at its step.
+MODELS_SUFFIX = ".atune-models"
+
 
 class Folders(NamedTuple):
     """The folders of one study. `journal` is None for a study in memory."""

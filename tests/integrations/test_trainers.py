@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import atune
+from atune.audit.cleaning import clean
 from tests.integrations.trainings import (
     PauseEachStep,
     drawing_as_epochs_turn,
@@ -514,26 +516,68 @@ def test_the_best_model_follows_a_trial_into_each_runs_own_folder(make, tmp_path
 
 
 @pytest.mark.parametrize("is_named", [False, True])
-def test_the_best_model_outlasts_a_temporary_folder_that_a_pause_deletes(make, is_named):
+@pytest.mark.parametrize("place", ["temporary", "emptied"])
+def test_the_best_models_outlast_their_folder(make, journal, tmp_path, is_named, place):
     need_module("lightning")
     import torch
     from lightning.pytorch.callbacks import ModelCheckpoint
 
     def objective(trial):
-        with tempfile.TemporaryDirectory() as folder:
-            saver = ModelCheckpoint(folder if is_named else None, monitor="val_loss", mode="max")
-            options = {"enable_checkpointing": True, "default_root_dir": folder}
+        folder = tempfile.mkdtemp(dir=tmp_path) if place == "temporary" else tmp_path / "fixed"
+        saver = ModelCheckpoint(folder if is_named else None, None, "val_loss", **top)
+        options = {"enable_checkpointing": True, "default_root_dir": folder}
+        try:
             score = make("lightning", also=[lambda _: saver], **options)(trial)
-            bests.append(torch.load(saver.best_model_path, weights_only=False))
+            bests.append([torch.load(it)["state_dict"] for it in sorted(saver.best_k_models)])
             assert Path(saver.best_model_path).is_relative_to(folder)
             return score
+        finally:
+            shutil.rmtree(folder)
 
-    bests = []
-    for scheduler in (None, PauseEachStep()):
-        atune.create_study(direction="maximize", scheduler=scheduler).optimize(objective, 1)
+    bests, top = [], {"mode": "max", "save_top_k": 2}
+    for name, scheduler in ("calm", None), ("paused", PauseEachStep()):
+        study = atune.create_study(name, journal, direction="maximize", scheduler=scheduler)
+        study.optimize(objective, 1)
     calm, paused = bests
-    assert calm["epoch"] == paused["epoch"] == 0
-    torch.testing.assert_close(paused["state_dict"], calm["state_dict"], rtol=0, atol=0)
+    assert len(calm) == 2
+    torch.testing.assert_close(paused, calm, rtol=0, atol=0)
+
+
+def test_trials_that_take_turns_at_one_file_name_each_get_their_best_model(make, tmp_path):
+    need_module("lightning")
+    import torch
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def objective(trial):
+        if (path := tmp_path / "best.ckpt").exists():
+            path.write_text("another trial's")
+        saver = ModelCheckpoint(tmp_path, "best", "val_loss", **options)
+        make("lightning", also=[lambda _: saver], enable_checkpointing=True)(trial)
+        return torch.load(path)["global_step"]
+
+    options = {"mode": "max", "enable_version_counter": False}
+    study = atune.create_study(direction="maximize", scheduler=PauseEachStep())
+    study.optimize(objective, 1)
+    assert study.best_value == 4
+
+
+def test_copies_of_best_models_go_when_the_checkpoints_do(make, journal, tmp_path):
+    need_module("lightning")
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def copies():
+        return [len([*it.saved_folder.glob("*/*.atune-models/*")]) for it in study.trials]
+
+    def saver(trial):
+        folder = trial.folder if trial.number == 2 else tmp_path / str(trial.number)
+        return ModelCheckpoint(folder, monitor="epoch", mode="max")
+
+    objective = make("lightning", also=[saver], enable_checkpointing=True)
+    study = atune.create_study("s", journal)
+    study.optimize(lambda trial: objective(trial) * 0 + trial.number, 3)
+    assert copies() == [2, 2, 0]
+    clean(journal)
+    assert copies() == [2, 0, 0]
 
 
 @pytest.mark.parametrize("has_new_folders", [False, True])

@@ -190,6 +190,8 @@ def transformers_objective(
     masked=False,
     language_model=False,
     alter=id,
+    wrap=lambda model: model,
+    equip=id,
     result=None,
     **options,
 ):
@@ -234,13 +236,14 @@ def transformers_objective(
             kind, collator = transformers.BertForMaskedLM, masking_with_its_own_seed()
         alter(model := kind(config))
         trainer = transformers.Trainer(
-            model,
+            wrap(model),
             arguments,
             data_collator=collator,
             train_dataset=Stream(rows) if stream else rows,
             eval_dataset=rows,
             callbacks=callbacks,
         )
+        equip(trainer)
         output = trainer.train()
         return result(output) if result else trainer.evaluate()["eval_loss"]
 
