@@ -5,7 +5,6 @@ A callback cannot reach its trainer, nor choose the checkpoint. So importing thi
 """
 
 import copy
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -185,7 +184,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
         self._facts["scales"] = adapter_scales(self._trainer.model)
-        self._facts["seconds"] = self._seconds_before + time.time() - self._start_time
+        speed = transformers.trainer_utils.speed_metrics("run", self._start_time)
+        self._facts["seconds"] = self._seconds_before + speed["run_runtime"]
         path = self._training.folder / f"checkpoint-{state.global_step}"
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
         if args.should_save:
