@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from atune.integrations.copies import is_left_over
 from atune.integrations.directions import check_direction
 from atune.model.errors import TrialPruned, UsageError
 from atune.model.plain import text, whole
@@ -37,7 +38,7 @@ class Reporter:
         self._every = None if every is None else whole(every, "every", least=1)
         self._directions: Sequence[str | None] = [None] * len(names)
         self._fidelity: int | None = None
-        self._is_repeat = False
+        self._is_repeat = self._is_left_over = False
         if isinstance(trial, Trial):  # A fixed or a finished trial has no study to ask.
             self._directions, self._fidelity = list(trial.study.directions), trial.fidelity
         if len(self._directions) != len(names):
@@ -53,6 +54,7 @@ class Reporter:
         with other trials' rounds on other data.
         """
         if isinstance(self._trial, Trial):
+            self._is_left_over = is_left_over(self._trial)
             starts = _STARTS.setdefault(self._trial, set())
             self._is_repeat = rounds in starts
             starts.add(rounds)
@@ -67,6 +69,8 @@ class Reporter:
 
     def report(self, rounds: int, measures: Measures, training: Collection[str] = ()) -> None:
         """`training` has the training set's name, if the library knows it."""
+        if self._is_left_over:
+            return
         if not self._is_repeat:
             self._trial.report(self._values(measures, training), rounds)
         # scikit-learn's searches catch whatever a fit raises.

@@ -1,6 +1,5 @@
 """One training's checkpoints and reports, for the callbacks of Lightning and Transformers."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,17 +7,15 @@ from typing import Any
 from weakref import WeakSet
 
 from atune.integrations import rewinding
+from atune.integrations.copies import is_copy, is_left_over
 from atune.integrations.directions import Declared, check_trainer
 from atune.integrations.torch_state import from_all_ranks
-from atune.model.errors import StorageError, TrialPruned
+from atune.model.errors import TrialPruned
 from atune.model.trial import FrozenTrial, rerun_of
-from atune.runners.messages import Remote
 from atune.runners.protocol import CannotStart
 from atune.runners.trial import Trial
 from atune.storage import files
 from atune.storage.folders import locate
-
-log = logging.getLogger("atune")
 
 Paths = Sequence[str | None]
 
@@ -32,23 +29,11 @@ def is_live(trial: object) -> bool:
     """Whether a training that starts now is a study's. Any other needs no checkpoint."""
     if isinstance(trial, FrozenTrial):
         rerun_of(trial).end()
-    if not isinstance(trial, Trial):
-        return False
-    try:  # A copy may have been saved with a model, which is now to be trained further.
-        return not (_is_copy(trial) and trial._owner.is_lost())
-    except StorageError as error:
-        log.warning("the callback of trial %d does nothing: %s", trial.number, error)
-        return False
-
-
-def _is_copy(trial: Trial) -> bool:
-    return isinstance(trial._owner, Remote)
+    return isinstance(trial, Trial) and not is_left_over(trial)
 
 
 def _has_trained(trial: Trial) -> bool:
-    return trial in _TRAINED or (
-        _is_copy(trial) and any(trial._facts == t._facts for t in _TRAINED)
-    )
+    return trial in _TRAINED or (is_copy(trial) and any(trial._facts == t._facts for t in _TRAINED))
 
 
 class Training:

@@ -81,7 +81,8 @@ class _Hasher(NumpyHasher):  # type: ignore[misc]
 
 def _tensor(tensor: Any, torch: Any) -> Any:
     """Its pickle has the address of its data."""
-    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_quantized:
+    is_special = tensor.is_meta or tensor.is_quantized or tensor.is_nested
+    if is_special or torch.nn.parameter.is_lazy(tensor):
         return tensor
     parts = [tensor.detach().cpu()]
     if tensor.layout != torch.strided:

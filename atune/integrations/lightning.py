@@ -65,11 +65,16 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def __getstate__(self) -> dict[str, Any]:
         """Some libraries save their callbacks with a model. Such a copy follows no trial."""
-        return (Callback(None, self._metric) if self._savers else self).__dict__
+        # Lightning has given it those two methods of the module, and does so in each training.
+        state = {key: it for key, it in self.__dict__.items() if key not in ("log", "log_dict")}
+        if not self._savers:
+            return state
+        of_a_subclass = {key: it for key, it in state.items() if not key.startswith("_")}
+        return of_a_subclass | Callback(None, self._metric).__dict__
 
     def before_fit(self, trainer: Any) -> str | None:
         """The checkpoint to start from."""
-        strategy, self._is_in_time = trainer.strategy, True
+        strategy, self._is_in_time, self._training = trainer.strategy, True, None
         is_script = type(strategy.launcher).__name__ == "_SubprocessScriptLauncher"
         if not is_live(self._trial) or lightning_builtins.is_tuning(trainer):
             return None

@@ -6,9 +6,14 @@ PyTorch Forecasting pickles its loss into each checkpoint, with any tuned settin
 from collections.abc import Collection
 from typing import Any
 
+from atune.integrations.torch_state import torch
+from atune.model.extras import import_extra
+
+_KINDS = (torch.nn.modules.loss._Loss, import_extra("torchmetrics").Metric)
+
 
 class Losses:
-    """The children of a module that have no weights. Make it before a checkpoint is loaded."""
+    """Those among a module's children. Make it before a checkpoint is loaded."""
 
     def __init__(self, module: Any) -> None:
         self._module, self._swapped = module, set[str]()
@@ -29,4 +34,4 @@ class Losses:
 
     def _children(self) -> dict[str, Any]:
         children = self._module.named_children()
-        return {name: it for name, it in children if next(it.parameters(), None) is None}
+        return {name: it for name, it in children if isinstance(it, _KINDS)}

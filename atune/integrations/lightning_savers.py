@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -89,32 +90,27 @@ class Savers:
     def _resume(
         self, saver: Any, state: dict[str, Any], files: list[str], copies: dict[str, str]
     ) -> None:
-        old, new, places = state["dirpath"], saver.dirpath, {}
+        old, new = state["dirpath"], saver.dirpath
         is_gone = from_all_ranks(bool(copies) and not os.path.isdir(old))[0]
-        if (saver in self._named or is_gone) and old != new and "://" not in f"{old} {new}":
-            places = self._bring_along(state, files, new)
-        else:
-            saver.dirpath = old
-        for path, copy in copies.items() if self._trainer.is_global_zero else ():
-            may_replace = path in self._stale or not saver._enable_version_counter
-            _put_back(copy, place := places.get(path, path), may_replace)
-            self._copies[place] = copy
-        self._stale -= {*files}
-        files = [places.get(path, path) for path in files]
-        # Without the latest, it would write `last.ckpt` once more as training ends.
-        self._files[saver.state_key], saver._last_checkpoint_saved = files, "".join(files[-1:])
+        moves = (saver in self._named or is_gone) and old != new and "://" not in f"{old} {new}"
+        saver.dirpath = state["dirpath"] = new if moves else old
 
-    def _bring_along(self, state: dict[str, Any], files: list[str], folder: str) -> dict[str, str]:
-        """It gives each file's new path."""
-
-        def copied(path: str) -> str:
-            return _copied(Path(path), Path(state["dirpath"]), Path(folder))
+        def place(path: str) -> str:
+            target = _moved(Path(path), Path(old), Path(new)) if moves else Path(path)
+            if not os.path.exists(copy := copies.get(path, "")):
+                return _copied(Path(path), target) if moves else path
+            may_replace = str(target) in self._stale or not saver._enable_version_counter
+            self._copies[path := _put_back(copy, target, may_replace)] = copy
+            return path
 
         paths = {*files, *state["best_k_models"], *(state[key] for key in _PATHS)} - {""}
-        new = from_all_ranks({it: copied(it) for it in paths if self._trainer.is_global_zero})[0]
-        state["best_k_models"] = {new[path]: it for path, it in state["best_k_models"].items()}
-        state |= {key: new.get(state[key], "") for key in _PATHS} | {"dirpath": folder}
-        return new
+        places = from_all_ranks({it: place(it) for it in paths if self._trainer.is_global_zero})[0]
+        state["best_k_models"] = {places[path]: it for path, it in state["best_k_models"].items()}
+        state |= {key: places.get(state[key], "") for key in _PATHS}
+        self._stale -= {*files, *places.values()}
+        files = [places[path] for path in files]
+        # Without the latest, it would write `last.ckpt` once more as training ends.
+        self._files[saver.state_key], saver._last_checkpoint_saved = files, "".join(files[-1:])
 
     def _save(self, saver: Any, trainer: Any, filepath: str) -> None:
         type(saver)._save_checkpoint(saver, trainer, filepath)
@@ -139,19 +135,24 @@ class Savers:
                         yield path
 
 
-def _put_back(copy: str, path: str, may_replace: bool) -> None:
-    """The copy is gone if the user has deleted it to make room."""
-    if not os.path.exists(copy):
-        return
-    if not os.path.exists(path) or (may_replace and not filecmp.cmp(copy, path)):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with draft_beside(path) as draft:
+def _moved(path: Path, old: Path, new: Path) -> Path:
+    return new / (path.relative_to(old) if path.is_relative_to(old) else path.name)
+
+
+def _put_back(copy: str, target: Path, may_replace: bool) -> str:
+    """If another trial has taken its name, it gets the next, as it would from Lightning."""
+    path, versions = target, count(1)
+    while path.exists() and not may_replace and not filecmp.cmp(copy, path):
+        path = target.with_stem(f"{target.stem}-v{next(versions)}")
+    if not (path.exists() and filecmp.cmp(copy, path)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft_beside(str(path)) as draft:
             os.replace(shutil.copy2(copy, draft), path)
+    return str(path)
 
 
-def _copied(path: Path, old: Path, new: Path) -> str:
+def _copied(path: Path, target: Path) -> str:
     """The old one stays, since this run may be killed before a checkpoint names the copy."""
-    target = new / (path.relative_to(old) if path.is_relative_to(old) else path.name)
     if path.is_file() and not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, target)

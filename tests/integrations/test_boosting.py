@@ -252,8 +252,11 @@ def test_an_isolated_trial_is_pruned(library):
     assert [(t.state, len(t.intermediates)) for t in study.trials] == [("pruned", 2)]
 
 
-def test_an_xgboost_model_that_holds_its_callback_can_be_saved_and_loaded_later():
-    library, study, saved = XGBoost(), atune.create_study(), []
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_an_xgboost_model_that_holds_its_callback_can_be_loaded_and_fitted_later(
+    is_stored, journal
+):
+    library, study, saved = XGBoost(), atune.create_study("s", journal if is_stored else None), []
 
     def objective(trial):
         curve = library.wrapper(library.Callback(trial, library.loss), 3)
@@ -262,6 +265,8 @@ def test_an_xgboost_model_that_holds_its_callback_can_be_saved_and_loaded_later(
 
     study.optimize(objective, 1)
     assert (pickle.loads(saved[0]).predict(X) == library.model.predict(X)).all()
+    assert pickle.loads(saved[0]).fit(X, y).get_booster().num_boosted_rounds() == 3
+    assert len(study.trials[0].intermediates) == 3
 
 
 def test_a_missing_library_is_named(library, monkeypatch):

@@ -1,6 +1,5 @@
 """The callbacks under what other libraries do with a trainer: adapters, losses and pickles."""
 
-import copy
 import gc
 import pickle
 import weakref
@@ -208,12 +207,20 @@ def test_a_module_may_keep_its_callbacks_among_its_hyperparameters():
     assert_a_pause_changes_nothing(lightning_objective(fit=fit))
 
 
-@pytest.mark.parametrize("is_stored", [True, False])
-def test_a_callback_that_was_saved_with_a_model_leaves_its_trial_alone(is_stored, journal):
+@pytest.mark.parametrize(("is_stored", "is_begun"), [(True, False), (False, False), (True, True)])
+def test_a_callback_that_was_saved_with_a_model_leaves_its_trial_alone(
+    is_stored, is_begun, journal
+):
     def fit(trainer, model, *loaders):
+        def save(*_):
+            saved.append(pickle.dumps(trainer.callbacks))
+
         if saved:
             trainer.callbacks = pickle.loads(saved[0])
-        saved.append(pickle.dumps(trainer.callbacks))
+        elif is_begun:  # As it stays in a process that has started the ranks.
+            model.prepare_data = save
+        else:
+            save()
         trainer.fit(model, *loaders)
 
     def files():
@@ -261,15 +268,19 @@ def test_a_fork_has_its_own_loss_unless_training_has_swapped_it(swaps, expected)
                     model.loss = torch.nn.HuberLoss(delta=3)
 
             model.loss, model.on_train_epoch_end = torch.nn.HuberLoss(delta=delta), swap
-            model.on_save_checkpoint = lambda saved: saved.update(loss=copy.copy(model.loss))
-            model.on_load_checkpoint = lambda saved: setattr(model, "loss", saved["loss"])
+
+            def load(saved):
+                model.loss, model.other = saved["parts"]
+
+            model.other, model.on_load_checkpoint = torch.nn.Dropout(delta / 10), load
+            model.on_save_checkpoint = lambda saved: saved.update(parts=(model.loss, model.other))
             models[delta] = model
 
         return lightning_objective(alter=alter)
 
     models = {}
     assert fork_of(objective(1), objective(2)).state.name == "COMPLETE"
-    assert models[2].loss.delta == expected
+    assert models[2].loss.delta == expected and models[2].other.p == 0.1
 
 
 def test_the_config_of_lightnings_command_line_may_be_saved_again(tmp_path):

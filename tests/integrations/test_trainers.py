@@ -509,7 +509,7 @@ def test_the_best_model_follows_a_trial_into_each_runs_own_folder(make, tmp_path
     study = atune.create_study(direction="maximize", scheduler=PauseEachStep())
     study.optimize(make("lightning", also=[saver], enable_checkpointing=True), 1)
     best, last = Path(savers[-1].best_model_path), tmp_path / str(len(savers) - 1)
-    assert best == (tmp_path / "1" if is_taken else last) / "best.ckpt" and len(savers) > 2
+    assert best.parent == last and (best.name == "best.ckpt") != is_taken and len(savers) > 2
     assert torch.load(best, weights_only=False)["epoch"] == 0
     assert Path(savers[-1].last_model_path) == last / "last.ckpt"
     assert not is_taken or (last / "best.ckpt").read_text() == "another trial's"
@@ -543,22 +543,23 @@ def test_the_best_models_outlast_their_folder(make, journal, tmp_path, is_named,
     torch.testing.assert_close(paused, calm, rtol=0, atol=0)
 
 
-def test_trials_that_take_turns_at_one_file_name_each_get_their_best_model(make, tmp_path):
+@pytest.mark.parametrize("counts", [False, True])
+def test_trials_that_take_turns_at_one_file_name_each_get_their_best_model(make, tmp_path, counts):
     need_module("lightning")
     import torch
     from lightning.pytorch.callbacks import ModelCheckpoint
 
     def objective(trial):
-        if (path := tmp_path / "best.ckpt").exists():
+        if trial.checkpoint:
             path.write_text("another trial's")
         saver = ModelCheckpoint(tmp_path, "best", "val_loss", **options)
         make("lightning", also=[lambda _: saver], enable_checkpointing=True)(trial)
-        return torch.load(path)["global_step"]
+        return torch.load(saver.best_model_path)["global_step"]
 
-    options = {"mode": "max", "enable_version_counter": False}
+    path, options = tmp_path / "best.ckpt", {"mode": "max", "enable_version_counter": counts}
     study = atune.create_study(direction="maximize", scheduler=PauseEachStep())
     study.optimize(objective, 1)
-    assert study.best_value == 4
+    assert study.best_value == 4 and (path.read_bytes() == b"another trial's") == counts
 
 
 def test_copies_of_best_models_go_when_the_checkpoints_do(make, journal, tmp_path):
@@ -651,7 +652,9 @@ def test_a_fork_leaves_its_parents_best_model_where_trials_share_a_folder(make, 
     assert len(paths) == 3 and all(map(os.path.exists, paths))
 
 
-def test_the_best_model_is_found_after_the_study_has_moved(framework, make, tmp_path):
+@pytest.mark.parametrize("name", ["lightning", "lightning beside the journal", "transformers"])
+def test_the_best_model_is_found_after_the_study_has_moved(name, make, tmp_path):
+    framework = name.split()[0]
     need_module(framework)
     options = BEST | {"greater_is_better": True}
     if framework == "lightning":
@@ -661,8 +664,11 @@ def test_the_best_model_is_found_after_the_study_has_moved(framework, make, tmp_
             trainer.fit(model, train, valid)
             trainer.validate(model, valid, ckpt_path="best")
 
-        also = [lambda trial: ModelCheckpoint(trial.folder, monitor="val_loss", mode="max")]
-        options = {"also": also, "fit": fit, "enable_checkpointing": True}
+        def saver(trial):
+            folder = trial.folder.parents[2] / "models" if "beside" in name else trial.folder
+            return ModelCheckpoint(folder, monitor="val_loss", mode="max")
+
+        options = {"also": [saver], "fit": fit, "enable_checkpointing": True}
     objective = make(framework, **options)
 
     def once(trial):
