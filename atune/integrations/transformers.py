@@ -19,7 +19,7 @@ from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
-from atune.integrations.transformers_weights import Weights, adapter_scales
+from atune.integrations.transformers_weights import Weights, adapter_scales, loading_whole_best
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
@@ -49,8 +49,8 @@ _RESTARTED = (
 class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     """`metric` is a name such as "eval_loss", or one for each objective. A step is an evaluation.
 
-    With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
-    resumes with other validation rows than its checkpoint had.
+    With a `FixedTrial` or a finished trial it only mends `load_best_model_at_end`. `check_split`
+    fails a trial that resumes with other validation rows than its checkpoint had.
     """
 
     def __init__(
@@ -72,7 +72,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         """Around `train`. It yields the checkpoint to start from."""
         if not is_live(self._trial):
             _check_saves(trainer.args)
-            yield None
+            with loading_whole_best(trainer):
+                yield None
             return
         if (theirs := trainer.args).eval_strategy == "no":
             raise CannotStart('there is nothing to report: give eval_strategy="epoch" or "steps"')
@@ -87,10 +88,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._weights = Weights(trainer)
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS)
+        # Callbacks keep files there, and other trials may run or take turns beside this one.
+        if not Path(theirs.output_dir).resolve().is_relative_to(training.trial_folder.resolve()):
+            trainer.args.output_dir = str(training.trial_folder)
         self._seconds_before = self._saved["seconds"] if training.resumes_itself else 0
         overrides = {
             "_load_from_checkpoint": self._load_weights,
             "_load_optimizer_and_scheduler": self._load_optimizer,
+            "_load_best_model": self._weights.load_best,
             "_load_callback_state": self._load_callbacks,
             "_init_training_state": self._place,
             "_run_epoch": self._run_epoch,
@@ -139,6 +144,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
             self._has_stepped, self._metrics, control.should_save = True, {}, False
+            if not self._has_trained:  # The first step may have made a module.
+                self._weights.note_new()
             self._has_trained = True
             self._rows.forget()
 
@@ -203,10 +210,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         handler = trainer.callback_handler
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
-        control = type(handler).on_train_begin(handler, *arguments, **keywords)
+        with self._weights.starting():
+            control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
-        self._weights.begin()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
             self._exported.restore("before epoch")

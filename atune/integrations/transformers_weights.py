@@ -1,11 +1,12 @@
 """The tensors that a Transformers training changes and that its trainer would not bring back.
 
 An adapter's checkpoint has no other layer, a loss or a reference model is not saved at all, and
-some models are saved under other names than they are loaded by.
+many models are saved under other names than they are loaded by.
 """
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ from atune.model.extras import import_extra
 transformers = import_extra("transformers")
 
 _OUR_FILE = "atune-weights.pt"
-_MOST_TO_DIGEST = 2**16
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+# A prime, so that a pattern which moves within a layer's rows moves to other columns.
+_COLUMNS = 4099
 
 
 class Weights:
@@ -27,70 +29,146 @@ class Weights:
         self._trainer = trainer
         # Those save and load their shards themselves.
         self._is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
-        self._loaded: set[str] = set()
-
-    def begin(self) -> None:
-        """After the hooks that start a training, whose work each run does for itself."""
-        self._first = {k: _mark(it) for k, it in self._in_modules() if k not in self._loaded}
+        # Each tensor's first `_mark`, or None if no run could make it again.
+        self._first: dict[str, str | None] = {}
+        # What a checkpoint had for tensors that do not exist yet.
+        self._waiting: dict[str, Any] = {}
 
     @property
     def trainer_can_load(self) -> bool:
-        """It fails on an adapter that `add_adapter` added, and on most learnt prompts."""
+        """It fails on an adapter from `add_adapter`, on several, and on most learnt prompts."""
         model = self._trainer.model
-        configs = getattr(model, "peft_config", {}).values()
-        is_prompt = any(config.is_prompt_learning for config in configs)
-        is_added = getattr(model, "_hf_peft_config_loaded", False)
-        is_wrapped = transformers.trainer._is_peft_model(model)
-        return bool(self._is_sharded or not (is_prompt if is_wrapped else is_added))
+        if self._is_sharded:
+            return True
+        if not transformers.trainer._is_peft_model(model):
+            return not getattr(model, "_hf_peft_config_loaded", False)
+        is_prompt = any(config.is_prompt_learning for config in model.peft_config.values())
+        return not is_prompt and len(model.active_adapters) == 1
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Around the start hooks. Each run repeats their work, but for a copy of the weights."""
+        before = {*self._tensors()}
+        yield
+        for name, it in self._tensors().items():
+            if name not in before and isinstance(it, torch.nn.Parameter):
+                self._first[name] = None
+        if missing := self._copy(self._waiting):
+            raise UsageError(
+                f"the checkpoint has {min(missing)!r}, which training has changed and which this "
+                "run has not made yet. Make it before train, or in on_train_begin"
+            )
+        self._waiting = {}
+        self.note_new()
 
     def save(self, folder: Path) -> None:
         """Beside what the trainer has saved there."""
-        tensors, learning, left = self._tensors(), {*map(id, self._learning())}, {}
+        self.note_new()
+        tensors, left = self._tensors(), {}
+        learning = {id(it) for it in self._in_optimizer() if it.requires_grad}
         done = {id(tensors[name]) for name in _saved_names(folder) & tensors.keys()}
         for name, it in tensors.items():
-            if id(it) not in done and (id(it) in learning or _mark(it) != self._first.get(name)):
+            if id(it) not in done and (id(it) in learning or _mark(it) != self._first[name]):
                 left[name] = it.detach()
             done.add(id(it))
         torch.save(left, folder / _OUR_FILE)
 
     def load(self, folder: Path) -> None:
         """Once the trainer has an optimizer."""
+        self._waiting = self._copy(_read(folder))
+
+    def load_best(self) -> None:
+        """In place of the trainer's own, which leaves it a mix of the best and the last."""
+        trainer = self._trainer
+        trainer.accelerator.wait_for_everyone()  # Or a rank might not see our file yet.
+        folder = Path(trainer.state.best_model_checkpoint)
+        has_ours = (folder / _OUR_FILE).exists()
+        if self.trainer_can_load or not has_ours:
+            type(trainer)._load_best_model(trainer)
+        if has_ours:
+            model = trainer.model
+            own = {*map(id, chain(model.parameters(), model.buffers(), self._in_optimizer()))}
+            tensors = self._tensors()
+            self._copy({k: it for k, it in _read(folder).items() if id(tensors.get(k)) in own})
+
+    def note_new(self) -> None:
+        self._first |= {k: _mark(it) for k, it in self._tensors().items() if k not in self._first}
+
+    def _copy(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """It gives those for which there is no tensor."""
         tensors = self._tensors()
-        for name, saved in torch.load(folder / _OUR_FILE, "cpu", mmap=True).items():
-            if (tensor := tensors.get(name)) is None:
-                continue
-            if tensor.shape != saved.shape:
+        for name in saved.keys() & tensors.keys():
+            if tensors[name].shape != saved[name].shape:
                 raise UsageError(
-                    f"{name!r} has the shape {[*tensor.shape]}, and {[*saved.shape]} in the "
-                    "checkpoint to start from"
+                    f"{name!r} has the shape {[*tensors[name].shape]}, and "
+                    f"{[*saved[name].shape]} in the checkpoint"
                 )
-            tensor.detach().copy_(saved)
-            self._loaded.add(name)
+            tensors[name].detach().copy_(saved[name])
+            self._first[name] = None
+        return {name: it for name, it in saved.items() if name not in tensors}
 
     def _tensors(self) -> dict[str, Any]:
-        tensors = dict(self._in_modules())
+        """The model's have the names of its state dict. A tied one has several."""
+        tensors, seen = dict[str, Any](), set[Any]()
+        for prefix, module in () if self._is_sharded else _modules(self._trainer):
+            for path, part in module.named_modules(seen, prefix):
+                own = chain(part._parameters.items(), saved_buffers(part).items())
+                tensors |= {f"{path}.{name}".lstrip("."): it for name, it in own if is_plain(it)}
         known = {*map(id, tensors.values())}
-        others = (it for it in self._learning() if id(it) not in known)
+        others = (it for it in self._in_optimizer() if id(it) not in known)
         return tensors | {f"optimizer.{index}": it for index, it in enumerate(others)}
 
-    def _learning(self) -> Iterator[Any]:
+    def _in_optimizer(self) -> Iterator[Any]:
         groups = () if self._is_sharded else self._trainer.optimizer.param_groups
         return (it for group in groups for it in group["params"] if is_plain(it))
 
-    def _in_modules(self) -> Iterator[tuple[str, Any]]:
-        """The model's have the names of its state dict. A tied one has several."""
-        trainer, seen = self._trainer, set[Any]()
-        others = {key: it for key, it in vars(trainer).items() if isinstance(it, torch.nn.Module)}
-        for key, module in {} if self._is_sharded else ({"model": trainer.model} | others).items():
-            for path, part in module.named_modules(seen, "" if key == "model" else key):
-                own = chain(part._parameters.items(), saved_buffers(part).items())
-                yield from ((f"{path}.{name}".lstrip("."), it) for name, it in own if is_plain(it))
+
+@contextmanager
+def loading_whole_best(trainer: Any) -> Iterator[None]:
+    """Around a training outside a study, so that it ends with the model that a trial would."""
+    if not trainer.args.load_best_model_at_end:
+        yield
+        return
+    weights = Weights(trainer)
+
+    class Saver(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
+        def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+            weights.note_new()
+
+        def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
+            folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            if args.should_save and state.best_global_step == state.global_step:
+                weights.save(folder)
+
+    trainer.add_callback(Saver)
+    trainer._load_best_model = weights.load_best
+    try:
+        yield
+    finally:
+        trainer.remove_callback(Saver)
+        del trainer._load_best_model
 
 
 def adapter_scales(model: Any) -> list[Any]:
     """By which adapters multiply their weights. No checkpoint brings these back."""
     found = (vars(part).get("scaling") for part in model.modules())
     return [plain(it) for it in found if isinstance(it, dict)]
+
+
+def _modules(trainer: Any) -> Iterator[tuple[str, Any]]:
+    """The model, and those that the trainer and its callbacks hold."""
+    yield "", trainer.model
+    owners = [trainer, *trainer.callback_handler.callbacks]
+    kinds = [type(owner).__name__ for owner in owners]
+    for index, owner in enumerate(owners):
+        twin = kinds[:index].count(kinds[index]) or ""
+        for name, it in vars(owner).items():
+            if isinstance(it, torch.nn.Module):
+                yield f"{kinds[index]}{twin}.{name}", it
+
+
+def _read(folder: Path) -> dict[str, Any]:
+    return dict(torch.load(folder / _OUR_FILE, "cpu", mmap=True))
 
 
 def _saved_names(folder: Path) -> set[str]:
@@ -103,10 +181,14 @@ def _saved_names(folder: Path) -> set[str]:
     return set(json.loads(index.read_bytes())["weight_map"]) if index.exists() else set()
 
 
-def _mark(tensor: Any) -> Any:
-    """It changes with the tensor. A large one's bits are summed, which needs no copy from a GPU."""
-    if tensor.numel() <= _MOST_TO_DIGEST:
-        return digest_of(tensor)
-    bits = tensor.detach().flatten().contiguous()
-    bits = bits.view(_INTEGERS[min(tensor.element_size(), 4)])
-    return sum(int(piece.sum()) for piece in bits.split(2**22))
+def _mark(tensor: Any) -> str:
+    """It changes with the tensor. Its bits are summed in columns, so that little leaves a GPU."""
+    if not tensor.numel():
+        return ""
+    flat = tensor.detach().flatten()
+    flat = flat if flat.stride(0) == 1 else flat.clone(memory_format=torch.contiguous_format)
+    bits = flat.view(_INTEGERS[min(tensor.element_size(), 4)])
+    rows = len(bits) // _COLUMNS
+    odd = torch.arange(1, 2 * rows + 1, 2, device=bits.device).to(bits.dtype)  # Order counts.
+    sums = (bits[: rows * _COLUMNS].view(rows, _COLUMNS) * odd[:, None]).sum(0, dtype=bits.dtype)
+    return digest_of(torch.cat([sums, bits[rows * _COLUMNS :]]))

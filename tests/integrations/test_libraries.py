@@ -1,5 +1,6 @@
 """The callbacks under what other libraries do with a trainer: adapters, losses and pickles."""
 
+import copy
 import gc
 import pickle
 import weakref
@@ -52,6 +53,26 @@ def added_adapter(model):
     return model
 
 
+def two_adapters(model):
+    import peft
+
+    model = peft.get_peft_model(model, peft.LoraConfig())
+    model.add_adapter("second", peft.LoraConfig(r=2))
+    model.base_model.set_adapter(["default", "second"])
+    model.classifier.requires_grad_(True)
+    return model
+
+
+def experts(model):
+    """They are saved under other names than they are loaded by."""
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_local_experts": 2}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "pad_token_id": 0}
+    config = transformers.MixtralConfig(vocab_size=20, num_hidden_layers=1, **sizes, **heads)
+    return transformers.MixtralForSequenceClassification(config)
+
+
 def learnt_prompt(model):
     import peft
 
@@ -62,7 +83,7 @@ def learnt_prompt(model):
 
 
 def with_a_teacher(trainer):
-    """It follows the model, as TRL's reference model does, and is too large to be digested."""
+    """It follows the model, as TRL's reference model does."""
     import torch
 
     def teach(module, inputs, output):
@@ -72,6 +93,36 @@ def with_a_teacher(trainer):
 
     trainer.teacher = torch.nn.Linear(300, 300)
     trainer.model.classifier.register_forward_hook(teach)
+
+
+def with_a_moving_mask(trainer):
+    """Its sum stays the same."""
+    import torch
+
+    def move(module, inputs, output):
+        if module.training:
+            trainer.masker.mask.copy_(trainer.masker.mask.roll(1))
+        return output * trainer.masker.mask[:2]
+
+    trainer.masker = torch.nn.Module()
+    trainer.masker.register_buffer("mask", (torch.arange(4099 * 21) % 3 > 0).float())
+    trainer.model.classifier.register_forward_hook(move)
+
+
+def with_an_anchor(trainer, hook="on_train_begin", pull=0):
+    """A callback pulls the head towards a copy that it has made, which may follow in turn."""
+    import transformers
+
+    class Anchor(transformers.TrainerCallback):
+        def make(self, *arguments, model, **more):
+            self.head = getattr(self, "head", None) or copy.deepcopy(model.classifier)
+
+        def on_step_end(self, *arguments, model, **more):
+            model.classifier.weight.data.lerp_(self.head.weight.data, 0.5)
+            self.head.weight.data.lerp_(model.classifier.weight.data, pull)
+
+    setattr(Anchor, hook, Anchor.make)
+    trainer.add_callback(Anchor)
 
 
 def with_a_temperature(trainer):
@@ -86,8 +137,9 @@ def with_a_temperature(trainer):
 
 OUTSIDE_THE_CHECKPOINT = [
     *({"wrap": it} for it in (lora_with_norms, lora_over_running_means, added_adapter)),
-    {"wrap": learnt_prompt},
-    *({"equip": it} for it in (with_a_teacher, with_a_temperature)),
+    *({"wrap": it} for it in (learnt_prompt, two_adapters, experts)),
+    *({"equip": it} for it in (with_a_teacher, with_a_temperature, with_a_moving_mask)),
+    {"equip": with_an_anchor},
 ]
 
 
@@ -98,16 +150,23 @@ def test_what_the_trainer_does_not_save_outlasts_a_pause(options, tmp_path):
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, **options))
 
 
-def test_weights_that_are_saved_under_other_names_outlast_a_pause(tmp_path):
-    import transformers
+def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(tmp_path):
+    def equip(trainer):
+        with_an_anchor(trainer, "on_step_begin", pull=0.5)
 
-    def experts(model):
-        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_local_experts": 2}
-        heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "pad_token_id": 0}
-        config = transformers.MixtralConfig(vocab_size=20, num_hidden_layers=1, **sizes, **heads)
-        return transformers.MixtralForSequenceClassification(config)
+    study = atune.create_study(scheduler=PauseEachStep())
+    with pytest.raises(atune.TooManyFailures, match="'Anchor.head.weight', which training has"):
+        study.optimize(transformers_objective(tmp_path, equip=equip), 1)
 
-    assert_a_pause_changes_nothing(transformers_objective(tmp_path, wrap=experts))
+
+@pytest.mark.parametrize("wrap", [experts, lora_with_norms, added_adapter])
+def test_the_best_model_is_loaded_whole_in_a_study_and_after_it(wrap, tmp_path):
+    best = {"load_best_model_at_end": True, "save_strategy": "epoch", "greater_is_better": True}
+    objective = transformers_objective(tmp_path, wrap=wrap, metric_for_best_model="loss", **best)
+    study = atune.create_study(direction="maximize", scheduler=PauseEachStep())
+    study.optimize(objective, 1)
+    curve = study.best_trial.intermediate_values
+    assert objective(study.best_trial) == study.best_value == max(curve.values()) != curve[4]
 
 
 def assert_a_pause_changes_nothing(objective):
@@ -118,7 +177,16 @@ def assert_a_pause_changes_nothing(objective):
     assert paused.best_value == calm.best_value
 
 
-@pytest.mark.parametrize("options", [{}, {"language_model": True}, {"wrap": lora}])
+def with_every_weight_in_the_optimizer(trainer):
+    import torch
+
+    trainer.optimizer = torch.optim.Adam(trainer.model.parameters())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"language_model": True}, {"wrap": lora, "equip": with_every_weight_in_the_optimizer}],
+)
 def test_no_frozen_weight_and_none_that_the_trainer_loads_is_saved_again(options, tmp_path):
     import torch
 

@@ -893,7 +893,10 @@ def test_the_runtime_of_transformers_covers_the_steps_before_a_pause(make, monke
     assert study.best_value == 16
 
 
-def test_a_callbacks_files_go_to_its_output_dir_or_into_the_checkpoint(make):
+@pytest.mark.parametrize("is_in_trial", [False, True])
+def test_a_callbacks_files_go_to_one_folder_of_its_trials_or_into_the_checkpoint(
+    is_in_trial, tmp_path
+):
     need_module("transformers")
     from transformers import TrainerCallback
 
@@ -909,13 +912,14 @@ def test_a_callbacks_files_go_to_its_output_dir_or_into_the_checkpoint(make):
     def objective(trial):
         if trial.checkpoint:
             found.append(Path(trial.checkpoint.reference, "extra").exists())
-        return train(trial)
+        folder = trial.folder / "mine" if is_in_trial else tmp_path
+        return transformers_objective(folder, also=[lambda _: Writer()], result=len)(trial)
 
-    folders, found, train = set(), [], make("transformers", also=[lambda _: Writer()])
+    folders, found = set(), []
     study = atune.create_study(scheduler=PauseEachStep())
     study.optimize(objective, 1)
     assert study.counts["complete"] == 1 and len(found) >= 3 and all(found)
-    assert len(folders) == 1 and not any("attempt" in str(folder) for folder in folders)
+    assert {*map(Path, folders)} == {study.best_trial.saved_folder / ("mine" * is_in_trial)}
 
 
 def test_an_interrupt_before_lightning_trains_leaves_later_ones_working(make):
