@@ -8,7 +8,7 @@ import filecmp
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -40,11 +40,12 @@ class Savers:
         self._stale = from_all_ranks({*written})[0]
         for saver in self._savers:
             saver._save_checkpoint = partial(self._save, saver)
+            saver._link_checkpoint = partial(self._link, saver._link_checkpoint)
             saver.file_exists = partial(self._is_taken, saver)
 
     def release(self) -> None:
         for saver in self._savers:
-            for name in ("_save_checkpoint", "file_exists"):
+            for name in ("_save_checkpoint", "_link_checkpoint", "file_exists"):
                 vars(saver).pop(name, None)
 
     def saved(self, checkpoint: Path) -> dict[str, Any]:
@@ -114,14 +115,21 @@ class Savers:
 
     def _save(self, saver: Any, trainer: Any, filepath: str) -> None:
         type(saver)._save_checkpoint(saver, trainer, filepath)
-        self._stale.discard(filepath)
         self._copies.pop(filepath, None)
         others = [it for it in self._files[saver.state_key] if it != filepath]
         self._files[saver.state_key] = [*others, filepath]
-        if trainer.is_global_zero and os.path.exists(filepath):
+        self._note_write(filepath)
+
+    def _link(self, link: Callable[..., None], trainer: Any, filepath: str, linkpath: str) -> None:
+        link(trainer, filepath, linkpath)
+        self._note_write(linkpath)
+
+    def _note_write(self, path: str) -> None:
+        self._stale.discard(path)
+        if self._trainer.is_global_zero and os.path.exists(path):
             self._training.folder.mkdir(exist_ok=True)
             with open(self._training.folder / _WRITES, "a") as file:
-                print(json.dumps([filepath, os.stat(filepath).st_mtime_ns]), file=file)
+                print(json.dumps([path, os.lstat(path).st_mtime_ns]), file=file)
 
     def _is_taken(self, saver: Any, filepath: str, trainer: Any) -> bool:
         return type(saver).file_exists(saver, filepath, trainer) and filepath not in self._stale
@@ -131,7 +139,7 @@ class Savers:
             for line in writes.read_bytes().splitlines():
                 with suppress(ValueError, OSError):  # A kill tore the line, or the file is gone.
                     path, time = json.loads(line)
-                    if os.stat(path := self._training.relocated(path)).st_mtime_ns == time:
+                    if os.lstat(path := self._training.relocated(path)).st_mtime_ns == time:
                         yield path
 
 

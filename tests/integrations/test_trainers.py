@@ -591,6 +591,7 @@ def test_copies_of_best_models_go_when_the_checkpoints_do(make, journal, tmp_pat
         {"monitor": "val_loss", "filename": "best", "save_last": True},
         {"monitor": "val_loss", "save_top_k": 2},
         {"monitor": "val_loss", "mode": "max", "save_last": True},
+        {"monitor": "val_loss", "save_top_k": 2, "save_last": "link"},
     ],
 )
 def test_a_savers_folder_ends_as_in_an_undisturbed_trial(make, options, has_new_folders):
