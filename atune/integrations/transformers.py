@@ -190,6 +190,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
+        self._facts["late"] = torch_state.from_all_ranks(self._made_late())
         self._facts["scales"] = adapter_scales(self._trainer.model)
         speed = transformers.trainer_utils.speed_metrics("run", self._start_time)
         self._facts["seconds"] = self._seconds_before + speed["run_runtime"]
@@ -203,6 +204,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             )
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, [best])
+
+    def _made_late(self) -> dict[str, str | None]:
+        before = torch_state.of_this_rank(self._saved["late"]) if self._saved else {}
+        return self._weights.made_late(before)
 
     def _begin(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_train_begin`, any of which may freeze layers."""
@@ -255,6 +260,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
 
     def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
         """The speeds count the steps of every run, so `train_runtime` has their time too."""
+        self._made_late()  # A run from the last checkpoint has made no report.
         finalize = type(self._trainer)._finalize_training
         return finalize(self._trainer, trial, samples, start_time - self._seconds_before)
 

@@ -5,7 +5,7 @@ many models are saved under other names than they are loaded by.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -22,6 +22,7 @@ _OUR_FILE = "atune-weights.pt"
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 # A prime, so that a pattern which moves within a layer's rows moves to other columns.
 _COLUMNS = 4099
+_ADVICE = "Make it before train, or in on_train_begin"
 
 
 class Weights:
@@ -33,6 +34,7 @@ class Weights:
         self._first: dict[str, str | None] = {}
         # What a checkpoint had for tensors that do not exist yet.
         self._waiting: dict[str, Any] = {}
+        self._at_start: set[str] = set()
 
     @property
     def trainer_can_load(self) -> bool:
@@ -56,10 +58,22 @@ class Weights:
         if missing := self._copy(self._waiting):
             raise UsageError(
                 f"the checkpoint has {min(missing)!r}, which training has changed and which this "
-                "run has not made yet. Make it before train, or in on_train_begin"
+                f"run has not made yet. {_ADVICE}"
             )
         self._waiting = {}
         self.note_new()
+        self._at_start = {*self._first}
+
+    def made_late(self, before: Mapping[str, str | None]) -> dict[str, str | None]:
+        """The marks of what no checkpoint can bring back. It must match an earlier run's."""
+        self.note_new()
+        late = {name: it for name, it in self._first.items() if name not in self._at_start}
+        if other := [k for k in before.keys() - self._at_start if late.get(k) != before[k]]:
+            raise UsageError(
+                f"{min(other)!r} was made after training began, and this run has not made it "
+                f"again with the same values. {_ADVICE}"
+            )
+        return late
 
     def save(self, folder: Path) -> None:
         """Beside what the trainer has saved there."""

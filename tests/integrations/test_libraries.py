@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -150,13 +151,43 @@ def test_what_the_trainer_does_not_save_outlasts_a_pause(options, tmp_path):
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, **options))
 
 
-def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(tmp_path):
+@pytest.mark.parametrize("pull", [0, 0.5])
+def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(pull, tmp_path):
     def equip(trainer):
-        with_an_anchor(trainer, "on_step_begin", pull=0.5)
+        with_an_anchor(trainer, "on_step_begin", pull)
 
-    study = atune.create_study(scheduler=PauseEachStep())
-    with pytest.raises(atune.TooManyFailures, match="'Anchor.head.weight', which training has"):
-        study.optimize(transformers_objective(tmp_path, equip=equip), 1)
+    assert_a_resume_fails_over("Anchor.head", transformers_objective(tmp_path, equip=equip))
+
+
+def assert_a_resume_fails_over(module, objective):
+    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
+    calm.optimize(objective, 1)
+    with pytest.raises(atune.TooManyFailures, match=f"'{module}.* Make it before train"):
+        paused.optimize(objective, 1)
+    reported = paused.trials[0].intermediates
+    assert reported and reported == calm.best_trial.intermediates[: len(reported)]
+
+
+def with_a_late_module(trainer, hook, is_due):
+    import torch
+    import transformers
+
+    def make(self, args, state, *more, **others):
+        if is_due(state):
+            self.judge = torch.nn.LayerNorm(2)
+
+    trainer.add_callback(type("Late", (transformers.TrainerCallback,), {hook: make}))
+
+
+@pytest.mark.parametrize("hook", ["on_step_begin", "on_evaluate"])
+def test_a_late_module_that_each_run_makes_alike_resumes(hook, tmp_path):
+    equip = partial(with_a_late_module, hook=hook, is_due=lambda state: True)
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
+
+
+def test_a_late_module_that_a_resumed_run_does_not_make_fails_it(tmp_path):
+    equip = partial(with_a_late_module, hook="on_epoch_begin", is_due=lambda it: it.epoch == 1)
+    assert_a_resume_fails_over("Late.judge", transformers_objective(tmp_path, equip=equip))
 
 
 @pytest.mark.parametrize("wrap", [experts, lora_with_norms, added_adapter])
