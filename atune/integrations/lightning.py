@@ -102,7 +102,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
                 module.double()
             self._constants, self._losses = Constants(module, training.is_fork), Losses(module)
-            self._tallies = Tallies(trainer, module)
+            self._tallies = Tallies(partial(lightning_builtins.tally_roots, trainer, module))
             self._epoch_hooks = EpochHooks(trainer, self._tallies, self._logged)
             connector._restore_modules_and_callbacks(*arguments)
             saved = self._saved if training.start else {}
@@ -336,7 +336,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
                 restoring.restore(self._epoch_hooks.in_place(epoch, tallies), epoch["outlines"])
             else:
                 restoring.restore(tallies)
-            restoring.warn_of_losses()
+            restoring.warn_of_losses("Save it in on_save_checkpoint, or in a callback's state_dict")
 
         self._draws.restore(saved["random"], batches, hooks)
         if training.is_fork:

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations.directions import Declared
+from atune.integrations.tally_holders import Roots, package_of
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -12,6 +13,7 @@ from atune.runners.protocol import CannotStart
 _NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
 PACKAGES = [import_extra(name) for name in _NAMES]
 _TRAINER_PACKAGES = [getattr(package, "pytorch", package) for package in PACKAGES]
+_MODULES_NAMES = {"_hparams_initial", *vars(PACKAGES[0].LightningModule())}
 
 _OWN_FINDER = (
     "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
@@ -77,6 +79,18 @@ def is_builtin(code: Any) -> bool:
 def has_state(owner: Any) -> bool:
     """Whether a callback or a data module saves any in a checkpoint."""
     return not is_builtin(owner.state_dict)
+
+
+def tally_roots(trainer: Any, module: Any) -> Roots:
+    saved = (*trainer.optimizers, *trainer.strategy._lightning_optimizers, *schedulers(trainer))
+    return Roots(
+        module,
+        callbacks=[each for each in users_callbacks(trainer) if not has_state(each)],
+        others=[*saved, *trainer.callbacks],
+        names=_MODULES_NAMES,
+        package=package_of(type(module)),
+        data_kinds=tuple(package.LightningDataModule for package in PACKAGES),
+    )
 
 
 def model_savers(trainer: Any) -> list[Any]:

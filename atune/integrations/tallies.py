@@ -1,16 +1,14 @@
-"""What a Lightning training counts outside its weights, such as a step or its best loss so far.
+"""What a training counts outside its weights, such as a step or its best loss so far.
 
 Few modules and callbacks save these themselves, since few were written to be paused. So this
 watches which of their values change, and when.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from torchmetrics import Metric, MetricTracker
-
-from atune.integrations.tally_holders import Holder, Path, holders
+from atune.integrations.tally_holders import Holder, Path, Roots, holders, metric_kinds
 from atune.integrations.tally_outlines import checksum, is_long_and_flat, outline
 from atune.integrations.tally_rules import Cause, Tally
 from atune.integrations.tally_values import are_same, copied, is_data, leaves, paths_in
@@ -24,8 +22,8 @@ Objects = dict[Place, tuple[Any, list[Any]]]
 class Tallies:
     """Make it before a checkpoint is loaded, and call `begin` after the start hooks."""
 
-    def __init__(self, trainer: Any, module: Any) -> None:
-        self._trainer, self._module = trainer, module
+    def __init__(self, roots: Callable[[], Roots]) -> None:
+        self._roots = roots
         self.look()
         self.built, self.begun = self.outlines, dict(self.outlines)
         self._causes: dict[Place, int] = {}
@@ -36,7 +34,7 @@ class Tallies:
 
     def look(self) -> None:
         """Take the values as they are, with no cause for what has changed."""
-        self.holders = holders(self._trainer, self._module)
+        self.holders = holders(self._roots())
         self.outlines = {place: outline(it) for place, it in _values(self.holders).items()}
 
     def note(self, cause: Cause) -> None:
@@ -77,12 +75,12 @@ class Tallies:
             for place, cause in self._causes.items()
             if place in values
         } | self._unsampled(values)
-        metrics = {path: (it.metric_state, it._update_count) for path, it in self.owners(Metric)}
+        metrics = {path: (it.metric_state, it._update_count) for path, it in self.metrics("Metric")}
         return {
             # Tuples, so that a checkpoint names no class of ours.
             "changed": {place: tuple(it) for place, it in tallies.items()},
             "replaced": self.replaced(),
-            "trackers": {path: len(it) for path, it in self.owners(MetricTracker)},
+            "trackers": {path: len(it) for path, it in self.metrics("MetricTracker")},
             # Copies, since a collection's members share their state until it has grouped them.
             "metrics": copied(metrics),
         }
@@ -134,7 +132,9 @@ class Tallies:
             if place in objects and it is objects[place][0]
         }
 
-    def owners(self, kind: type) -> list[tuple[Path, Any]]:
+    def metrics(self, name: str) -> list[tuple[Path, Any]]:
+        """Of that class of torchmetrics."""
+        kind = metric_kinds(name)
         return [(path, it.owner) for path, it in self.holders.items() if isinstance(it.owner, kind)]
 
     def _unsampled(self, values: Mapping[Place, Any]) -> dict[Place, Tally]:

@@ -1,9 +1,10 @@
-"""The objects in which a Lightning training keeps values that no checkpoint has."""
+"""The objects in which a training keeps values that no checkpoint has."""
 
 import random
+import sys
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from enum import Enum
 from functools import cache, partial
 from itertools import islice
@@ -11,9 +12,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from torchmetrics import Metric, MetricCollection, MetricTracker, SumMetric
 
-from atune.integrations.lightning_builtins import PACKAGES, has_state, schedulers, users_callbacks
 from atune.integrations.tally_values import MAPPINGS, MOST_LEVELS, MOST_MEMBERS, leaves
 from atune.integrations.torch_state import is_plain, saved_buffers, torch
 from atune.runners.fingerprints import is_library
@@ -28,13 +27,24 @@ _METHODS = {
     np.random.RandomState: ("get_state", "set_state"),
     torch.Generator: ("get_state", "set_state"),
 }
-METRICS = (Metric, MetricCollection, MetricTracker)
+_METRICS = ("Metric", "MetricCollection", "MetricTracker")
 # What these cache may be as large as the data.
-_DATA = (
-    torch.utils.data.Dataset,
-    torch.utils.data.DataLoader,
-    *(package.LightningDataModule for package in PACKAGES),
-)
+_DATA = (torch.utils.data.Dataset, torch.utils.data.DataLoader)
+
+
+class Roots(NamedTuple):
+    """Where a framework's training keeps them."""
+
+    module: Any
+    # The user's that save no state.
+    callbacks: Sequence[Any]
+    # What the framework or atune saves in another way, or each run makes again.
+    others: Sequence[Any]
+    # The attributes that the framework gives to every module.
+    names: Set[str]
+    # A library whose classes count as the user's own.
+    package: str = ""
+    data_kinds: tuple[type, ...] = ()
 
 
 class Holder(NamedTuple):
@@ -45,25 +55,21 @@ class Holder(NamedTuple):
     is_helper: bool = True
 
 
-def holders(trainer: Any, module: Any) -> dict[Path, Holder]:
-    """The module's parts, the user's callbacks that save no state, and the helpers of both."""
+def holders(roots: Roots) -> dict[Path, Holder]:
+    """The module's parts, the callbacks, and the helpers of both."""
+    module = roots.module
     owners = {("", *filter(None, name.split("."))): it for name, it in module.named_modules()}
     counts: Counter[str] = Counter()
-    for each in users_callbacks(trainer):
+    for each in roots.callbacks:
         counts[kind := type(each).__name__] += 1
-        if not has_state(each):
-            owners[(kind + "'" * (counts[kind] - 1),)] = each
-    saved = (*trainer.optimizers, *trainer.strategy._lightning_optimizers, *schedulers(trainer))
-    seen = {id(it) for it in (*owners.values(), *saved, *trainer.callbacks)}
-    package = _package(type(module))
-    found = {
-        path: _attributes(it, package)._replace(is_helper=False) for path, it in owners.items()
-    }
+        owners[(kind + "'" * (counts[kind] - 1),)] = each
+    seen = {id(it) for it in (*owners.values(), *roots.others)}
+    found = {path: _attributes(it, roots)._replace(is_helper=False) for path, it in owners.items()}
     waiting = deque(found.items())
     while waiting:
         path, holder = waiting.popleft()
         for names, member in _members(holder.values):
-            if id(member) not in seen and (helper := _helper(member, package)):
+            if id(member) not in seen and (helper := _helper(member, roots)):
                 seen.add(id(member))
                 found[*path, *names] = helper
                 if len(path) < MOST_LEVELS:
@@ -71,6 +77,13 @@ def holders(trainer: Any, module: Any) -> dict[Path, Holder]:
     buffers = (it for part in module.modules() for it in saved_buffers(part).values())
     weights = {*_storages(module.parameters()), *_storages(buffers)}
     return {path: _without_views(it, weights) for path, it in found.items()}
+
+
+def metric_kinds(*names: str) -> tuple[Any, ...]:
+    """Those classes of torchmetrics, or all that hold state. None unless it is in use."""
+    if (library := sys.modules.get("torchmetrics")) is None:
+        return ()
+    return tuple(getattr(library, it) for it in names or _METRICS)
 
 
 def early_state(get: Callable[[], Any]) -> Any:
@@ -90,13 +103,13 @@ def _members(values: Any, levels: int = 2) -> Iterator[tuple[Path, Any]]:
             yield from (((str(key), *names), it) for names, it in _members(member, levels - 1))
 
 
-def _helper(value: Any, package: str) -> Holder | None:
-    """A library's object is one only if it offers its state. `package` is the module's."""
+def _helper(value: Any, roots: Roots) -> Holder | None:
+    """A library's object is one only if it offers its state."""
     kind = type(value)
-    if issubclass(kind, (*_DATA, Enum, type)) or _package(kind) == "atune":
+    if issubclass(kind, (*_DATA, *roots.data_kinds, Enum, type)) or package_of(kind) == "atune":
         return None
-    if issubclass(kind, METRICS):
-        return _attributes(value, package)
+    if issubclass(kind, metric_kinds()):
+        return _attributes(value, roots)
     if kind is np.random.Generator:
         bits = value.bit_generator
         return Holder(value, {"state": bits.state}, partial(setattr, bits))
@@ -108,20 +121,18 @@ def _helper(value: Any, package: str) -> Holder | None:
     if issubclass(kind, dict):  # Such as `hparams`.
         named = {key: it for key, it in dict.items(value) if isinstance(key, str)}
         return Holder(value, named, value.__setitem__) if len(named) <= MOST_MEMBERS else None
-    has_attributes = (
-        _is_own(kind, package) or kind in (SimpleNamespace, Namespace)
-    ) and kind.__dictoffset__
-    return _attributes(value, package) if has_attributes else None
+    is_known = _is_own(kind, roots.package) or kind in (SimpleNamespace, Namespace)
+    return _attributes(value, roots) if is_known and kind.__dictoffset__ else None
 
 
-def _attributes(owner: Any, package: str) -> Holder:
+def _attributes(owner: Any, roots: Roots) -> Holder:
     values = dict(vars(owner))
     if not isinstance(owner, torch.nn.Module):
         return Holder(owner, values, vars(owner).__setitem__)
-    passed_over = _frameworks_names()
-    if isinstance(owner, Metric):  # Its state is saved as such.
+    passed_over = roots.names
+    if isinstance(owner, metric_kinds("Metric")):  # Its state is saved as such.
         passed_over = passed_over | _metrics_names() | owner.metric_state.keys()
-    elif not _is_own(type(owner), package):
+    elif not _is_own(type(owner), roots.package):
         passed_over = passed_over | {name for name in values if name.startswith("_")}
     values = {name: it for name, it in values.items() if name not in passed_over}
     saved = saved_buffers(owner)
@@ -131,7 +142,7 @@ def _attributes(owner: Any, package: str) -> Holder:
         (owner._buffers if name in buffers else vars(owner))[name] = value
 
     # No checkpoint can hold these, but a resume should know if they have changed.
-    parts = {} if isinstance(owner, METRICS) else dict(owner._modules.items())
+    parts = {} if isinstance(owner, metric_kinds()) else dict(owner._modules.items())
     code = [type(owner), *owner._forward_pre_hooks.values(), *owner._forward_hooks.values()]
     return Holder(owner, values | buffers | parts | {"forward hooks": code}, put)
 
@@ -151,18 +162,14 @@ def _storages(values: Iterable[Any]) -> Iterator[int]:
 
 
 def _is_own(kind: type, package: str) -> bool:
-    return _package(kind) == package or not is_library(kind.__module__)
-
-
-@cache
-def _frameworks_names() -> set[str]:
-    return {"_hparams_initial", *vars(PACKAGES[0].LightningModule())}
+    return package_of(kind) == package or not is_library(kind.__module__)
 
 
 @cache
 def _metrics_names() -> set[str]:
-    return {name for name in vars(SumMetric()) if name.startswith("_")}
+    (simplest,) = metric_kinds("SumMetric")
+    return {name for name in vars(simplest()) if name.startswith("_")}
 
 
-def _package(kind: type) -> str:
+def package_of(kind: type) -> str:
     return kind.__module__.partition(".")[0]

@@ -7,11 +7,9 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from torchmetrics import Metric, MetricTracker
-
 from atune.integrations import tally_rules
 from atune.integrations.tallies import Place, Tallies
-from atune.integrations.tally_holders import METRICS, Holder, Path
+from atune.integrations.tally_holders import Holder, Path, metric_kinds
 from atune.integrations.tally_rules import Changed, Tally, is_doubtful
 from atune.integrations.tally_values import copied, refill
 
@@ -43,22 +41,22 @@ class Restoring:
                 _put(tallies.holders[path], taken or {})
         tallies.look()
 
-    def warn_of_losses(self) -> None:
+    def warn_of_losses(self, advice: str) -> None:
         """Not of what only set-up had changed, which this run does again."""
         lost = (place for place, it in self._still_lost().items() if not it.is_setup)
         if names := [".".join(filter(None, (*path, name))) for path, name in lost]:
             logging.getLogger("atune").warning(
-                "training had changed %s, which atune cannot restore, so that starts afresh. Save "
-                "it in on_save_checkpoint, or in a callback's state_dict",
+                "training had changed %s, which atune cannot restore, so that starts afresh. %s",
                 ", ".join(sorted(names)),
+                advice,
             )
 
     def _restore_metrics(self, saved: Mapping[str, Any]) -> None:
-        for path, tracker in self._tallies.owners(MetricTracker):
+        for path, tracker in self._tallies.metrics("MetricTracker"):
             for _ in range(len(tracker), saved["trackers"].get(path, 0)):
                 tracker.increment()
         self._tallies.look()
-        for path, metric in self._tallies.owners(Metric):
+        for path, metric in self._tallies.metrics("Metric"):
             if path in saved["metrics"]:
                 state, count = copied(saved["metrics"][path])
                 vars(metric).update(state, _update_count=count, _computed=None)
@@ -66,7 +64,7 @@ class Restoring:
     def _usable(self, path: Path, changed: Changed, is_another: bool) -> Changed:
         if (holder := self._tallies.holders.get(path)) is None:
             return {}  # What would hold it is lost, and named.
-        if self.is_fork and isinstance(holder.owner, METRICS):
+        if self.is_fork and isinstance(holder.owner, metric_kinds()):
             return {}
         if self.is_fork:
             changed = tally_rules.inherited(changed, holder.is_helper, self._has_other_batches)
