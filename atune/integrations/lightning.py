@@ -21,6 +21,7 @@ from atune.integrations.lightning_logged import Logged
 from atune.integrations.lightning_losses import Losses
 from atune.integrations.lightning_savers import Savers
 from atune.integrations.lightning_tables import Tables
+from atune.integrations.rate_schedules import Schedules
 from atune.integrations.switches import Switches
 from atune.integrations.tallies import Tallies
 from atune.integrations.tally_restoring import Restoring
@@ -140,9 +141,10 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
             self._loaded_rates = lightning_builtins.rates(trainer)
-            torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
-            if self._training.is_fork:
-                self._rescale(trainer)
+            with self._schedules.changing(pair[1] if self._training.is_fork else ()):
+                torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
+                if self._training.is_fork:
+                    self._rescale(trainer)
 
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -205,6 +207,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def _note_settings(self, trainer: Any) -> None:
         self._settings = torch_state.initial_settings(*_optimizers_and_schedulers(trainer))
+        self._schedules = Schedules(lightning_builtins.schedulers(trainer))
 
     def _start_epoch(self, trainer: Any) -> None:
         loop = trainer.fit_loop

@@ -4,6 +4,7 @@ import atexit
 import io
 import random
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cache
@@ -143,6 +144,8 @@ def _changed(now: Any, old: Any, new: Any) -> Any:
     are_lists = all(isinstance(each, list | tuple) for each in (now, old, new))
     if are_lists and len(old) == len(new) <= len(now):
         return type(now)(_changed(*each) for each in _aligned(now, old, new))
+    if isinstance(now, Counter):  # Such as milestones.
+        return Counter(new)
     has_moved = isinstance(now, float) and old and new is not None and now != old
     return now * new / old if has_moved else new
 
