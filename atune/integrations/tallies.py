@@ -11,7 +11,7 @@ from typing import Any
 from atune.integrations.tally_holders import Holder, Path, Roots, holders, metric_kinds
 from atune.integrations.tally_outlines import checksum, is_long_and_flat, outline
 from atune.integrations.tally_rules import Cause, Tally
-from atune.integrations.tally_values import are_same, copied, is_data, leaves, paths_in
+from atune.integrations.tally_values import are_same, copied, is_array, is_data, leaves, paths_in
 
 # A holder's path, and a name in it.
 Place = tuple[Path, str]
@@ -150,8 +150,10 @@ class Tallies:
     def _tally(self, place: Place, value: Any, cause: int) -> Tally:
         is_callbacks = bool(place[0][0])
         tally = Tally(cause, self.built.get(place), self.begun.get(place), self.outlines[place])
-        # Each run makes a callback's own set-up, such as the time at which it began.
-        if (is_callbacks and tally.is_setup) or not is_data(value):
+        # Each run makes a callback's own set-up, such as the time at which it began. But an
+        # array may be a copy of the weights, which have moved on by then.
+        is_remade = is_callbacks and tally.is_setup and not any(map(_has_cells, leaves(value)))
+        if is_remade or not is_data(value):
             return tally
         return tally._replace(
             is_saved=True,
@@ -168,6 +170,10 @@ class Tallies:
         before = self.outlines
         self.look()
         return [place for place, it in self.outlines.items() if it != before.get(place, ...)]
+
+
+def _has_cells(value: Any) -> bool:
+    return is_array(value) and value.ndim > 0
 
 
 def _values(found: Mapping[Path, Holder]) -> dict[Place, Any]:

@@ -15,10 +15,13 @@ from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.directions import Declared
+from atune.integrations.rate_schedules import Schedules
 from atune.integrations.switches import Switches
+from atune.integrations.tally_rules import Cause
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
+from atune.integrations.transformers_tallies import Attributes
 from atune.integrations.transformers_weights import Weights, adapter_scales, loading_whole_best
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.errors import UsageError
@@ -66,6 +69,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         # What each checkpoint is to hold for us, and what the one to start from holds.
         self._facts: dict[str, Any] = {}
         self._saved: dict[str, Any] = {}
+        self._attributes: Any = None
 
     @contextmanager
     def training(self, trainer: Any) -> Iterator[str | None]:
@@ -85,7 +89,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
-        self._weights = Weights(trainer)
+        self._weights, self._attributes = Weights(trainer), None
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS)
         # Callbacks keep files there, and other trials may run or take turns beside this one.
@@ -101,6 +105,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             "_run_epoch": self._run_epoch,
             "_save_checkpoint": self._save_checkpoint,
             "_finalize_training": self._finalize,
+            "_evaluate": self._validate,
             "evaluation_loop": self._evaluate,
             "prediction_step": self._watch,
             **self._draws.overrides(),
@@ -109,14 +114,20 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             overrides["_inner_training_loop"] = self._find_batch_size
         vars(trainer).update(overrides)
         handler = trainer.callback_handler
-        handler.on_train_begin, handler.on_save = self._begin, self._after_save
+        hooks = {
+            "on_train_begin": self._begin,
+            "on_step_end": self._end_step,
+            "on_save": self._after_save,
+        }
+        vars(handler).update(hooks)
         try:
             yield training.start
         finally:
             self._training, self._trainer, trainer.args = None, None, theirs
-            del handler.on_train_begin, handler.on_save
+            for name in hooks:
+                delattr(handler, name)
             # Or the trainer would refer to itself, and its model would outlast the trial.
-            for name in ("_draws", "_exported", "_switches", "_weights"):
+            for name in ("_attributes", "_draws", "_exported", "_switches", "_weights"):
                 setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
@@ -159,6 +170,20 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             self._metrics |= more["metrics"]  # There is one call for each data set.
             control.should_save = True
 
+    def _end_step(self, *arguments: Any, **keywords: Any) -> Any:
+        """Every callback's `on_step_end`."""
+        handler = self._trainer.callback_handler
+        control = type(handler).on_step_end(handler, *arguments, **keywords)
+        self._attributes.tallies.note_batch()
+        return control
+
+    def _validate(self, *arguments: Any, **keywords: Any) -> Any:
+        self._attributes.tallies.note(Cause.TRAINING)
+        metrics = type(self._trainer)._evaluate(self._trainer, *arguments, **keywords)
+        if not self._has_trained:  # That of `eval_on_start`, which a resume leaves out.
+            self._attributes.tallies.note(Cause.VALIDATION)
+        return metrics
+
     @contextmanager
     def _saving(self) -> Iterator[None]:
         """Callbacks and subclasses look for a new checkpoint in `output_dir`."""
@@ -186,6 +211,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _report(self, args: Any, state: Any, control: Any) -> None:
         assert self._training
         values = self._training.values_in(self._metrics, prefix="eval_")
+        self._attributes.tallies.note_validation(
+            {it for it in self._metrics.values() if type(it) is float} - {state.epoch}
+        )
+        self._facts["attributes"] = self._attributes.gathered(self._facts["is_in_epoch"])
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
@@ -196,6 +225,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._facts["seconds"] = self._seconds_before + speed["run_runtime"]
         path = self._training.folder / f"checkpoint-{state.global_step}"
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
+        self._weights.save_differences(path)
         if args.should_save:
             self._weights.save(path)
             loss = unlogged, {name: getattr(self._trainer, name) for name in _LOSS_COUNTS}
@@ -215,11 +245,16 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         handler = trainer.callback_handler
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
+        if not self._attributes:  # Or `auto_find_batch_size` has started again.
+            is_tuned = self._saved.get("batch size") != self._facts["batch size"]
+            self._attributes = Attributes(trainer, self._saved.get("attributes"), is_fork, is_tuned)
         with self._weights.starting():
             control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
+        self._attributes.tallies.begin()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
+        self._attributes.restore(is_before_epoch=self._repeats_epoch)
         if self._repeats_epoch:
             self._exported.restore("before epoch")
         elif self._saved:
@@ -227,8 +262,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             self._draws.resume_between_epochs()
             if self._saved["is_in_epoch"]:  # The checkpoint came at the last step, before this.
                 control = handler.on_epoch_end(trainer.args, trainer.state, control)
-        self._exported.note_before_epoch()
+        self._note_before_epoch()
         return control
+
+    def _note_before_epoch(self) -> None:
+        self._exported.note_before_epoch()
+        self._attributes.note_before_epoch()
 
     def _find_batch_size(self, batch_size: int, **arguments: Any) -> Any:
         """The trainer would start from the checkpoint's, also in a fork that is to have another."""
@@ -250,13 +289,15 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _run_epoch(self, **arguments: Any) -> None:
         epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
         self._start_time = arguments["start_time"]
+        self._attributes.tallies.note(Cause.TRAINING)  # What `on_epoch_begin` did is no set-up.
         if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
             self._repeats_epoch = False
             self._switches.restore()
             self._exported.restore("now")
+            self._attributes.restore()
         self._draws.begin_epoch(epoch)
         type(self._trainer)._run_epoch(self._trainer, **arguments)
-        self._exported.note_before_epoch()
+        self._note_before_epoch()
 
     def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
         """The speeds count the steps of every run, so `train_runtime` has their time too."""
@@ -321,12 +362,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         trainer = self._trainer
         pair = [trainer.optimizer], [trainer.lr_scheduler]
         self._facts["settings"] = torch_state.initial_settings(*pair)
+        schedules, is_fork = Schedules(pair[1]), self._training and self._training.is_fork
         type(trainer)._load_optimizer_and_scheduler(trainer, path)
         if self._saved and path:
             self._weights.load(Path(path))
-            torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
-            if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
-                trainer.lr_scheduler.last_epoch = trainer.state.global_step
+            with schedules.changing(pair[1] if is_fork else ()):
+                torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
+                if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
+                    trainer.lr_scheduler.last_epoch = trainer.state.global_step
 
 
 def _check_saves(args: Any) -> None:

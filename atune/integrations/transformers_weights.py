@@ -12,17 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from atune.integrations.constants import digest_of
-from atune.integrations.torch_state import is_plain, plain, saved_buffers, torch
+from atune.integrations.torch_state import from_all_ranks, is_plain, plain, saved_buffers, torch
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
 
 _OUR_FILE = "atune-weights.pt"
+_RANKS_FILE = "atune-weights-{}.pt"
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 # A prime, so that a pattern which moves within a layer's rows moves to other columns.
 _COLUMNS = 4099
-_ADVICE = "Make it before train, or in on_train_begin"
+_ADVICE = "Make it before train"
+_THAWED = (
+    "load_best_model_at_end cannot bring back {!r}, which training has changed since the best "
+    "checkpoint and which an adapter's checkpoint does not hold. Let it learn from the first step"
+)
 
 
 class Weights:
@@ -34,6 +39,7 @@ class Weights:
         self._first: dict[str, str | None] = {}
         # What a checkpoint had for tensors that do not exist yet.
         self._waiting: dict[str, Any] = {}
+        # Those that every run has in time, with the right values or with a checkpoint's.
         self._at_start: set[str] = set()
 
     @property
@@ -52,15 +58,22 @@ class Weights:
         """Around the start hooks. Each run repeats their work, but for a copy of the weights."""
         before = {*self._tensors()}
         yield
-        for name, it in self._tensors().items():
-            if name not in before and isinstance(it, torch.nn.Parameter):
-                self._first[name] = None
-        if missing := self._copy(self._waiting):
+        tensors = self._tensors()
+        self.begin()
+        if new := tensors.keys() - before:
+            weights = {_mark(tensors[name]) for name in tensors.keys() & before}
+            self._first |= {name: None for name in new if self._first[name] in weights}
+        # Other ranks need not have all that the first has.
+        if (missing := self._copy(self._waiting)) and self._trainer.args.process_index == 0:
             raise UsageError(
                 f"the checkpoint has {min(missing)!r}, which training has changed and which this "
                 f"run has not made yet. {_ADVICE}"
             )
         self._waiting = {}
+        # These may be a copy all the same, as in another precision, or a fork's other teacher.
+        self._at_start -= {k for k in new if self._first[k] and _is_weight(tensors[k])}
+
+    def begin(self) -> None:
         self.note_new()
         self._at_start = {*self._first}
 
@@ -78,18 +91,31 @@ class Weights:
     def save(self, folder: Path) -> None:
         """Beside what the trainer has saved there."""
         self.note_new()
-        tensors, left = self._tensors(), {}
+        tensors, names, left = self._tensors(), _saved_names(folder), {}
         learning = {id(it) for it in self._in_optimizer() if it.requires_grad}
-        done = {id(tensors[name]) for name in _saved_names(folder) & tensors.keys()}
+        done = {id(tensors[name]) for name in names & tensors.keys()}
+        if names and self._trainer.args.load_best_model_at_end:  # A frozen one may yet learn.
+            learning |= self._in_model()
         for name, it in tensors.items():
-            if id(it) not in done and (id(it) in learning or _mark(it) != self._first[name]):
+            if id(it) not in done and (id(it) in learning or self._has_changed(name, it)):
                 left[name] = it.detach()
             done.add(id(it))
         torch.save(left, folder / _OUR_FILE)
 
+    def save_differences(self, folder: Path) -> None:
+        """On every rank. Outside the model, nothing keeps a rank's tensors like the first's."""
+        if (args := self._trainer.args).world_size > 1:
+            in_model, tensors = self._in_model(), self._tensors()
+            marks = {name: _mark(it) for name, it in tensors.items() if id(it) not in in_model}
+            firsts = from_all_ranks(marks)[0]
+            other = (name for name, it in marks.items() if it != firsts.get(name))
+            if own := {k: tensors[k].detach() for k in other if self._has_changed(k, tensors[k])}:
+                torch.save(own, folder / _RANKS_FILE.format(args.process_index))
+
     def load(self, folder: Path) -> None:
         """Once the trainer has an optimizer."""
-        self._waiting = self._copy(_read(folder))
+        own = folder / _RANKS_FILE.format(self._trainer.args.process_index)
+        self._waiting = self._copy(_read(folder / _OUR_FILE) | (_read(own) if own.exists() else {}))
 
     def load_best(self) -> None:
         """In place of the trainer's own, which leaves it a mix of the best and the last."""
@@ -99,14 +125,21 @@ class Weights:
         has_ours = (folder / _OUR_FILE).exists()
         if self.trainer_can_load or not has_ours:
             type(trainer)._load_best_model(trainer)
-        if has_ours:
-            model = trainer.model
-            own = {*map(id, chain(model.parameters(), model.buffers(), self._in_optimizer()))}
-            tensors = self._tensors()
-            self._copy({k: it for k, it in _read(folder).items() if id(tensors.get(k)) in own})
+        if not has_ours:
+            return
+        own, tensors = self._in_model() | {*map(id, self._in_optimizer())}, self._tensors()
+        saved = {k: it for k, it in _read(folder / _OUR_FILE).items() if id(tensors.get(k)) in own}
+        self._copy(saved)
+        own -= {id(tensors[name]) for name in (_saved_names(folder) | {*saved}) & tensors.keys()}
+        for name in sorted(self._at_start & tensors.keys()):
+            if id(it := tensors[name]) in own and self._has_changed(name, it):
+                raise UsageError(_THAWED.format(name))
 
     def note_new(self) -> None:
         self._first |= {k: _mark(it) for k, it in self._tensors().items() if k not in self._first}
+
+    def _has_changed(self, name: str, tensor: Any) -> bool:
+        return _mark(tensor) != self._first[name]
 
     def _copy(self, saved: dict[str, Any]) -> dict[str, Any]:
         """It gives those for which there is no tensor."""
@@ -127,10 +160,18 @@ class Weights:
         for prefix, module in () if self._is_sharded else _modules(self._trainer):
             for path, part in module.named_modules(seen, prefix):
                 own = chain(part._parameters.items(), saved_buffers(part).items())
-                tensors |= {f"{path}.{name}".lstrip("."): it for name, it in own if is_plain(it)}
+                named = {f"{path}.{name}".lstrip("."): it for name, it in own if is_plain(it)}
+                # A `compute_loss` may build PyTorch's loss for each batch, with weights of its own.
+                is_passing = self._at_start and self._at_start.isdisjoint(named)
+                if not (is_passing and type(part).__module__ == torch.nn.modules.loss.__name__):
+                    tensors |= named
         known = {*map(id, tensors.values())}
         others = (it for it in self._in_optimizer() if id(it) not in known)
         return tensors | {f"optimizer.{index}": it for index, it in enumerate(others)}
+
+    def _in_model(self) -> set[int]:
+        model = self._trainer.model
+        return {*map(id, chain(model.parameters(), model.buffers()))}
 
     def _in_optimizer(self) -> Iterator[Any]:
         groups = () if self._is_sharded else self._trainer.optimizer.param_groups
@@ -147,7 +188,7 @@ def loading_whole_best(trainer: Any) -> Iterator[None]:
 
     class Saver(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
-            weights.note_new()
+            weights.begin()
 
         def on_save(self, args: Any, state: Any, control: Any, **more: Any) -> None:
             folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
@@ -181,8 +222,12 @@ def _modules(trainer: Any) -> Iterator[tuple[str, Any]]:
                 yield f"{kinds[index]}{twin}.{name}", it
 
 
-def _read(folder: Path) -> dict[str, Any]:
-    return dict(torch.load(folder / _OUR_FILE, "cpu", mmap=True))
+def _is_weight(tensor: Any) -> bool:
+    return isinstance(tensor, torch.nn.Parameter)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return dict(torch.load(path, "cpu", mmap=True))
 
 
 def _saved_names(folder: Path) -> set[str]:

@@ -2,7 +2,11 @@
 
 import copy
 import gc
+import os
 import pickle
+import socket
+import subprocess
+import sys
 import weakref
 from functools import partial
 from pathlib import Path
@@ -198,6 +202,100 @@ def test_the_best_model_is_loaded_whole_in_a_study_and_after_it(wrap, tmp_path):
     study.optimize(objective, 1)
     curve = study.best_trial.intermediate_values
     assert objective(study.best_trial) == study.best_value == max(curve.values()) != curve[4]
+
+
+def thawing(wrap, tmp_path):
+    """The best model, by the highest loss, is from before the layers begin to learn."""
+    import torch
+    import transformers
+
+    class Thaw(transformers.TrainerCallback):
+        def on_epoch_begin(self, args, state, control, model, **more):
+            for name, weights in model.named_parameters():
+                weights.requires_grad_(state.epoch >= 2 or "score" in name or "classifier" in name)
+
+    def equip(trainer):
+        trainer.optimizer = torch.optim.Adam(trainer.model.parameters(), 0.02)
+        trainer.add_callback(Thaw)
+
+    best = {"load_best_model_at_end": True, "save_strategy": "epoch", "greater_is_better": True}
+    options = {"wrap": wrap, "equip": equip, "metric_for_best_model": "loss"}
+    return transformers_objective(tmp_path, **options, **best)
+
+
+def test_the_best_model_has_its_own_values_of_layers_that_thaw_after_it(tmp_path):
+    study, objective = atune.create_study(direction="maximize"), thawing(experts, tmp_path)
+    study.optimize(objective, 1)
+    curve = study.best_trial.intermediate_values
+    assert objective(study.best_trial) == study.best_value == max(curve[1], curve[2])
+
+
+def test_a_best_adapter_is_not_loaded_over_layers_that_have_thawed_since(tmp_path):
+    with pytest.raises(atune.TooManyFailures, match="Let it learn from the first step"):
+        atune.create_study(direction="maximize").optimize(thawing(lora, tmp_path), 1)
+
+
+def test_a_loss_that_is_built_for_each_batch_resumes(tmp_path):
+    import torch
+
+    def equip(trainer):
+        def weighted(outputs, labels, **more):
+            trainer.loss = torch.nn.CrossEntropyLoss(1 / (1 + labels.bincount(minlength=2)))
+            return trainer.loss(outputs.logits, labels)
+
+        trainer.compute_loss_func = weighted
+
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
+
+
+def test_a_fork_is_not_given_its_parents_teacher_in_place_of_another(tmp_path):
+    import torch
+    import transformers
+
+    def teaching(value):
+        class Load(transformers.TrainerCallback):
+            def on_train_begin(self, *arguments, **more):
+                self.teacher = torch.nn.ParameterList([torch.full((3,), value)])
+
+        return transformers_objective(tmp_path, also=[lambda trial: Load()])
+
+    assert fork_of(teaching(2.0), teaching(2.0)).state == "complete"
+    assert "Make it before train" in fork_of(teaching(2.0), teaching(3.0)).error
+
+
+ON_TWO_RANKS = """
+import sys, tempfile, torch, transformers, atune
+from tests.integrations.trainings import PauseEachStep, transformers_objective
+
+class Centre(transformers.TrainerCallback):
+    def on_train_begin(self, args, state, control, model, **more):
+        self.norm = torch.nn.BatchNorm1d(2, affine=False)
+        model.classifier.register_forward_hook(self.shift)
+        if state.is_world_process_zero:
+            self.average = torch.optim.swa_utils.AveragedModel(model.bert)
+
+    def shift(self, module, inputs, output):
+        if module.training:
+            self.norm(output.detach())
+        return output - self.norm.running_mean.clone()
+
+objective = transformers_objective(tempfile.mkdtemp(dir=sys.argv[1]), also=[lambda _: Centre()])
+values = set()
+for name, scheduler in ("calm", None), ("paused", PauseEachStep()):
+    study = atune.create_study(name, f"{sys.argv[1]}/journal.jsonl", scheduler=scheduler, seed=0)
+    study.optimize(objective, 1)
+    values.add(study.best_value)
+assert len(values) == 1, values
+"""
+
+
+def test_each_rank_gets_back_its_own_modules(tmp_path):
+    (script := tmp_path / "train.py").write_text(ON_TWO_RANKS)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    subprocess.run([*torchrun, script, tmp_path], env=environment, check=True, timeout=300)
 
 
 def assert_a_pause_changes_nothing(objective):

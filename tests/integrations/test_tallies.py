@@ -159,6 +159,21 @@ def test_a_modules_own_generators_and_schedule_go_on_after_a_pause(interval, tor
     assert paused == calm
 
 
+def test_a_callback_keeps_the_copy_of_the_weights_that_it_made_at_the_start(pl):
+    class Anchor(pl.Callback):
+        def on_train_start(self, trainer, module):
+            self.first = {"bias": module.layers[2].bias.detach().clone()}
+
+        def on_train_end(self, trainer, module):
+            firsts.append(self.first["bias"].item())
+
+    firsts = []
+    for scheduler in (None, PauseEachStep()):
+        study = atune.create_study(scheduler=scheduler)
+        study.optimize(lightning_objective(also=[lambda _: Anchor()]), 1)
+    assert firsts[-1] == firsts[0]
+
+
 def test_a_callback_that_saves_nothing_keeps_its_history_but_not_its_clock(pl):
     import torchmetrics
 

@@ -1,0 +1,112 @@
+"""A fork's learning rates, against those of its own schedule run from the start."""
+
+import pytest
+
+from tests.integrations.trainings import fork_of, lightning_objective, transformers_objective
+from tests.support import need_module
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+STEPS = 16
+
+
+def warm_up(kinds, optimizer, length):
+    return kinds.LinearLR(optimizer, 0.1, 1, length)
+
+
+def warm_up_then_cosine(kinds, optimizer, length):
+    parts = [warm_up(kinds, optimizer, length), kinds.CosineAnnealingLR(optimizer, STEPS - length)]
+    return kinds.SequentialLR(optimizer, parts, [length])
+
+
+def warm_up_with_decay(kinds, optimizer, length):
+    parts = [warm_up(kinds, optimizer, length), kinds.ExponentialLR(optimizer, 0.9)]
+    return kinds.ChainedScheduler(parts)
+
+
+def cosine_to_zero(kinds, optimizer, length):
+    return kinds.CosineAnnealingLR(optimizer, max(length, 8))
+
+
+def stairs(kinds, optimizer, length):
+    return kinds.MultiStepLR(optimizer, [length, 14], 0.5)
+
+
+def a_function(kinds, optimizer, length):
+    return kinds.LambdaLR(optimizer, lambda step: min(1, step / length))
+
+
+def one_cycle(kinds, optimizer, length):
+    top = optimizer.param_groups[0]["lr"]
+    return kinds.OneCycleLR(optimizer, top, STEPS, pct_start=length / STEPS)
+
+
+def restarts(kinds, optimizer, length):
+    return kinds.CosineAnnealingWarmRestarts(optimizer, length)
+
+
+def training(framework, schedule, length, rate, rates, tmp_path, alter=id):
+    """`rates` gets that of each step."""
+    import torch
+
+    def optimizers(model):
+        optimizer = torch.optim.Adam(model.parameters(), rate)
+        optimizer.register_step_pre_hook(lambda it, *_: rates.append(it.param_groups[0]["lr"]))
+        alter(optimizer)
+        return optimizer, schedule(torch.optim.lr_scheduler, optimizer, length)
+
+    def equip(trainer):
+        trainer.optimizer, trainer.lr_scheduler = optimizers(trainer.model)
+
+    def configure(model):
+        optimizer, scheduler = optimizers(model)
+        pair = [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+        model.configure_optimizers = lambda: pair
+
+    if framework == "lightning":
+        return lightning_objective(alter=configure)
+    return transformers_objective(tmp_path, equip=equip)
+
+
+def rates_of_a_fork(framework, schedule, lengths, tmp_path, alter=id):
+    need_module(framework)
+    parent = training(framework, schedule, lengths[0], 0.01, [], tmp_path, alter)
+    fork = training(framework, schedule, lengths[1], 0.02, rates := [], tmp_path)
+    assert fork_of(parent, fork).state == "complete"
+    return rates[: STEPS // 2]
+
+
+def second_half(schedule, length):
+    import torch
+
+    optimizer = torch.optim.Adam([torch.zeros(1)], 0.02)
+    scheduler, rates = schedule(torch.optim.lr_scheduler, optimizer, length), []
+    for _ in range(STEPS):
+        rates.append(optimizer.param_groups[0]["lr"])
+        scheduler.step()
+    return rates[STEPS // 2 :]
+
+
+@pytest.mark.parametrize("lengths", [(3, 12), (12, 3)])
+@pytest.mark.parametrize(
+    ("framework", "schedule"),
+    [
+        *(("lightning", it) for it in (warm_up, warm_up_then_cosine, warm_up_with_decay, stairs)),
+        *(("lightning", it) for it in (cosine_to_zero, a_function, one_cycle, restarts)),
+        *(("transformers", it) for it in (warm_up_then_cosine, a_function)),
+    ],
+)
+def test_a_fork_has_the_rates_of_its_own_schedule(framework, schedule, lengths, tmp_path):
+    rates = rates_of_a_fork(framework, schedule, lengths, tmp_path)
+    assert rates == pytest.approx(second_half(schedule, lengths[1]), abs=1e-9)
+
+
+def test_a_cut_that_something_else_made_in_the_parents_rate_still_counts(tmp_path):
+    def cut_once(optimizer):
+        def cut(*_):
+            if next(iter(optimizer.state.values()))["step"] == 2:
+                optimizer.param_groups[0]["lr"] /= 2
+
+        optimizer.register_step_post_hook(cut)
+
+    rates = rates_of_a_fork("lightning", warm_up, (3, 12), tmp_path, cut_once)
+    assert rates == pytest.approx([rate / 2 for rate in second_half(warm_up, 12)])

@@ -1,0 +1,142 @@
+"""The plain attributes of a Transformers training's callbacks and model, through a resume."""
+
+import subprocess
+import sys
+
+import pytest
+
+import atune
+from tests.integrations.trainings import PauseEachStep, fork_of, transformers_objective
+from tests.support import need_module
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.fixture(autouse=True)
+def Base():
+    need_module("transformers")
+    from transformers import TrainerCallback
+
+    return TrainerCallback
+
+
+def history(Base):
+    class History(Base):
+        def __init__(self):
+            self.losses = []
+
+        def on_evaluate(self, *_, metrics, **more):
+            self.losses.append(metrics["eval_loss"])
+
+        def result(self):
+            return sum(self.losses)
+
+    return History()
+
+
+def patience(Base):
+    class Patience(Base):
+        waited = 0
+
+        def on_evaluate(self, args, state, control, **more):
+            self.waited += 1
+            self.step, control.should_training_stop = state.global_step, self.waited == 3
+
+        def result(self):
+            return self.step
+
+    return Patience()
+
+
+def average(Base):
+    class Average(Base):
+        def on_train_begin(self, *_, model, **more):
+            self.sums = {name: it.detach() for name, it in model.classifier.named_parameters()}
+            self.count, self.weights = 1, dict(model.classifier.named_parameters())
+
+        def on_step_end(self, *_, **more):
+            self.count += 1
+            self.sums = {name: it + self.weights[name].data for name, it in self.sums.items()}
+
+        def result(self):
+            return self.sums["weight"][0, 0].item() / self.count
+
+    return Average()
+
+
+def anchor(Base):
+    class Anchor(Base):
+        def on_train_begin(self, *_, model, **more):
+            self.first = [model.classifier.weight.detach().clone()]
+
+        def result(self):
+            return self.first[0][0, 0].item()
+
+    return Anchor()
+
+
+def curriculum(Base):
+    class Curriculum(Base):
+        epoch = 0
+
+        def on_epoch_begin(self, *_, model, **more):
+            self.epoch += 1
+            scale = 1 / self.epoch  # In a closure, so that only this hook can set it.
+            model.dropout.forward = lambda rows: rows * scale
+
+        def result(self):
+            return self.epoch
+
+    return Curriculum()
+
+
+def counting_layer(model):
+    import torch
+
+    class Ramp(torch.nn.Module):
+        seen = 0
+
+        def forward(self, rows):
+            self.seen += self.training
+            return rows * min(1, self.seen / 16)
+
+    model.bert.pooler.activation = Ramp()
+
+
+@pytest.mark.parametrize("when", [{}, {"eval_strategy": "steps", "eval_steps": 3}])
+@pytest.mark.parametrize("build", [history, patience, average, anchor, curriculum])
+def test_a_callbacks_attributes_outlast_a_pause(build, when, Base, tmp_path):
+    def make(trial):
+        made.append(build(Base))
+        return made[-1]
+
+    options = {"also": [make], "alter": counting_layer, "result": lambda _: made[-1].result()}
+    made, objective = [], transformers_objective(tmp_path, **options, **when)
+    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
+    for study in (calm, paused):
+        study.optimize(objective, 1)
+    assert paused.best_trial.intermediates == calm.best_trial.intermediates
+    assert paused.best_value == calm.best_value and len(made) > 3
+
+
+def test_a_fork_keeps_its_parents_count_of_steps_but_not_its_scores(Base, tmp_path):
+    class Watch(Base):
+        def __init__(self, trial):
+            self.steps, self.scores = 0, []
+            made[trial.number] = self
+
+        def on_step_end(self, *_, **more):
+            self.steps += 1
+
+        def on_evaluate(self, *_, metrics, **more):
+            self.scores.append(metrics["eval_loss"])
+
+    made, objective = {}, transformers_objective(tmp_path, also=[Watch], result=lambda _: 0.0)
+    fork = fork_of(objective, objective)
+    assert made[2].steps == 16 and made[2].scores == [*fork.intermediate_values.values()][-2:]
+
+
+def test_the_callback_needs_neither_lightning_nor_torchmetrics():
+    code = "import sys, atune.integrations.transformers; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "torch" in loaded and {"lightning", "torchmetrics"}.isdisjoint(loaded)
