@@ -21,7 +21,7 @@ from atune.integrations.lightning_logged import Logged
 from atune.integrations.lightning_losses import Losses
 from atune.integrations.lightning_savers import Savers
 from atune.integrations.lightning_tables import Tables
-from atune.integrations.rate_schedules import Schedules
+from atune.integrations.rate_schedules import Schedules, stretch
 from atune.integrations.switches import Switches
 from atune.integrations.tallies import Tallies
 from atune.integrations.tally_restoring import Restoring
@@ -141,10 +141,11 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if self._training and self._training.start:
             pair = _optimizers_and_schedulers(trainer)
             self._loaded_rates = lightning_builtins.rates(trainer)
-            with self._schedules.changing(pair[1] if self._training.is_fork else ()):
+            intervals = lightning_builtins.intervals(trainer) if self._training.is_fork else {}
+            with self._schedules.changing([*intervals], self._saved.get("shares", {})):
                 torch_state.apply_settings(*pair, self._saved["settings"], self._settings)
                 if self._training.is_fork:
-                    self._rescale(trainer)
+                    self._rescale(trainer, [it for it in intervals if intervals[it] == "step"])
 
     def on_validation_batch_start(
         self, trainer: Any, module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -264,7 +265,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         path = training.folder / f"checkpoint-{training.step + 1}.ckpt"
         self._saved |= {"models": self._savers.saved(path), "tables": self._tables.saved()}
-        self._saved["swapped"] = self._losses.swapped()
+        self._saved |= {"swapped": self._losses.swapped(), "shares": self._schedules.saved()}
         self._saved |= {"switches": self._switches.saved(), "pace": self._pace(trainer)}
         self._saved["accumulation"] = self._hooks_accumulation, trainer.accumulate_grad_batches
         begun = trainer.current_epoch + (batches > 0)
@@ -278,7 +279,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         """The batches of an epoch, which may be infinite, and of an optimizer's step."""
         return trainer.num_training_batches, self._first_accumulation
 
-    def _rescale(self, trainer: Any) -> None:
+    def _rescale(self, trainer: Any, by_steps: list[Any]) -> None:
         """A fork with another batch size takes more or fewer steps to the same place."""
         then, now, old = self._saved["pace"], self._pace(trainer), self._saved.get("batches", 0)
         if then == now or not math.isfinite(then[0] + now[0]):
@@ -293,10 +294,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             trainer.current_epoch * math.ceil(length / per_step) + batches // per_step
             for (length, per_step), batches in ((then, old), (now, new))
         )
-        schedules = [it.scheduler for it in trainer.lr_scheduler_configs if it.interval == "step"]
-        for schedule in schedules:
-            schedule.last_epoch = round(schedule.last_epoch * after / before)
-            schedules += getattr(schedule, "_schedulers", ())
+        for scheduler in by_steps:
+            stretch(scheduler, after / before)
 
     def _start(self, trainer: Any) -> None:
         """Every `on_train_start`, and then the progress that the checkpoint had."""

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from atune.integrations.directions import Declared
+from atune.integrations.rate_schedules import counts_steps, steps_of
 from atune.integrations.tally_holders import Roots, package_of
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
@@ -85,6 +86,7 @@ def tally_roots(trainer: Any, module: Any) -> Roots:
     saved = (*trainer.optimizers, *trainer.strategy._lightning_optimizers, *schedulers(trainer))
     return Roots(
         module,
+        parts=dict(module.named_modules()),
         callbacks=[each for each in users_callbacks(trainer) if not has_state(each)],
         others=[*saved, *trainer.callbacks],
         names=_MODULES_NAMES,
@@ -173,6 +175,21 @@ def _thaw_if_late(trainer: Any, callback: Any, begun: int) -> None:
 
 def schedulers(trainer: Any) -> list[Any]:
     return [config.scheduler for config in trainer.lr_scheduler_configs]
+
+
+def intervals(trainer: Any) -> dict[Any, str]:
+    """Each scheduler's. The user's own code may step one otherwise, or only for a time."""
+    configs, module = trainer.lr_scheduler_configs, trainer.lightning_module
+    if module.automatic_optimization and is_builtin(module.lr_scheduler_step):
+        return {it.scheduler: it.interval for it in configs}
+    steps, epoch = trainer.fit_loop.epoch_loop._batches_that_stepped, trainer.current_epoch
+    found = {}
+    for each in (it for it in configs if counts_steps(it.scheduler)):
+        if (count := steps_of(each.scheduler)) == steps // each.frequency:
+            found[each.scheduler] = "step" if steps > epoch else each.interval
+        elif each.interval == "epoch" and count == epoch // each.frequency:
+            found[each.scheduler] = "epoch"
+    return found
 
 
 def rates(trainer: Any) -> Rates:

@@ -6,12 +6,16 @@ watches which of their values change, and when.
 
 import os
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 from atune.integrations.tally_holders import Holder, Path, Roots, holders, metric_kinds
 from atune.integrations.tally_outlines import checksum, is_long_and_flat, outline
 from atune.integrations.tally_rules import Cause, Tally
 from atune.integrations.tally_values import are_same, copied, is_array, is_data, leaves, paths_in
+
+# More than any model has tensors, and fewer than a data set has values.
+_MOST_LEAVES = 100_000
 
 # A holder's path, and a name in it.
 Place = tuple[Path, str]
@@ -57,7 +61,7 @@ class Tallies:
     def begin(self) -> None:
         self.set_by_on_train_start = self.note_start_hooks()
         self._first_holders, self._firsts = self.holders, _values(self.holders)
-        self._first_leaves = {place: [*leaves(it)] for place, it in self._firsts.items()}
+        self._first_leaves = {place: _some_leaves(it) for place, it in self._firsts.items()}
 
     def note_batch(self) -> None:
         """A later run's first batch may also be the one at which a phase begins."""
@@ -150,17 +154,17 @@ class Tallies:
     def _tally(self, place: Place, value: Any, cause: int) -> Tally:
         is_callbacks = bool(place[0][0])
         tally = Tally(cause, self.built.get(place), self.begun.get(place), self.outlines[place])
-        # Each run makes a callback's own set-up, such as the time at which it began. But an
-        # array may be a copy of the weights, which have moved on by then.
-        is_remade = is_callbacks and tally.is_setup and not any(map(_has_cells, leaves(value)))
-        if is_remade or not is_data(value):
+        # Each run makes a callback's own set-up, such as the time at which it began. But a
+        # start hook's array may be a copy of the weights, which have moved on by then.
+        may_be_a_copy = cause == Cause.START_HOOKS and any(map(_has_cells, _some_leaves(value)))
+        if (is_callbacks and tally.is_setup and not may_be_a_copy) or not is_data(value):
             return tally
         return tally._replace(
             is_saved=True,
             paths=tuple((str(it), os.path.exists(it)) for it in paths_in(value)),
             value=copied(value),
             is_original=value is self._firsts.get(place),
-            has_original_members=are_same(leaves(value), self._first_leaves.get(place, ())),
+            has_original_members=are_same(_some_leaves(value), self._first_leaves.get(place, ())),
         )
 
     def _add(self, place: Place, cause: int) -> None:
@@ -170,6 +174,10 @@ class Tallies:
         before = self.outlines
         self.look()
         return [place for place, it in self.outlines.items() if it != before.get(place, ...)]
+
+
+def _some_leaves(value: Any) -> list[Any]:
+    return [*islice(leaves(value), _MOST_LEAVES)]
 
 
 def _has_cells(value: Any) -> bool:

@@ -4,7 +4,7 @@ import random
 import sys
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from enum import Enum
 from functools import cache, partial
 from itertools import islice
@@ -36,6 +36,8 @@ class Roots(NamedTuple):
     """Where a framework's training keeps them."""
 
     module: Any
+    # Those of its parts whose attributes are kept, by name.
+    parts: Mapping[str, Any]
     # The user's that save no state.
     callbacks: Sequence[Any]
     # What the framework or atune saves in another way, or each run makes again.
@@ -58,7 +60,7 @@ class Holder(NamedTuple):
 def holders(roots: Roots) -> dict[Path, Holder]:
     """The module's parts, the callbacks, and the helpers of both."""
     module = roots.module
-    owners = {("", *filter(None, name.split("."))): it for name, it in module.named_modules()}
+    owners = {("", *filter(None, name.split("."))): it for name, it in roots.parts.items()}
     counts: Counter[str] = Counter()
     for each in roots.callbacks:
         counts[kind := type(each).__name__] += 1

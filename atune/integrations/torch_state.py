@@ -146,6 +146,8 @@ def _changed(now: Any, old: Any, new: Any) -> Any:
         return type(now)(_changed(*each) for each in _aligned(now, old, new))
     if isinstance(now, Counter):  # Such as milestones.
         return Counter(new)
+    if isinstance(now, torch.Tensor) and now.ndim == 0 and old and new is not None:
+        return now * (new / old)
     has_moved = isinstance(now, float) and old and new is not None and now != old
     return now * new / old if has_moved else new
 

@@ -15,13 +15,13 @@ from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.directions import Declared
-from atune.integrations.rate_schedules import Schedules
+from atune.integrations.rate_schedules import Schedules, counts_steps, stretch
 from atune.integrations.switches import Switches
 from atune.integrations.tally_rules import Cause
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
-from atune.integrations.transformers_tallies import Attributes
+from atune.integrations.transformers_tallies import Records
 from atune.integrations.transformers_weights import Weights, adapter_scales, loading_whole_best
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.errors import UsageError
@@ -30,8 +30,6 @@ from atune.runners.protocol import CannotStart
 
 transformers = import_extra("transformers")
 
-# Every schedule of Transformers that counts steps is one of these.
-_Schedule = torch.optim.lr_scheduler.LambdaLR
 _OUR_FILE = "atune.pt"
 # Without these, `training_loss` and the next logged loss would be of the last run alone.
 _LOSS_COUNTS = ("_total_loss_scalar", "_initial_global_step", "_globalstep_last_logged")
@@ -63,13 +61,15 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._training: Training | None = None
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
-        self._has_trained = self._has_stepped = self._is_rescaled = False
+        self._has_trained = self._has_stepped = False
+        # A fork's steps so far over its parent's, if it has another batch size.
+        self._stretch: float | None = None
         # The prefix of the metrics, while an evaluation runs.
         self._data_name = ""
         # What each checkpoint is to hold for us, and what the one to start from holds.
         self._facts: dict[str, Any] = {}
         self._saved: dict[str, Any] = {}
-        self._attributes: Any = None
+        self._records: Any = None
 
     @contextmanager
     def training(self, trainer: Any) -> Iterator[str | None]:
@@ -89,7 +89,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
-        self._weights, self._attributes = Weights(trainer), None
+        self._weights, self._records = Weights(trainer), None
         self._trainer, trainer.args = trainer, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS)
         # Callbacks keep files there, and other trials may run or take turns beside this one.
@@ -127,7 +127,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             for name in hooks:
                 delattr(handler, name)
             # Or the trainer would refer to itself, and its model would outlast the trial.
-            for name in ("_attributes", "_draws", "_exported", "_switches", "_weights"):
+            for name in ("_draws", "_exported", "_records", "_schedules", "_switches", "_weights"):
                 setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
@@ -145,7 +145,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
                 trainer, (unlogged, counts) = self._trainer, self._saved["loss"]
                 trainer._tr_loss.fill_(torch_state.of_this_rank(unlogged))
                 vars(trainer).update(counts)
-        elif self._training:  # Loading a checkpoint of the user's own has noted these already.
+        elif self._training:
+            self._schedules = Schedules([more["lr_scheduler"]])
+            # Loading a checkpoint of the user's own has noted these already.
             if "settings" not in self._facts:
                 pair = [more["optimizer"]], [more["lr_scheduler"]]
                 self._facts["settings"] = torch_state.initial_settings(*pair)
@@ -174,14 +176,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         """Every callback's `on_step_end`."""
         handler = self._trainer.callback_handler
         control = type(handler).on_step_end(handler, *arguments, **keywords)
-        self._attributes.tallies.note_batch()
+        self._records.tallies.note_batch()
         return control
 
     def _validate(self, *arguments: Any, **keywords: Any) -> Any:
-        self._attributes.tallies.note(Cause.TRAINING)
+        self._records.tallies.note(Cause.TRAINING)
         metrics = type(self._trainer)._evaluate(self._trainer, *arguments, **keywords)
         if not self._has_trained:  # That of `eval_on_start`, which a resume leaves out.
-            self._attributes.tallies.note(Cause.VALIDATION)
+            self._records.tallies.note(Cause.VALIDATION)
         return metrics
 
     @contextmanager
@@ -211,21 +213,22 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _report(self, args: Any, state: Any, control: Any) -> None:
         assert self._training
         values = self._training.values_in(self._metrics, prefix="eval_")
-        self._attributes.tallies.note_validation(
+        self._records.tallies.note_validation(
             {it for it in self._metrics.values() if type(it) is float} - {state.epoch}
         )
-        self._facts["attributes"] = self._attributes.gathered(self._facts["is_in_epoch"])
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
         self._facts["late"] = torch_state.from_all_ranks(self._made_late())
+        self._facts["shares"] = self._schedules.saved()
         self._facts["scales"] = adapter_scales(self._trainer.model)
         speed = transformers.trainer_utils.speed_metrics("run", self._start_time)
         self._facts["seconds"] = self._seconds_before + speed["run_runtime"]
         path = self._training.folder / f"checkpoint-{state.global_step}"
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
         self._weights.save_differences(path)
+        self._records.save(path)
         if args.should_save:
             self._weights.save(path)
             loss = unlogged, {name: getattr(self._trainer, name) for name in _LOSS_COUNTS}
@@ -245,29 +248,29 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         handler = trainer.callback_handler
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
-        if not self._attributes:  # Or `auto_find_batch_size` has started again.
+        if not self._records:  # Or `auto_find_batch_size` has started again.
             is_tuned = self._saved.get("batch size") != self._facts["batch size"]
-            self._attributes = Attributes(trainer, self._saved.get("attributes"), is_fork, is_tuned)
+            self._records = Records(trainer, is_fork, is_tuned)
         with self._weights.starting():
             control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
-        self._attributes.tallies.begin()
+        self._records.tallies.begin()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
-        self._attributes.restore(is_before_epoch=self._repeats_epoch)
         if self._repeats_epoch:
             self._exported.restore("before epoch")
         elif self._saved:
+            self._restore_records()
             trainer.model.eval()  # As the checkpoint's evaluation left it.
             self._draws.resume_between_epochs()
             if self._saved["is_in_epoch"]:  # The checkpoint came at the last step, before this.
                 control = handler.on_epoch_end(trainer.args, trainer.state, control)
-        self._note_before_epoch()
+        self._exported.note_before_epoch()
         return control
 
-    def _note_before_epoch(self) -> None:
-        self._exported.note_before_epoch()
-        self._attributes.note_before_epoch()
+    def _restore_records(self) -> None:
+        assert self._training and self._training.start
+        self._records.restore(Path(self._training.start))
 
     def _find_batch_size(self, batch_size: int, **arguments: Any) -> Any:
         """The trainer would start from the checkpoint's, also in a fork that is to have another."""
@@ -289,15 +292,15 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _run_epoch(self, **arguments: Any) -> None:
         epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
         self._start_time = arguments["start_time"]
-        self._attributes.tallies.note(Cause.TRAINING)  # What `on_epoch_begin` did is no set-up.
+        self._records.tallies.note(Cause.TRAINING)  # What `on_epoch_begin` did is no set-up.
         if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
             self._repeats_epoch = False
             self._switches.restore()
             self._exported.restore("now")
-            self._attributes.restore()
+            self._restore_records()
         self._draws.begin_epoch(epoch)
         type(self._trainer)._run_epoch(self._trainer, **arguments)
-        self._note_before_epoch()
+        self._exported.note_before_epoch()
 
     def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
         """The speeds count the steps of every run, so `train_runtime` has their time too."""
@@ -325,7 +328,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         """The epochs and batches that are done. The trainer divides its steps by `per_epoch`."""
         trainer, self._facts["per_epoch"] = self._trainer, per_epoch
         place = type(trainer)._init_training_state(trainer, max_steps, per_epoch, *more)
-        state, args, self._is_rescaled = trainer.state, trainer.args, False
+        state, args, self._stretch = trainer.state, trainer.args, None
         state.train_batch_size = trainer._train_batch_size
         epochs, share = divmod(state.epoch or 0, 1)
         if share and self._saved and not self._saved["is_in_epoch"]:  # A stream's has ended.
@@ -336,9 +339,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         if (then := self._saved.get("per_epoch", per_epoch)) == per_epoch or args.max_steps > 0:
             return place
         # A fork with another batch size. Its steps name other checkpoints than its parent's.
-        state.global_step, state.best_global_step = state.global_step * per_epoch // then, None
+        parents = state.global_step
+        state.global_step, state.best_global_step = parents * per_epoch // then, None
         state.compute_steps(args, max_steps)
-        self._is_rescaled, (epochs, steps) = True, divmod(state.global_step, per_epoch)
+        self._stretch = state.global_step / parents
+        epochs, steps = divmod(state.global_step, per_epoch)
         return epochs, 0 if args.ignore_data_skip else steps * args.gradient_accumulation_steps
 
     def _load_weights(self, *arguments: Any) -> None:
@@ -362,14 +367,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         trainer = self._trainer
         pair = [trainer.optimizer], [trainer.lr_scheduler]
         self._facts["settings"] = torch_state.initial_settings(*pair)
-        schedules, is_fork = Schedules(pair[1]), self._training and self._training.is_fork
+        self._schedules, is_fork = Schedules(pair[1]), self._training and self._training.is_fork
         type(trainer)._load_optimizer_and_scheduler(trainer, path)
         if self._saved and path:
             self._weights.load(Path(path))
-            with schedules.changing(pair[1] if is_fork else ()):
+            with self._schedules.changing(pair[1] if is_fork else (), self._saved["shares"]):
                 torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
-                if self._is_rescaled and isinstance(trainer.lr_scheduler, _Schedule):
-                    trainer.lr_scheduler.last_epoch = trainer.state.global_step
+                if self._stretch is not None and counts_steps(trainer.lr_scheduler):
+                    stretch(trainer.lr_scheduler, self._stretch)
 
 
 def _check_saves(args: Any) -> None:

@@ -131,6 +131,8 @@ class Weights:
         saved = {k: it for k, it in _read(folder / _OUR_FILE).items() if id(tensors.get(k)) in own}
         self._copy(saved)
         own -= {id(tensors[name]) for name in (_saved_names(folder) | {*saved}) & tensors.keys()}
+        # Merging an adapter into frozen weights and out again changes only their rounding.
+        own &= {*map(id, chain(trainer.model.buffers(), self._in_optimizer()))}
         for name in sorted(self._at_start & tensors.keys()):
             if id(it := tensors[name]) in own and self._has_changed(name, it):
                 raise UsageError(_THAWED.format(name))

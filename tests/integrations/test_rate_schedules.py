@@ -44,7 +44,9 @@ def restarts(kinds, optimizer, length):
     return kinds.CosineAnnealingWarmRestarts(optimizer, length)
 
 
-def training(framework, schedule, length, rate, rates, tmp_path, alter=id):
+def training(
+    framework, schedule, length, rate, rates, tmp_path, alter=id, model_hook=id, **options
+):
     """`rates` gets that of each step."""
     import torch
 
@@ -61,10 +63,15 @@ def training(framework, schedule, length, rate, rates, tmp_path, alter=id):
         optimizer, scheduler = optimizers(model)
         pair = [optimizer], [{"scheduler": scheduler, "interval": "step"}]
         model.configure_optimizers = lambda: pair
+        model_hook(model)
 
     if framework == "lightning":
         return lightning_objective(alter=configure)
-    return transformers_objective(tmp_path, equip=equip)
+    return transformers_objective(tmp_path, equip=equip, **options)
+
+
+def down_to_zero(kinds, optimizer, length):
+    return kinds.PolynomialLR(optimizer, length)
 
 
 def rates_of_a_fork(framework, schedule, lengths, tmp_path, alter=id):
@@ -75,15 +82,15 @@ def rates_of_a_fork(framework, schedule, lengths, tmp_path, alter=id):
     return rates[: STEPS // 2]
 
 
-def second_half(schedule, length):
+def second_half(schedule, length, steps=STEPS):
     import torch
 
     optimizer = torch.optim.Adam([torch.zeros(1)], 0.02)
     scheduler, rates = schedule(torch.optim.lr_scheduler, optimizer, length), []
-    for _ in range(STEPS):
+    for _ in range(steps):
         rates.append(optimizer.param_groups[0]["lr"])
         scheduler.step()
-    return rates[STEPS // 2 :]
+    return rates[steps // 2 :]
 
 
 @pytest.mark.parametrize("lengths", [(3, 12), (12, 3)])
@@ -100,13 +107,40 @@ def test_a_fork_has_the_rates_of_its_own_schedule(framework, schedule, lengths, 
     assert rates == pytest.approx(second_half(schedule, lengths[1]), abs=1e-9)
 
 
-def test_a_cut_that_something_else_made_in_the_parents_rate_still_counts(tmp_path):
+@pytest.mark.parametrize("schedule", [warm_up, warm_up_with_decay, warm_up_then_cosine])
+def test_a_cut_that_something_else_made_in_the_parents_rate_still_counts(schedule, tmp_path):
     def cut_once(optimizer):
         def cut(*_):
-            if next(iter(optimizer.state.values()))["step"] == 2:
+            if next(iter(optimizer.state.values()))["step"] == 5:
                 optimizer.param_groups[0]["lr"] /= 2
 
         optimizer.register_step_post_hook(cut)
 
-    rates = rates_of_a_fork("lightning", warm_up, (3, 12), tmp_path, cut_once)
-    assert rates == pytest.approx([rate / 2 for rate in second_half(warm_up, 12)])
+    rates = rates_of_a_fork("lightning", schedule, (3, 4), tmp_path, cut_once)
+    assert rates == pytest.approx([rate / 2 for rate in second_half(schedule, 4)])
+
+
+def test_a_warm_up_that_is_stepped_only_while_it_lasts_is_not_taken_up_again(tmp_path):
+    need_module("lightning")
+
+    def warming_for(length, rates):
+        def alter(model):
+            def step(scheduler, metric):
+                if model.global_step <= length:
+                    scheduler.step()
+
+            model.lr_scheduler_step = step
+
+        return training("lightning", warm_up, length, 0.01, rates, tmp_path, model_hook=alter)
+
+    fork_of(warming_for(3, []), warming_for(6, rates := []))
+    assert rates[:8] == pytest.approx([0.01] * 8)
+
+
+@pytest.mark.parametrize("schedule", [down_to_zero, warm_up_with_decay])
+def test_a_fork_with_larger_batches_keeps_its_place_in_the_users_schedule(schedule, tmp_path):
+    need_module("transformers")
+    parent = training("transformers", schedule, STEPS, 0.02, [], tmp_path)
+    options = {"per_device_train_batch_size": 12}
+    fork_of(parent, training("transformers", schedule, 8, 0.02, rates := [], tmp_path, **options))
+    assert rates[:4] == pytest.approx(second_half(schedule, 8, steps=8))

@@ -174,6 +174,19 @@ def test_a_callback_keeps_the_copy_of_the_weights_that_it_made_at_the_start(pl):
     assert firsts[-1] == firsts[0]
 
 
+def test_a_callback_makes_again_a_mask_that_its_first_batch_made_with_a_hook(pl, torch):
+    class Mask(pl.Callback):
+        mask = None
+
+        def on_train_batch_start(self, trainer, module, *_):
+            if self.mask is None:
+                self.mask = torch.arange(8.0) % 2
+                module.layers[0].bias.register_hook(self.mask.mul)
+
+    calm, paused = calm_and_paused(lambda model: int, 1.0, also=[lambda _: Mask()])
+    assert paused == calm
+
+
 def test_a_callback_that_saves_nothing_keeps_its_history_but_not_its_clock(pl):
     import torchmetrics
 

@@ -1,5 +1,6 @@
-"""The plain attributes of a Transformers training's callbacks and model, through a resume."""
+"""The plain attributes of a Transformers training's callbacks, through a resume."""
 
+import io
 import subprocess
 import sys
 
@@ -75,42 +76,68 @@ def anchor(Base):
     return Anchor()
 
 
-def curriculum(Base):
-    class Curriculum(Base):
-        epoch = 0
+def timer(Base):
+    class Timer(Base):
+        def on_epoch_begin(self, args, state, control, **more):
+            self.began = state.global_step // 4
 
-        def on_epoch_begin(self, *_, model, **more):
-            self.epoch += 1
-            scale = 1 / self.epoch  # In a closure, so that only this hook can set it.
-            model.dropout.forward = lambda rows: rows * scale
+        def on_epoch_end(self, args, state, control, **more):
+            self.last = self.began
 
         def result(self):
-            return self.epoch
+            return self.last
 
-    return Curriculum()
-
-
-def counting_layer(model):
-    import torch
-
-    class Ramp(torch.nn.Module):
-        seen = 0
-
-        def forward(self, rows):
-            self.seen += self.training
-            return rows * min(1, self.seen / 16)
-
-    model.bert.pooler.activation = Ramp()
+    return Timer()
 
 
-@pytest.mark.parametrize("when", [{}, {"eval_strategy": "steps", "eval_steps": 3}])
-@pytest.mark.parametrize("build", [history, patience, average, anchor, curriculum])
-def test_a_callbacks_attributes_outlast_a_pause(build, when, Base, tmp_path):
+def phases(Base, first=0):
+    class Phases(Base):
+        """No checkpoint has what it does, so it must not remember that it has done it."""
+
+        def __init__(self):
+            self.phase = first
+
+        def on_step_begin(self, args, state, control, model, **more):
+            if state.global_step >= 2 and not self.phase:
+                self.phase, model.dropout.p = type(first)(1), 0.5
+
+        def result(self):
+            return 0
+
+    return Phases()
+
+
+def flag_beside_a_history(Base):
+    both = type("Both", (type(phases(Base, False)), type(history(Base))), {})()
+    both.losses = []
+    return both
+
+
+def lazy_log(Base):
+    class Log(Base):
+        fields = file = None
+
+        def on_evaluate(self, *_, metrics, **more):
+            if not self.fields:
+                self.fields, self.file = [*metrics], io.StringIO()
+            self.file.write("a row")
+
+        def result(self):
+            return len(self.fields)
+
+    return Log()
+
+
+@pytest.mark.parametrize("when", [{}, {"eval_strategy": "steps", "eval_steps": 2}])
+@pytest.mark.parametrize(
+    "build", [history, patience, average, anchor, timer, phases, flag_beside_a_history, lazy_log]
+)
+def test_a_pause_changes_nothing_for_a_callback(build, when, Base, tmp_path):
     def make(trial):
         made.append(build(Base))
         return made[-1]
 
-    options = {"also": [make], "alter": counting_layer, "result": lambda _: made[-1].result()}
+    options = {"also": [make], "result": lambda _: made[-1].result()}
     made, objective = [], transformers_objective(tmp_path, **options, **when)
     calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
     for study in (calm, paused):
