@@ -16,6 +16,7 @@ from atune.integrations.tally_restoring import Restoring
 from atune.integrations.tally_rules import Cause, Tally
 from atune.integrations.tally_values import is_data, shape_of
 from atune.integrations.torch_state import torch
+from atune.integrations.transformers_weights import held_modules
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
@@ -72,8 +73,7 @@ def _roots(trainer: Any) -> Roots:
     callbacks = trainer.callback_handler.callbacks
     theirs = [each for each in callbacks if _is_users(each) and not isinstance(each, _Exportable)]
     # `Weights` saves these.
-    held = (it for each in (trainer, *callbacks) for it in vars(each).values())
-    modules = {*trainer.model.modules(), *(it for it in held if isinstance(it, torch.nn.Module))}
+    modules = {*trainer.model.modules(), *(it for _, it in held_modules(trainer))}
     others = [it for it in modules if not isinstance(it, metric_kinds())]
     others += [trainer, trainer.args, trainer.optimizer, trainer.lr_scheduler, *callbacks]
     others.append(getattr(trainer.optimizer, "optimizer", None))  # Accelerate wraps the user's.

@@ -108,8 +108,8 @@ class Weights:
             in_model, tensors = self._in_model(), self._tensors()
             marks = {name: _mark(it) for name, it in tensors.items() if id(it) not in in_model}
             firsts = from_all_ranks(marks)[0]
-            other = (name for name, it in marks.items() if it != firsts.get(name))
-            if own := {k: tensors[k].detach() for k in other if self._has_changed(k, tensors[k])}:
+            other = (k for k, it in marks.items() if it not in (firsts.get(k), self._first[k]))
+            if own := {name: tensors[name].detach() for name in other}:
                 torch.save(own, folder / _RANKS_FILE.format(args.process_index))
 
     def load(self, folder: Path) -> None:
@@ -159,7 +159,7 @@ class Weights:
     def _tensors(self) -> dict[str, Any]:
         """The model's have the names of its state dict. A tied one has several."""
         tensors, seen = dict[str, Any](), set[Any]()
-        for prefix, module in () if self._is_sharded else _modules(self._trainer):
+        for prefix, module in () if self._is_sharded else held_modules(self._trainer):
             for path, part in module.named_modules(seen, prefix):
                 own = chain(part._parameters.items(), saved_buffers(part).items())
                 named = {f"{path}.{name}".lstrip("."): it for name, it in own if is_plain(it)}
@@ -212,7 +212,7 @@ def adapter_scales(model: Any) -> list[Any]:
     return [plain(it) for it in found if isinstance(it, dict)]
 
 
-def _modules(trainer: Any) -> Iterator[tuple[str, Any]]:
+def held_modules(trainer: Any) -> Iterator[tuple[str, Any]]:
     """The model, and those that the trainer and its callbacks hold."""
     yield "", trainer.model
     owners = [trainer, *trainer.callback_handler.callbacks]

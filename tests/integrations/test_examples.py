@@ -3,7 +3,6 @@
 import os
 import runpy
 import signal
-import socket
 import subprocess
 import sys
 
@@ -11,6 +10,7 @@ import pytest
 
 import atune
 from tests.docs_support import run_page
+from tests.integrations.trainings import on_two_ranks
 from tests.support import ROOT, need_module, records, run_atune
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -87,10 +87,7 @@ def test_the_plain_loop_runs_one_trial_on_each_device(journal):
 
 @pytest.mark.parametrize("framework", ["torch", "lightning"])
 def test_two_ranks_share_each_trial_and_resume_it_together(framework, journal):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={port}"]
-    done = python(*torchrun, "--master-addr=127.0.0.1", example(framework), journal)
+    done = python(*on_two_ranks(), example(framework), journal)
     assert done.returncode == 0, done.stderr
     study = atune.replay(journal).study()
     assert study.counts["complete"] and not study.counts["failed"] and study.best_value < 0.7

@@ -4,7 +4,6 @@ import copy
 import gc
 import os
 import pickle
-import socket
 import subprocess
 import sys
 import weakref
@@ -16,11 +15,13 @@ import pytest
 import atune
 from tests.integrations.trainings import (
     PauseEachStep,
+    assert_a_pause_changes_nothing,
     fork_of,
     lightning_objective,
+    on_two_ranks,
     transformers_objective,
 )
-from tests.support import need_module
+from tests.support import ROOT, need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -155,18 +156,21 @@ def test_what_the_trainer_does_not_save_outlasts_a_pause(options, tmp_path):
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, **options))
 
 
-@pytest.mark.parametrize("pull", [0, 0.5])
-def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(pull, tmp_path):
+@pytest.mark.parametrize(
+    ("pull", "message"),
+    [(0, "Anchor.head.bias' was made after"), (0.5, "Anchor.head.weight', which training has")],
+)
+def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(pull, message, tmp_path):
     def equip(trainer):
         with_an_anchor(trainer, "on_step_begin", pull)
 
-    assert_a_resume_fails_over("Anchor.head", transformers_objective(tmp_path, equip=equip))
+    assert_a_resume_fails_over(message, transformers_objective(tmp_path, equip=equip))
 
 
-def assert_a_resume_fails_over(module, objective):
+def assert_a_resume_fails_over(message, objective):
     calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
     calm.optimize(objective, 1)
-    with pytest.raises(atune.TooManyFailures, match=f"'{module}.* Make it before train"):
+    with pytest.raises(atune.TooManyFailures, match=f"'{message}.* Make it before train"):
         paused.optimize(objective, 1)
     reported = paused.trials[0].intermediates
     assert reported and reported == calm.best_trial.intermediates[: len(reported)]
@@ -291,19 +295,9 @@ assert len(values) == 1, values
 
 def test_each_rank_gets_back_its_own_modules(tmp_path):
     (script := tmp_path / "train.py").write_text(ON_TWO_RANKS)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    subprocess.run([*torchrun, script, tmp_path], env=environment, check=True, timeout=300)
-
-
-def assert_a_pause_changes_nothing(objective):
-    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
-    for study in (calm, paused):
-        study.optimize(objective, 1)
-    assert paused.best_trial.intermediates == calm.best_trial.intermediates
-    assert paused.best_value == calm.best_value
+    command = [sys.executable, *on_two_ranks(), script, tmp_path]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
+    subprocess.run(command, env=environment, check=True, timeout=300)
 
 
 def with_every_weight_in_the_optimizer(trainer):

@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
-import atune
-from tests.integrations.trainings import PauseEachStep, fork_of, transformers_objective
+from tests.integrations.trainings import (
+    assert_a_pause_changes_nothing,
+    fork_of,
+    transformers_objective,
+)
 from tests.support import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -139,11 +142,8 @@ def test_a_pause_changes_nothing_for_a_callback(build, when, Base, tmp_path):
 
     options = {"also": [make], "result": lambda _: made[-1].result()}
     made, objective = [], transformers_objective(tmp_path, **options, **when)
-    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
-    for study in (calm, paused):
-        study.optimize(objective, 1)
-    assert paused.best_trial.intermediates == calm.best_trial.intermediates
-    assert paused.best_value == calm.best_value and len(made) > 3
+    assert_a_pause_changes_nothing(objective)
+    assert len(made) > 3
 
 
 def test_a_fork_keeps_its_parents_count_of_steps_but_not_its_scores(Base, tmp_path):

@@ -1,5 +1,7 @@
 """Small trainings as users write them, with dropout, shuffled data and a rate that changes."""
 
+import socket
+
 import atune
 
 
@@ -276,6 +278,21 @@ class PauseEachStep:
 
     def boundary(self, view, number):
         return None
+
+
+def assert_a_pause_changes_nothing(objective):
+    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
+    for study in (calm, paused):
+        study.optimize(objective, 1)
+    assert paused.best_trial.intermediates == calm.best_trial.intermediates
+    assert paused.best_value == calm.best_value
+
+
+def on_two_ranks():
+    """Python's arguments before the script."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    return ["-m", "torch.distributed.run", "--nproc-per-node=2", *address]
 
 
 def fork_of(parent, fork, steps=4):
