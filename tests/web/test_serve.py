@@ -66,8 +66,10 @@ def test_every_request_needs_the_token_our_host_and_get(site, route):
     address, whole = site[1], f"{route}?{site[1].query}"
     for query in ("", "?token=", "?token=%C3%A9%ff", f"?{address.query[:-1]}"):
         assert ask(address, route + query, Cookie=address.query)[0] == 403
-    for host in ("example.test", "localhost.example.test:80", "127.0.0.1@example.test", ""):
+    for host in ("example.test", "localhost.example.test:80", ""):
         assert ask(address, whole, Host=host)[0] == 403
+    # From 3.1 on, waitress refuses a malformed host before we see it.
+    assert ask(address, whole, Host="127.0.0.1@example.test")[0] in (400, 403)
     assert {ask(address, whole, method)[0] for method in ("POST", "PUT", "HEAD")} == {405}
     status, _, headers = ask(address, whole, Host="localhost:9999")  # As through a tunnel.
     assert status == (404 if route == "/other" else 200)
