@@ -123,7 +123,13 @@ def _shares(scheduler: Any) -> Shares:
 def _moved(rate: float, first: float, theirs: float, own: float) -> float:
     if math.isclose(theirs, own):
         return rate
-    return rate * own / theirs if theirs > _LEAST_SHARE else first * own
+    if theirs <= _LEAST_SHARE:
+        return first * own
+    if theirs < 1 and rate > first * theirs > 0:
+        # A hook's warm-up has overwritten the start of the decay, and would have in the fork too.
+        part = max(math.log(rate / first, theirs), 0)
+        return rate * math.pow(max(own, 0) / theirs, part)
+    return rate * own / theirs
 
 
 def _firsts(scheduler: Any) -> list[float]:

@@ -120,6 +120,28 @@ def test_a_cut_that_something_else_made_in_the_parents_rate_still_counts(schedul
     assert rates == pytest.approx([rate / 2 for rate in second_half(schedule, 4)])
 
 
+@pytest.mark.parametrize("factors", [(0.7, 0.9), (0.9, 0.7)])
+def test_a_decay_counts_only_from_the_end_of_a_warm_up_that_overwrites_it(factors, tmp_path):
+    need_module("lightning")
+
+    def decay(kinds, optimizer, factor):
+        return kinds.ExponentialLR(optimizer, factor)
+
+    def warming(model):
+        def set_rate(*_):
+            if model.global_step < 4:
+                model.optimizers().param_groups[0]["lr"] = 0.01 * (model.global_step + 1) / 4
+
+        model.on_before_optimizer_step = set_rate
+
+    parent, fork = (
+        training("lightning", decay, factor, 0.01, rates := [], tmp_path, model_hook=warming)
+        for factor in factors
+    )
+    fork_of(parent, fork)
+    assert rates[:8] == pytest.approx([0.01 * factors[1] ** steps for steps in range(5, 13)])
+
+
 def test_a_warm_up_that_is_stepped_only_while_it_lasts_is_not_taken_up_again(tmp_path):
     need_module("lightning")
 
