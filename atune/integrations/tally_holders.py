@@ -70,7 +70,7 @@ def holders(roots: Roots) -> dict[Path, Holder]:
     waiting = deque(found.items())
     while waiting:
         path, holder = waiting.popleft()
-        for names, member in _members(holder.values):
+        for names, member in members(holder.values):
             if id(member) not in seen and (helper := _helper(member, roots)):
                 seen.add(id(member))
                 found[*path, *names] = helper
@@ -96,13 +96,13 @@ def early_state(get: Callable[[], Any]) -> Any:
         return None
 
 
-def _members(values: Any, levels: int = 2) -> Iterator[tuple[Path, Any]]:
+def members(values: Any, levels: int = 2) -> Iterator[tuple[Path, Any]]:
     """With the members of short lists and dicts, such as a meter for each loss."""
     for key, member in list(values.items() if type(values) in MAPPINGS else enumerate(values)):
         if type(member) not in (list, tuple, *MAPPINGS):
             yield (str(key),), member
         elif levels and len(member) <= MOST_MEMBERS:
-            yield from (((str(key), *names), it) for names, it in _members(member, levels - 1))
+            yield from (((str(key), *names), it) for names, it in members(member, levels - 1))
 
 
 def _helper(value: Any, roots: Roots) -> Holder | None:

@@ -1,10 +1,8 @@
 """Outlines of a training's values, which tell whether one has changed without keeping a copy."""
 
 from collections import Counter, defaultdict
-from enum import Enum
 from hashlib import sha256
 from itertools import islice
-from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
 from zlib import crc32
@@ -15,6 +13,7 @@ from atune.integrations.tally_values import (
     MAPPINGS,
     MOST_LEVELS,
     MOST_MEMBERS,
+    NAMED,
     SCALARS,
     is_array,
     is_container,
@@ -41,7 +40,7 @@ def outline(value: Any, levels: int = MOST_LEVELS) -> Any:
     if is_array(value):
         return _array_checksum(value)
     if not (levels and is_container(kind)):
-        if issubclass(kind, Enum | PurePath):
+        if issubclass(kind, NAMED):
             return str(value)
         return (value if kind in (FunctionType, MethodType) else kind).__qualname__
     if kind in _SETS:

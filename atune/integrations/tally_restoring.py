@@ -67,7 +67,9 @@ class Restoring:
         if self.is_fork and isinstance(holder.owner, metric_kinds()):
             return {}
         if self.is_fork:
-            changed = tally_rules.inherited(changed, holder.is_helper, self._has_other_batches)
+            changed = tally_rules.inherited(
+                changed, holder.is_helper, bool(path[0]), self._has_other_batches
+            )
         unsaved = {name: it for name, it in changed.items() if not it.is_saved}
         is_moved = any(not it.is_setup for it in unsaved.values())
         is_torn = is_another or (holder.is_helper and is_moved)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from atune.integrations.tally_outlines import key_outline, outline
-from atune.integrations.tally_values import copied, shape_of
+from atune.integrations.tally_values import CLOCKS, copied, is_array, leaves, shape_of
 
 
 class Cause(IntFlag):
@@ -43,6 +43,12 @@ class Tally(NamedTuple):
         """Whether only that has changed it which each run does again."""
         return not self.cause & (Cause.TRAINING | Cause.VALIDATION | Cause.UNKNOWN)
 
+    @property
+    def is_collected(self) -> bool:
+        """Whether training has filled an empty container with arrays, such as sums of weights."""
+        first = next((it for it in leaves(self.value) if is_array(it)), None)
+        return self.begun in ([], {}) and bool(shape_of(first))
+
 
 Changed = Mapping[str, Tally]
 
@@ -55,7 +61,7 @@ def resumed(tallies: Changed, built: Mapping[str, Any], is_helper: bool) -> Chan
     unlike = {name: it for name, it in tallies.items() if it.built != built.get(name)}
     # An array may just be random or unfilled. A copy in its place harms no other trial.
     arrays = {name: it for name, it in unlike.items() if hasattr(it.value, "shape")}
-    clocks = {name for name, it in unlike.items() if type(it.value) is float}
+    clocks = {name for name, it in unlike.items() if type(it.value) in CLOCKS}
     if is_helper and unlike.keys() - arrays.keys() - clocks:
         return None
     apart = {name: it._replace(is_original=False) for name, it in arrays.items()}
@@ -80,7 +86,9 @@ def is_doubtful(name: str, tally: Tally, lost_beside: int, lost_anywhere: int) -
     return isinstance(tally.value, str | PurePath) or (is_private and not shape_of(tally.value))
 
 
-def inherited(tallies: Changed, is_helper: bool, has_other_batches: bool) -> Changed:
+def inherited(
+    tallies: Changed, is_helper: bool, is_callback: bool, has_other_batches: bool
+) -> Changed:
     """What training has moved. A fork's scores, records, files and set-up are its own."""
     trained = {name: it for name, it in tallies.items() if it.cause & Cause.TRAINING}
     if is_helper:
@@ -88,10 +96,12 @@ def inherited(tallies: Changed, is_helper: bool, has_other_batches: bool) -> Cha
             return {}
         scored = {name: it for name, it in tallies.items() if it.cause & Cause.VALIDATION}
         return trained | {name: it for name, it in scored.items() if shape_of(it.value)}
+    # Sums that began again would be divided by the parent's count.
+    keeps_sums = is_callback and any(type(it.value) is int for it in trained.values())
     return {
         name: it
         for name, it in trained.items()
-        if it.begun not in ([], {})
+        if (it.begun not in ([], {}) or (keeps_sums and it.is_collected))
         and not it.paths
         # Such as a recurrent state, which has a row for each of a batch's.
         and not (has_other_batches and it.begun is None and shape_of(it.value))
@@ -108,7 +118,7 @@ def carried(
     taken = {}
     for name, it in tallies.items():
         (old, new), held = starts[name], own.get(name)
-        value = _from_own_start(copied(it.value), old, new, held, is_helper)
+        value = _from_own_start(copied(it.value), old, new, held, is_helper or it.is_collected)
         if value is not held:
             taken[name] = it._replace(value=value)
             continue

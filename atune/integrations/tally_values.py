@@ -5,6 +5,7 @@ import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from copy import copy
+from datetime import datetime, timedelta
 from enum import Enum
 from itertools import chain, islice, zip_longest
 from pathlib import PurePath
@@ -17,6 +18,9 @@ from atune.integrations.torch_state import is_plain, torch
 MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
 _CONTAINERS = (list, tuple, deque, set, frozenset, *MAPPINGS)
 SCALARS = (bool, int, float, complex, str, bytes, type(None))
+# A copy is as good as these, and their text tells them apart.
+NAMED = (Enum, PurePath, datetime, timedelta)
+CLOCKS = (float, datetime)
 # A module may hold a whole data set, so a longer container is not taken member by member.
 MOST_MEMBERS = 256
 # A container may hold itself.
@@ -106,7 +110,7 @@ def is_array(value: Any) -> bool:
 
 def _is_datum(value: Any) -> bool:
     kind = type(value)
-    can_pickle = issubclass(kind, Enum | PurePath | np.generic) and _is_named(kind)
+    can_pickle = issubclass(kind, (*NAMED, np.generic)) and _is_named(kind)
     return kind in SCALARS or can_pickle or is_array(value)
 
 

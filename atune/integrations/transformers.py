@@ -115,6 +115,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         vars(trainer).update(overrides)
         handler = trainer.callback_handler
         hooks = {
+            "call_event": self._call_event,
             "on_train_begin": self._begin,
             "on_step_end": self._end_step,
             "on_save": self._after_save,
@@ -171,6 +172,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         if self._training and self._has_stepped:
             self._metrics |= more["metrics"]  # There is one call for each data set.
             control.should_save = True
+
+    def _call_event(self, *arguments: Any, **keywords: Any) -> Any:
+        handler = self._trainer.callback_handler
+        if self._records:
+            return self._records.call_event(*arguments, **keywords)
+        return type(handler).call_event(handler, *arguments, **keywords)
 
     def _end_step(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_step_end`."""
@@ -249,13 +256,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
         if not self._records:  # Or `auto_find_batch_size` has started again.
-            is_tuned = self._saved.get("batch size") != self._facts["batch size"]
-            self._records = Records(trainer, is_fork, is_tuned)
+            self._records = Records(trainer, is_fork)
         with self._weights.starting():
             control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
-        self._records.tallies.begin()
+        self._records.begin()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
             self._exported.restore("before epoch")

@@ -23,7 +23,7 @@ _RANKS_FILE = "atune-weights-{}.pt"
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 # A prime, so that a pattern which moves within a layer's rows moves to other columns.
 _COLUMNS = 4099
-_ADVICE = "Make it before train"
+_ADVICE = "Make it before train, or keep only a copy of its state_dict"
 _THAWED = (
     "load_best_model_at_end cannot bring back {!r}, which training has changed since the best "
     "checkpoint and which an adapter's checkpoint does not hold. Let it learn from the first step"

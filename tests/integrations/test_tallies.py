@@ -689,6 +689,21 @@ def test_a_fork_counts_on_in_a_helper_but_derives_its_own_settings():
     assert forked(build, 1.0, 64.0, 1.0)[5] == (5, 64, 2)
 
 
+def test_a_forks_callback_keeps_the_sums_that_its_count_divides(pl, torch):
+    class Average(pl.Callback):
+        def __init__(self, trial):
+            self.sums, self.count = {}, 0
+            made[trial.number] = self
+
+        def on_train_epoch_end(self, *_):
+            self.sums["ones"] = self.sums.get("ones", 0) + torch.ones(2)
+            self.count += 1
+
+    made, objective = {}, lightning_objective(also=[Average])
+    fork_of(objective, objective)
+    assert made[2].sums["ones"].tolist() == [made[2].count] * 2 == [4, 4]
+
+
 def add_one(values, step):
     values[1] += 1
 

@@ -3,6 +3,8 @@
 import io
 import subprocess
 import sys
+from datetime import datetime
+from itertools import cycle
 
 import pytest
 
@@ -116,6 +118,87 @@ def flag_beside_a_history(Base):
     return both
 
 
+def stages_beside_a_history(Base, first=0):
+    class Stages(type(history(Base))):
+        stage = first
+
+        def on_step_begin(self, args, state, control, model, train_dataloader, **more):
+            if state.global_step >= 2 and not self.stage:
+                self.stage, model.config.problem_type = (
+                    type(first)(1),
+                    "single_label_classification",
+                )
+                model.bert.embeddings.dropout.p *= 4
+
+    return Stages()
+
+
+def flag_of_a_change_that_must_not_repeat(Base):
+    return stages_beside_a_history(Base, False)
+
+
+def gained_stage(Base):
+    class Gained(Base):
+        def on_epoch_begin(self, args, state, control, model, **more):
+            if state.global_step >= 4 and not hasattr(self, "stage"):
+                self.stage, model.dropout.p = 1, 0.5
+
+        def result(self):
+            return self.stage
+
+    return Gained()
+
+
+def stage_that_adds_a_hook(Base):
+    class Hooks(Base):
+        """No checkpoint can hold the hook, so it starts afresh in spite of its record."""
+
+        def __init__(self):
+            self.stages = []
+
+        def on_step_begin(self, args, state, control, model, **more):
+            if state.global_step >= 2 and not self.stages:
+                self.stages.append("doubled")
+                model.dropout.register_forward_hook(lambda _, inputs, output: 2 * output)
+
+        def result(self):
+            return len(self.stages)
+
+    return Hooks()
+
+
+def average_that_begins_with_the_first_batch(Base):
+    class Lazy(Base):
+        _has_begun = False
+
+        def on_step_end(self, *_, model, **more):
+            if not self._has_begun:
+                self._has_begun, self.mean = True, model.classifier.bias.detach().clone()
+            self.mean.lerp_(model.classifier.bias.detach(), 0.1)
+
+        def result(self):
+            return self.mean[0].item()
+
+    return Lazy()
+
+
+def calendar(Base):
+    class Calendar(Base):
+        def __init__(self):
+            self.began, self.times = None, []
+
+        def on_epoch_begin(self, *_, **more):
+            self.began = datetime.now()
+
+        def on_epoch_end(self, *_, **more):
+            self.times.append(datetime.now() - self.began)
+
+        def result(self):
+            return len(self.times)
+
+    return Calendar()
+
+
 def lazy_log(Base):
     class Log(Base):
         fields = file = None
@@ -133,7 +216,13 @@ def lazy_log(Base):
 
 @pytest.mark.parametrize("when", [{}, {"eval_strategy": "steps", "eval_steps": 2}])
 @pytest.mark.parametrize(
-    "build", [history, patience, average, anchor, timer, phases, flag_beside_a_history, lazy_log]
+    "build",
+    [
+        *(history, patience, average, anchor, timer, calendar, lazy_log),
+        *(phases, flag_beside_a_history, stages_beside_a_history, gained_stage),
+        *(flag_of_a_change_that_must_not_repeat, stage_that_adds_a_hook),
+        average_that_begins_with_the_first_batch,
+    ],
 )
 def test_a_pause_changes_nothing_for_a_callback(build, when, Base, tmp_path):
     def make(trial):
@@ -146,7 +235,85 @@ def test_a_pause_changes_nothing_for_a_callback(build, when, Base, tmp_path):
     assert len(made) > 3
 
 
-def test_a_fork_keeps_its_parents_count_of_steps_but_not_its_scores(Base, tmp_path):
+def test_a_data_set_keeps_the_level_that_scores_have_raised_it_to(Base, tmp_path):
+    import torch
+
+    class Shifted(torch.utils.data.Dataset):
+        def __init__(self, rows):
+            self.rows, self.settings = rows, {"shift": 0}
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, index):
+            row = self.rows[index]
+            return row | {"input_ids": (row["input_ids"] + self.settings["shift"]) % 20}
+
+    def equip(trainer):
+        class Harder(Base):
+            level = 0
+
+            def on_evaluate(self, *_, **more):
+                data.settings["shift"] = self.level = self.level + 1
+
+        trainer.train_dataset = torch.utils.data.Subset(
+            data := Shifted(trainer.train_dataset), range(24)
+        )
+        trainer.add_callback(Harder())
+
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
+
+
+def test_a_stage_is_kept_whatever_each_run_begins_with(Base, tmp_path):
+    leftovers, seen = cycle([0, 1]), []
+
+    def equip(trainer):
+        class Stages(type(history(Base))):
+            stage = None
+
+            def on_step_begin(self, args, state, control, **more):
+                if (stage := min(state.global_step, 1)) != self.stage:
+                    self.stage = trainer.stages["now"] = stage
+                seen.append(trainer.stages["now"] == stage)
+
+        trainer.stages = {"now": next(leftovers)}  # As another trial might have left it.
+        trainer.add_callback(Stages())
+
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
+    assert {*seen} == {True}
+
+
+def test_a_callback_that_generates_with_an_adapter_keeps_its_samples(Base, tmp_path):
+    need_module("peft")
+    import peft
+    import torch
+    import transformers
+
+    class Samples(Base):
+        def __init__(self, trial):
+            self.tokens = []
+            made.append(self)
+
+        def on_evaluate(self, *_, model, **more):
+            text = model.generate(input_ids=torch.tensor([[3]]), max_new_tokens=2, do_sample=True)
+            self.tokens += text[0].tolist()
+
+    def adapted(_):
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+        config = transformers.LlamaConfig(vocab_size=20, num_hidden_layers=1, **sizes)
+        adapter = peft.LoraConfig(task_type="CAUSAL_LM")
+        return peft.get_peft_model(transformers.LlamaForCausalLM(config), adapter)
+
+    def equip(trainer):
+        rows = [row | {"labels": row["input_ids"]} for row in trainer.train_dataset]
+        trainer.train_dataset = trainer.eval_dataset = rows
+
+    made, options = [], {"also": [Samples], "result": lambda _: sum(made[-1].tokens)}
+    objective = transformers_objective(tmp_path, wrap=adapted, equip=equip, **options)
+    assert_a_pause_changes_nothing(objective)
+
+
+def test_a_forks_callback_starts_its_count_with_its_scores(Base, tmp_path):
     class Watch(Base):
         def __init__(self, trial):
             self.steps, self.scores = 0, []
@@ -160,7 +327,19 @@ def test_a_fork_keeps_its_parents_count_of_steps_but_not_its_scores(Base, tmp_pa
 
     made, objective = {}, transformers_objective(tmp_path, also=[Watch], result=lambda _: 0.0)
     fork = fork_of(objective, objective)
-    assert made[2].steps == 16 and made[2].scores == [*fork.intermediate_values.values()][-2:]
+    assert made[2].steps == 8 and made[2].scores == [*fork.intermediate_values.values()][-2:]
+
+
+def test_a_fork_ends_its_parents_epoch_and_makes_a_stages_change_again(Base, tmp_path):
+    def equip(trainer):
+        trainer.add_callback(calendar(Base))
+        trainer.add_callback(gained_stage(Base))
+        models.append(trainer.model)
+
+    options = {"eval_strategy": "steps", "eval_steps": 4}
+    models, objective = [], transformers_objective(tmp_path, equip=equip, **options)
+    assert fork_of(objective, objective).state == "complete"
+    assert {model.dropout.p for model in models} == {0.5}
 
 
 def test_the_callback_needs_neither_lightning_nor_torchmetrics():
