@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from atune.integrations.tally_holders import Path, members
 from atune.integrations.tally_outlines import outline
-from atune.integrations.tally_values import MOST_MEMBERS, copied, is_data, leaves
+from atune.integrations.tally_values import MOST_MEMBERS, copied, is_data, leaves, refill
 from atune.integrations.torch_state import torch
 from atune.model.extras import import_extra
 from atune.runners.fingerprints import is_library
@@ -37,6 +37,8 @@ _ABSENT = object()
 
 # A table's path, and a key in it.
 Entry = tuple[Path, Any]
+# A value, and whether it was changed in place, so that others who hold it must see it too.
+Setting = tuple[Any, bool]
 
 
 class _Look(NamedTuple):
@@ -64,18 +66,21 @@ class Effects:
         self._touched[id(callback)].update(self._changes(before))
         return result
 
-    def of(self, callback: Any) -> dict[Entry, Any] | None:
+    def of(self, callback: Any) -> dict[Entry, Setting] | None:
         """The values that it has set, or None if a checkpoint cannot hold them all."""
         entries = self._touched[id(callback)]
         values = {(path, key): self._tables[path].get(key, _ABSENT) for path, key in entries}
         # Also those that are as they were at first: the next run may begin with others.
         held = {entry: it for entry, it in values.items() if _is_small_data(it)}
-        return None if (entries - held.keys()) & {*self._changes(self._first)} else copied(held)
+        if (entries - held.keys()) & {*self._changes(self._first)}:
+            return None
+        return {k: (copied(it), it is self._lists.get(k, _ABSENT)) for k, it in held.items()}
 
-    def restore(self, callback: Any, values: Mapping[Entry, Any]) -> None:
-        for (path, key), it in values.items():
+    def restore(self, callback: Any, values: Mapping[Entry, Setting]) -> None:
+        for (path, key), (it, is_in_place) in values.items():
             if path in self._tables:
-                self._tables[path][key] = it
+                if not (is_in_place and refill(self._tables[path].get(key), it)):
+                    self._tables[path][key] = it
                 self._touched[id(callback)].add((path, key))
 
     def _look(self) -> _Look:

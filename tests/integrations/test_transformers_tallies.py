@@ -122,12 +122,9 @@ def stages_beside_a_history(Base, first=0):
     class Stages(type(history(Base))):
         stage = first
 
-        def on_step_begin(self, args, state, control, model, train_dataloader, **more):
+        def on_step_begin(self, args, state, control, model, **more):
             if state.global_step >= 2 and not self.stage:
-                self.stage, model.config.problem_type = (
-                    type(first)(1),
-                    "single_label_classification",
-                )
+                self.stage = type(first)(1)
                 model.bert.embeddings.dropout.p *= 4
 
     return Stages()
@@ -281,6 +278,22 @@ def test_a_stage_is_kept_whatever_each_run_begins_with(Base, tmp_path):
 
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
     assert {*seen} == {True}
+
+
+@pytest.mark.parametrize("is_in_place", [True, False])
+def test_a_list_that_a_callback_has_grown_is_shared_as_it_was(is_in_place, Base, tmp_path):
+    def equip(trainer):
+        class Grows(type(history(Base))):
+            def on_epoch_begin(self, *_, **more):
+                trainer.tasks = trainer.tasks if is_in_place else [*trainer.tasks]
+                trainer.tasks.append(1)
+
+        shared.append([0])
+        trainer.tasks = shared[-1]
+        trainer.add_callback(Grows())
+
+    shared, options = [], {"equip": equip, "result": lambda _: len(shared[-1])}
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, **options))
 
 
 def test_a_callback_that_generates_with_an_adapter_keeps_its_samples(Base, tmp_path):
