@@ -46,8 +46,8 @@ class Tally(NamedTuple):
     @property
     def is_collected(self) -> bool:
         """Whether training has filled an empty container with arrays, such as sums of weights."""
-        first = next((it for it in leaves(self.value) if is_array(it)), None)
-        return self.begun in ([], {}) and bool(shape_of(first))
+        arrays = filter(is_array, leaves(self.value))
+        return self.begun in ([], {}) and bool(shape_of(next(arrays, None)))
 
 
 Changed = Mapping[str, Tally]

@@ -47,11 +47,12 @@ class Records:
         handler = self._trainer.callback_handler
         alone, base = copy(handler), getattr(transformers.TrainerCallback, event, None)
         for each in handler.callbacks:
-            alone.callbacks, before = [each], dict(vars(each))
+            alone.callbacks = [each]
+            before = dict(vars(each)) if event == "on_epoch_begin" else None
             hook = partial(type(handler).call_event, alone, event, args, state, control, **more)
             may_matter = getattr(type(each), event, None) is not base and _is_tallied(each)
             control = self._effects.watch(each, hook) if self._effects and may_matter else hook()
-            if event == "on_epoch_begin":
+            if before is not None:
                 new = {name for name, it in vars(each).items() if it is not before.get(name)}
                 self._set_for_epoch[id(each)] = new
         return control
