@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -12,3 +13,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def journal(tmp_path):
     """A path at which nothing exists yet."""
     return tmp_path / "journal.jsonl"
+
+
+@pytest.fixture(autouse=True)
+def _short_collections():
+    """Transformers collects garbage in every training, and would walk all that was imported."""
+    gc.collect()
+    gc.freeze()
