@@ -5,7 +5,7 @@ the trial counts as the final loss of the same rank.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -37,14 +37,15 @@ class Measured(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """A trial's own reports by step. The losses are shaped (steps, objectives)."""
+    """A trial's own first report of each step. The losses are shaped (steps, objectives)."""
 
     steps: Floats
     losses: Floats
 
     @classmethod
-    def of(cls, reports: Iterable[Report], signs: Sequence[float]) -> "Curve":
-        by_step = sorted({r.step: r.values for r in reports if r.replicate is None}.items())
+    def of(cls, reports: Sequence[Report], signs: Sequence[float]) -> "Curve":
+        # A loop over folds reports each step again, and a pruned trial has only its first fold's.
+        by_step = sorted({r.step: r.values for r in reports[::-1] if r.replicate is None}.items())
         values = np.array([each for _, each in by_step]).reshape(-1, len(signs))
         return cls(np.array([step for step, _ in by_step], np.float64), values * signs)
 

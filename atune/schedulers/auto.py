@@ -53,6 +53,8 @@ class Auto(ByMetric):
             return None
         if before and level_of(before.step) >= level_of(latest.step):
             return None
+        if any(earlier.step >= latest.step for earlier in own):
+            return None
         objective, step = self._objective(view.config), latest.step
         if not (others := _compared(view, objective)):
             return None

@@ -57,7 +57,7 @@ class _Peers(Tracker):
             curve = self.curves[score.number] = _Curve(score)
         else:
             curve.earlier_step, curve.latest = max(curve.earlier_step, curve.latest.step), score
-        curve.by_step[score.step] = score
+        curve.by_step.setdefault(score.step, score)  # As it was judged, and not on a later fold.
 
     def forget(self, number: int) -> None:
         if curve := self.curves.pop(number, None):

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 from functools import partial
+from itertools import product
 
 import optuna
 import pytest
@@ -12,7 +13,7 @@ import atune
 from atune.schedulers import Asha, Hyperband, Median
 from tests.samplers.cases import requeue, set_aside
 from tests.schedulers.cases import decisions, learner, play, steps_of
-from tests.support import records
+from tests.support import outcomes, records
 
 
 def test_asha_finds_the_same_best_in_under_a_third_of_the_steps():
@@ -135,6 +136,26 @@ def test_a_step_that_is_reported_again_is_not_judged_again(scheduler):
     trial.report(5, 1, checkpoint="saved")
     assert not trial.should_prune()
     assert play(study, [5]).state == "pruned"
+
+
+@pytest.mark.parametrize("scheduler", [Median(), Asha(), atune.schedulers.Auto(9)], ids=type)
+def test_folds_that_report_the_same_steps_are_judged_as_the_first_alone(scheduler, tmp_path):
+    def objective(trial, folds):
+        floor = trial.suggest_float("floor", 0, 1)
+        for fold, step in product(range(folds), range(1, 10)):
+            trial.report(floor + 1 / step - fold, step)
+            if trial.should_prune():
+                raise atune.TrialPruned
+        return floor
+
+    def run(folds):
+        path, sampler = tmp_path / f"{folds}.jsonl", atune.samplers.Tpe()
+        study = atune.create_study(storage=path, sampler=sampler, scheduler=scheduler)
+        study.optimize(partial(objective, folds=folds), 30)
+        assert study.counts["pruned"] > 5
+        return outcomes(study), [it["reason"] for it in records(path, "decision")]
+
+    assert run(3) == run(1)
 
 
 def test_a_promoted_trial_that_redoes_its_steps_pauses_only_at_the_next_rung():
