@@ -154,6 +154,7 @@ class Tallies:
     def _tally(self, place: Place, value: Any, cause: int) -> Tally:
         is_callbacks = bool(place[0][0])
         tally = Tally(cause, self.built.get(place), self.begun.get(place), self.outlines[place])
+        tally = tally._replace(is_original=value is self._firsts.get(place))
         # Each run makes a callback's own set-up, such as the time at which it began. But a
         # start hook's array may be a copy of the weights, which have moved on by then.
         may_be_a_copy = cause == Cause.START_HOOKS and any(map(_has_cells, _some_leaves(value)))
@@ -163,7 +164,6 @@ class Tallies:
             is_saved=True,
             paths=tuple((str(it), os.path.exists(it)) for it in paths_in(value)),
             value=copied(value),
-            is_original=value is self._firsts.get(place),
             has_original_members=are_same(_some_leaves(value), self._first_leaves.get(place, ())),
         )
 

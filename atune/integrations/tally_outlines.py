@@ -17,6 +17,7 @@ from atune.integrations.tally_values import (
     SCALARS,
     is_array,
     is_container,
+    is_frame,
 )
 from atune.integrations.torch_state import torch
 
@@ -42,6 +43,8 @@ def outline(value: Any, levels: int = MOST_LEVELS) -> Any:
     if not (levels and is_container(kind)):
         if issubclass(kind, NAMED):
             return str(value)
+        if is_frame(value):
+            return f"frame {value.shape}"
         return (value if kind in (FunctionType, MethodType) else kind).__qualname__
     if kind in _SETS:
         return len(value) if _is_long(value) else sorted(map(key_outline, value))

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from atune.integrations.tally_outlines import key_outline, outline
-from atune.integrations.tally_values import CLOCKS, copied, is_array, leaves, shape_of
+from atune.integrations.tally_values import CLOCKS, copied, shape_of
 
 
 class Cause(IntFlag):
@@ -42,12 +42,6 @@ class Tally(NamedTuple):
     def is_setup(self) -> bool:
         """Whether only that has changed it which each run does again."""
         return not self.cause & (Cause.TRAINING | Cause.VALIDATION | Cause.UNKNOWN)
-
-    @property
-    def is_collected(self) -> bool:
-        """Whether training has filled an empty container with arrays, such as sums of weights."""
-        arrays = filter(is_array, leaves(self.value))
-        return self.begun in ([], {}) and bool(shape_of(next(arrays, None)))
 
 
 Changed = Mapping[str, Tally]
@@ -96,12 +90,12 @@ def inherited(
             return {}
         scored = {name: it for name, it in tallies.items() if it.cause & Cause.VALIDATION}
         return trained | {name: it for name, it in scored.items() if shape_of(it.value)}
-    # Sums that began again would be divided by the parent's count.
-    keeps_sums = is_callback and any(type(it.value) is int for it in trained.values())
+    # Sums that began again would be divided by the parent's count. A module's dict may be a cache.
+    has_count = any(type(it.value) is int for it in trained.values())
     return {
         name: it
         for name, it in trained.items()
-        if (it.begun not in ([], {}) or (keeps_sums and it.is_collected))
+        if (it.begun not in ([], {}) or (has_count and (is_callback or it.begun == [])))
         and not it.paths
         # Such as a recurrent state, which has a row for each of a batch's.
         and not (has_other_batches and it.begun is None and shape_of(it.value))
@@ -118,7 +112,8 @@ def carried(
     taken = {}
     for name, it in tallies.items():
         (old, new), held = starts[name], own.get(name)
-        value = _from_own_start(copied(it.value), old, new, held, is_helper or it.is_collected)
+        keeps_records = is_helper or it.begun in ([], {})  # `inherited` has chosen it.
+        value = _from_own_start(copied(it.value), old, new, held, keeps_records)
         if value is not held:
             taken[name] = it._replace(value=value)
             continue

@@ -33,11 +33,13 @@ def is_data(value: Any) -> bool:
 
 
 def copied(value: Any) -> Any:
-    """Of data. A tensor leaves its graph behind, and a view the rest of its storage."""
+    """Of its data. A tensor leaves its graph behind, and a view the rest of its storage."""
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(copied, value))
+    if not isinstance(value, list | deque | set | dict | np.ndarray):
+        return value
     twin = copy(value)  # First, since a thread may be adding to it.
     if isinstance(twin, dict):
         for key, it in list(twin.items()):
@@ -106,6 +108,11 @@ def is_array(value: Any) -> bool:
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
     return type(value) is torch.Tensor and is_plain(value)
+
+
+def is_frame(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, (pandas.DataFrame, pandas.Series))
 
 
 def _is_datum(value: Any) -> bool:

@@ -256,8 +256,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
         if not self._records:  # Or `auto_find_batch_size` has started again.
-            self._records = Records(trainer, is_fork)
-        with self._weights.starting():
+            self._records = Records(trainer, self._weights, is_fork)
+        with self._weights.starting(self._records.callbacks):
             control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()

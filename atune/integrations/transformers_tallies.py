@@ -1,46 +1,55 @@
-"""The records that a `Trainer`'s callbacks keep in plain attributes, such as scores or an average.
-
-Less is restored than under Lightning. A flag or a phase may stand for a change that `Effects` has
-not seen. So a callback with no record to lose is left as it was built, and makes that change again.
-"""
+"""The records that a `Trainer`'s callbacks keep in plain attributes, through a checkpoint."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from atune.integrations.tallies import Place, Tallies
+from atune.integrations.tally_holders import Path as Name
 from atune.integrations.tally_holders import Roots, metric_kinds, package_of
 from atune.integrations.tally_restoring import Restoring
-from atune.integrations.tally_rules import Cause, Tally
-from atune.integrations.tally_values import CLOCKS, is_data, shape_of
+from atune.integrations.tally_rules import Tally
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_effects import Effects
-from atune.integrations.transformers_weights import held_modules
+from atune.integrations.transformers_keeping import Keeping, Kept, Seen
+from atune.integrations.transformers_objects import Objects
+from atune.integrations.transformers_weights import Weights, held_modules
+from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
 
 _MODULES_NAMES = {*vars(torch.nn.Module())}
 _RANKS_FILE = "atune-callbacks-{}.pt"
+_LOST_MODULE = (
+    "{!r} was made after training began, by a callback that a checkpoint cannot hold. "
+    "Make it before train, or keep only a copy of its state_dict"
+)
 
 
 class Records:
     """Make it before `on_train_begin`, and call `begin` after that."""
 
-    def __init__(self, trainer: Any, is_fork: bool) -> None:
+    def __init__(self, trainer: Any, weights: Weights, is_fork: bool) -> None:
         self._trainer, self.tallies = trainer, Tallies(partial(_roots, trainer))
-        self._rank = trainer.args.process_index
+        self._weights, self._rank = weights, trainer.args.process_index
         self._restoring = Restoring(self.tallies, is_fork, has_other_batches=False)
         self._effects: Effects | None = None
-        # By each callback's id, the attributes that its latest `on_epoch_begin` set.
+        # By each callback's id: the attributes that its latest `on_epoch_begin` set, and for each
+        # hook the integers that every call has moved. Those are counts, and not stages.
         self._set_for_epoch: dict[int, set[str]] = {}
+        self._counts: dict[int, dict[str, set[str]]] = defaultdict(dict)
 
     def begin(self) -> None:
         self.tallies.begin()
-        self._effects = Effects(self._trainer)
+        self._effects, self._objects = Effects(self._trainer), Objects(self._trainer)
+
+    def callbacks(self) -> Iterator[Any]:
+        return filter(_is_tallied, self._trainer.callback_handler.callbacks)
 
     def call_event(self, event: str, args: Any, state: Any, control: Any, **more: Any) -> Any:
         """In place of the handler's, so that each change has an author."""
@@ -48,80 +57,66 @@ class Records:
         alone, base = copy(handler), getattr(transformers.TrainerCallback, event, None)
         for each in handler.callbacks:
             alone.callbacks = [each]
-            before = dict(vars(each)) if event == "on_epoch_begin" else None
             hook = partial(type(handler).call_event, alone, event, args, state, control, **more)
             may_matter = getattr(type(each), event, None) is not base and _is_tallied(each)
-            control = self._effects.watch(each, hook) if self._effects and may_matter else hook()
-            if before is not None:
-                new = {name for name, it in vars(each).items() if it is not before.get(name)}
-                self._set_for_epoch[id(each)] = new
+            control = self._watch(each, event, hook) if may_matter else hook()
         return control
 
     def save(self, folder: Path) -> None:
-        assert self._effects
-        saved = self.tallies.saved()
-        callbacks: dict[str, dict[Place, Tally]] = defaultdict(dict)
-        for place, fields in saved["changed"].items():
-            callbacks[place[0][0]][place] = Tally(*fields)
-        saved |= {"changed": {}, "effects": {}, "for a fork": {}}
-        for name, tallies in callbacks.items():
-            effects = self._effects.of(owner := self.tallies.holders[name,].owner)
-            chosen = dict(self._chosen(tallies, can_keep=effects is not None))
-            saved["changed"] |= {place: tuple(it) for place, it in chosen.items()}
-            if any(it.is_saved for it in chosen.values()):
-                saved["effects"][name,] = effects
-            # A fork may have to end its parent's epoch. It makes any effects in its own way.
-            places = {((name,), it) for it in self._set_for_epoch.get(id(owner), ())}
-            clocks = (k for k in places & chosen.keys() if _is_clock(chosen[k]) and not effects)
-            saved["for a fork"] |= {place: tuple(chosen[place]) for place in clocks}
+        saved, keeping = self.tallies.saved(), Keeping(self.tallies, self._objects)
+        callbacks: dict[Name, dict[Place, Tally]] = defaultdict(dict)
+        for place, fields in saved.pop("changed").items():
+            callbacks[place[0][:1]][place] = Tally(*fields)
+        saved["callbacks"] = {}
+        for name, changed in callbacks.items():
+            owner = self.tallies.holders[name].owner
+            kept = keeping.kept(changed, self._seen(name, owner))
+            saved["callbacks"][name] = self._counts[id(owner)], tuple(kept)
         torch.save(saved, folder / _RANKS_FILE.format(self._rank), pickle_protocol=5)
 
     def restore(self, folder: Path) -> None:
-        assert self._effects
         if not (path := folder / _RANKS_FILE.format(self._rank)).exists():  # It had fewer ranks.
             path = folder / _RANKS_FILE.format(0)
-        saved, holders = torch.load(path, weights_only=False), self.tallies.holders
-        if self._restoring.is_fork:  # A count of the parent's would not match a list of its own.
-            saved |= {"changed": saved["for a fork"], "effects": {}}
-        for name in saved["effects"].keys() & holders.keys():
-            self._effects.restore(holders[name].owner, saved["effects"][name])
+        saved = torch.load(path, weights_only=False) | {"changed": {}}
+        for name in saved["callbacks"].keys() & self.tallies.holders.keys():
+            owner = self.tallies.holders[name].owner
+            self._counts[id(owner)], fields = saved["callbacks"][name]
+            saved["changed"] |= self._take_up(owner, Kept(*fields))
         self._restoring.restore(saved)
         self._restoring.warn_of_losses("If that matters, make the callback an ExportableState")
 
-    def _chosen(
-        self, tallies: Mapping[Place, Tally], can_keep: bool
-    ) -> Iterator[tuple[Place, Tally]]:
-        """Of one callback and its helpers. A resume names those that are not saved."""
-        has_record = any(
-            it.is_saved and (it.cause & Cause.VALIDATION or shape_of(it.value))
-            for it in tallies.values()
-            if type(it.reached) is not bool
+    def _take_up(self, callback: Any, kept: Kept) -> dict[Place, Tally]:
+        assert self._effects
+        for path, name in kept.lost_modules:
+            raise UsageError(_LOST_MODULE.format(".".join((*path, name))))
+        if not (places := kept.for_a_fork if self._restoring.is_fork else kept.tallies):
+            return {}
+        self._effects.restore(callback, kept.effects)
+        objects = self._objects.unpickled(kept.objects) if kept.objects else {}
+        tallies = {place: Tally(*kept.tallies[place]) for place in places}
+        return {k: it._replace(value=objects.get(k, it.value)) for k, it in tallies.items()}
+
+    def _watch(self, callback: Any, event: str, hook: Callable[[], Any]) -> Any:
+        before, counts = dict(vars(callback)), self._counts[id(callback)]
+        control = self._effects.watch(callback, hook) if self._effects else hook()
+        new = {name: it for name, it in vars(callback).items() if it is not before.get(name)}
+        if event == "on_epoch_begin":
+            self._set_for_epoch[id(callback)] = {*new}
+        olds = {name: before.get(name, getattr(type(callback), name, None)) for name in new}
+        moved = {k for k, it in new.items() if type(it) is type(olds[k]) is int and it != olds[k]}
+        counts[event] = counts.get(event, moved) & moved
+        return control
+
+    def _seen(self, name: Name, callback: Any) -> Seen:
+        assert self._effects
+        attributes = (
+            chain.from_iterable(self._counts[id(callback)].values()),
+            self._weights.late_modules(callback),
+            self._set_for_epoch.get(id(callback), ()),
         )
-        # Its other values may tell it that it has an object, such as an open file.
-        can_keep &= all(
-            it.cause == Cause.START_HOOKS or is_data(self.tallies.holders[path].values[name])
-            for (path, name), it in tallies.items()
+        return Seen(
+            self._effects.of(callback), *({(name, it) for it in each} for each in attributes)
         )
-        for place, it in tallies.items():
-            if type(it.reached) is not bool:
-                is_kept = can_keep and (has_record or self._is_new(place, it))
-                yield place, it if is_kept else it._replace(is_saved=False, value=None)
-            elif can_keep and has_record and it.cause != Cause.START_HOOKS:
-                # Also the first batch's, or the callback would begin its record again.
-                flag = self.tallies.holders[place[0]].values[place[1]]
-                yield place, it._replace(cause=Cause.TRAINING.value, is_saved=True, value=flag)
-
-    def _is_new(self, place: Place, tally: Tally) -> bool:
-        """Such as an epoch's starting time, without which `on_epoch_end` would raise."""
-        kind = type(self.tallies.holders[place[0]].owner)
-        if place not in self.tallies.built and not hasattr(kind, place[1]):
-            return True
-        return _is_clock(tally) and getattr(kind, place[1], None) is None
-
-
-def _is_clock(tally: Tally) -> bool:
-    """As far as one can tell: a count starts at 0, and a stage is a name or an integer."""
-    return tally.begun is None and type(tally.value) in CLOCKS
 
 
 def _roots(trainer: Any) -> Roots:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import os
 import pickle
 import subprocess
@@ -156,15 +157,21 @@ def test_what_the_trainer_does_not_save_outlasts_a_pause(options, tmp_path):
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, **options))
 
 
-@pytest.mark.parametrize(
-    ("pull", "message"),
-    [(0, "Anchor.head.bias' was made after"), (0.5, "Anchor.head.weight', which training has")],
-)
-def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(pull, message, tmp_path):
-    def equip(trainer):
-        with_an_anchor(trainer, "on_step_begin", pull)
+@pytest.mark.parametrize("pull", [0, 0.5])
+def test_a_module_that_a_callback_makes_at_the_first_step_outlasts_a_pause(pull, tmp_path):
+    equip = partial(with_an_anchor, hook="on_step_begin", pull=pull)
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
 
-    assert_a_resume_fails_over(message, transformers_objective(tmp_path, equip=equip))
+
+def test_a_late_module_fails_a_resume_if_its_callback_has_opened_a_file(tmp_path):
+    import transformers
+
+    class Best(transformers.TrainerCallback):
+        def on_evaluate(self, *arguments, model, **more):
+            self.head, self.log = copy.deepcopy(model.classifier), io.StringIO()
+
+    objective = transformers_objective(tmp_path, also=[lambda trial: Best()])
+    assert_a_resume_fails_over("Best.head", objective)
 
 
 def assert_a_resume_fails_over(message, objective):
@@ -182,7 +189,7 @@ def with_a_late_module(trainer, hook, is_due):
 
     def make(self, args, state, *more, **others):
         if is_due(state):
-            self.judge = torch.nn.LayerNorm(2)
+            trainer.judge = torch.nn.LayerNorm(2)
 
     trainer.add_callback(type("Late", (transformers.TrainerCallback,), {hook: make}))
 
@@ -195,7 +202,7 @@ def test_a_late_module_that_each_run_makes_alike_resumes(hook, tmp_path):
 
 def test_a_late_module_that_a_resumed_run_does_not_make_fails_it(tmp_path):
     equip = partial(with_a_late_module, hook="on_epoch_begin", is_due=lambda it: it.epoch == 1)
-    assert_a_resume_fails_over("Late.judge", transformers_objective(tmp_path, equip=equip))
+    assert_a_resume_fails_over("Trainer.judge", transformers_objective(tmp_path, equip=equip))
 
 
 @pytest.mark.parametrize("wrap", [experts, lora_with_norms, added_adapter])

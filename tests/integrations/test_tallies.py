@@ -704,6 +704,20 @@ def test_a_forks_callback_keeps_the_sums_that_its_count_divides(pl, torch):
     assert made[2].sums["ones"].tolist() == [made[2].count] * 2 == [4, 4]
 
 
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_a_fork_keeps_the_list_that_its_count_divides_but_no_cache(interval):
+    def build(model, setting):
+        def trained(*_):
+            model.count += 1
+            model.losses.append(2.0)
+            model.cache.setdefault(model.count % 2, setting)
+
+        model.count, model.losses, model.cache, model.on_train_batch_end = 0, [], {}, trained
+        return lambda: (sum(model.losses) / max(model.count, 1), {*model.cache.values()})
+
+    assert forked(build, 1.0, 5.0, interval)[11] == (2, {5})
+
+
 def add_one(values, step):
     values[1] += 1
 

@@ -3,6 +3,8 @@
 import io
 import subprocess
 import sys
+from copy import deepcopy
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import cycle
 
@@ -211,6 +213,92 @@ def lazy_log(Base):
     return Log()
 
 
+def annealing_by_its_own_count(Base, steps=16):
+    class Anneal(Base):
+        count = 0
+
+        def on_step_begin(self, *_, model, **more):
+            self.count += 1
+            model.dropout.p = self.count / (2 * steps)
+            if self.count == 2:
+                model.bert.embeddings.dropout.p = 0.3
+
+        def result(self):
+            return self.count
+
+    return Anneal()
+
+
+def stage_that_stands_for_a_closure(Base):
+    class Stage(Base):
+        """Nothing sees what it sets, so it must not remember that it has set it."""
+
+        stage = 0
+
+        def on_step_begin(self, args, state, *_, **more):
+            if state.global_step >= 2 and not self.stage:
+                self.stage = settings["stage"] = 1
+
+        def result(self):
+            return settings["stage"]
+
+    settings = {"stage": 0}
+    return Stage()
+
+
+@dataclass
+class Row:
+    loss: float
+
+
+def frame_and_rows(Base):
+    import pandas
+
+    class Table(Base):
+        def __init__(self):
+            self.frame, self.rows = pandas.DataFrame(columns=["loss"]), rows
+
+        def on_evaluate(self, args, state, control, metrics, **more):
+            self.frame.loc[len(self.frame)] = metrics["eval_loss"]
+            self.rows.append(Row(metrics["eval_loss"]))
+
+        def result(self):
+            return self.frame.loss.sum() + sum(row.loss for row in rows)
+
+    rows = []
+    return Table()
+
+
+def copy_of_the_best_model(Base):
+    class Best(Base):
+        best = model = None
+
+        def on_evaluate(self, args, state, control, model, **more):
+            if self.best is None:
+                self.best, self.model = state.global_step, deepcopy(model)
+
+        def result(self):
+            return self.best + self.model.classifier.weight.sum().item()
+
+    return Best()
+
+
+def layers_left_to_thaw(Base):
+    class Thaw(Base):
+        def on_train_begin(self, *_, model, **more):
+            self.left = [*model.bert.requires_grad_(False).children()]
+
+        def on_epoch_end(self, args, state, *_, **more):
+            self.state = state
+            if self.left:
+                self.left.pop().requires_grad_(True)
+
+        def result(self):
+            return self.state.global_step
+
+    return Thaw()
+
+
 @pytest.mark.parametrize("when", [{}, {"eval_strategy": "steps", "eval_steps": 2}])
 @pytest.mark.parametrize(
     "build",
@@ -218,7 +306,9 @@ def lazy_log(Base):
         *(history, patience, average, anchor, timer, calendar, lazy_log),
         *(phases, flag_beside_a_history, stages_beside_a_history, gained_stage),
         *(flag_of_a_change_that_must_not_repeat, stage_that_adds_a_hook),
-        average_that_begins_with_the_first_batch,
+        *(average_that_begins_with_the_first_batch, annealing_by_its_own_count),
+        *(stage_that_stands_for_a_closure, frame_and_rows, copy_of_the_best_model),
+        layers_left_to_thaw,
     ],
 )
 def test_a_pause_changes_nothing_for_a_callback(build, when, Base, tmp_path):
@@ -341,6 +431,19 @@ def test_a_forks_callback_starts_its_count_with_its_scores(Base, tmp_path):
     made, objective = {}, transformers_objective(tmp_path, also=[Watch], result=lambda _: 0.0)
     fork = fork_of(objective, objective)
     assert made[2].steps == 8 and made[2].scores == [*fork.intermediate_values.values()][-2:]
+
+
+def test_a_fork_anneals_on_from_its_parents_count_by_its_own_setting(Base, tmp_path):
+    def objective(steps):
+        def equip(trainer):
+            trainer.add_callback(annealing_by_its_own_count(Base, steps))
+            models[steps] = trainer.model
+
+        return transformers_objective(tmp_path, equip=equip)
+
+    models = {}
+    fork_of(objective(16), objective(32))
+    assert models[32].dropout.p == 16 / 64 and models[32].bert.embeddings.dropout.p == 0.3
 
 
 def test_a_fork_ends_its_parents_epoch_and_makes_a_stages_change_again(Base, tmp_path):
