@@ -5,6 +5,7 @@ A callback cannot reach its trainer, nor choose the checkpoint. So importing thi
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -75,7 +76,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def training(self, trainer: Any) -> Iterator[str | None]:
         """Around `train`. It yields the checkpoint to start from."""
         if not is_live(self._trial):
-            _check_saves(trainer.args)
             with loading_whole_best(trainer):
                 yield None
             return
@@ -90,7 +90,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
         self._weights, self._records = Weights(trainer), None
-        self._trainer, trainer.args = trainer, copy.copy(theirs)
+        self._trainer, self._their_args, trainer.args = trainer, theirs, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS)
         # Callbacks keep files there, and other trials may run or take turns beside this one.
         if not Path(theirs.output_dir).resolve().is_relative_to(training.trial_folder.resolve()):
@@ -205,6 +205,14 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             args.output_dir = theirs
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
+        """The best model is one that the script would have saved without us, so it scores alike."""
+        theirs, best = self._their_args, (state := self._trainer.state).best_global_step
+        if (
+            best
+            and theirs.load_best_model_at_end
+            and not _would_save(theirs, best, state.max_steps)
+        ):
+            state.best_global_step = None
         with self._saving():
             type(self._trainer)._save_checkpoint(self._trainer, *arguments, **keywords)
 
@@ -383,14 +391,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
                     stretch(trainer.lr_scheduler, self._stretch)
 
 
-def _check_saves(args: Any) -> None:
-    """For a winner that is trained again. More saves could push out the user's own checkpoints."""
-    saves_by_steps = args.load_best_model_at_end and args.save_strategy == "steps"
-    if saves_by_steps and args.save_steps != args.eval_steps:
-        raise UsageError(
-            "a study saves at every evaluation, and this training would not, so "
-            f"load_best_model_at_end could load a worse model. Give save_steps={args.eval_steps}"
-        )
+def _would_save(args: Any, step: int, last_step: int) -> bool:
+    """Whether the user's own arguments save at an evaluation on that step."""
+    if args.save_strategy != "steps" or step >= last_step:
+        return True
+    every = math.ceil(last_step * args.save_steps) if args.save_steps < 1 else args.save_steps
+    return bool(every and step % every == 0)
 
 
 def _declared_directions(args: Any) -> Declared:

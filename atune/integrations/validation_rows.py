@@ -21,7 +21,8 @@ from atune.model.errors import UsageError
 
 _CHANGED = (
     "the validation data is not recognized as the checkpoint's, so the model may be scored on rows "
-    "that it has trained on. Seed the split, and keep the validation batches the same each time"
+    "that it has trained on. Seed the split, and keep the validation batches the same each time. "
+    "Trials in threads share the global generators, so give n_jobs with isolate=True"
 )
 _UNSEEN = "the callback sees no validation rows that it can read, so it cannot check the split"
 _OPT_OUT = "If the split is fixed, you can give the callback check_split=False"

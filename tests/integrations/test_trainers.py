@@ -191,12 +191,20 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert 0 < len(kept) <= 4  # Two, the best, and a mark.
 
 
-def test_a_winner_is_not_trained_again_with_fewer_saves_to_load_the_best_from(make):
-    settings = WITHIN_EPOCHS | BEST | {"save_strategy": "steps"}
-    (study := atune.create_study()).optimize(make("transformers", **settings, save_steps=9), 1)
-    with pytest.raises(atune.UsageError, match="Give save_steps=3"):
-        make("transformers", **settings, save_steps=9)(study.best_trial)
-    assert make("transformers", **settings, save_steps=3)(study.best_trial) == study.best_value
+@pytest.mark.parametrize("save_steps", [3, 6, 498, 0.375])
+def test_the_best_model_is_the_one_that_the_script_would_load_alone(save_steps, tmp_path):
+    need_module("transformers")
+    scores = {3: 5, 6: 4, 9: 1, 12: 2, 15: 3, 16: 3}
+
+    def equip(trainer):
+        trainer.compute_metrics = lambda _: {"score": scores[trainer.state.global_step]}
+
+    settings = {"load_best_model_at_end": True, "save_strategy": "steps", "save_steps": save_steps}
+    settings |= {"metric_for_best_model": "score", "greater_is_better": False}
+    settings |= {"eval_strategy": "steps", "eval_steps": 3 / 16 if save_steps < 1 else 3}
+    objective = transformers_objective(tmp_path, equip=equip, **settings)
+    (study := atune.create_study(scheduler=PauseEachStep())).optimize(objective, 1)
+    assert objective(study.best_trial) == study.best_value
 
 
 def stopping_at_the_most(trial):
