@@ -31,7 +31,12 @@ _SETTINGS_INSTEAD = {
         "leave it out, since atune's samplers handle that automatically",
     ),
 }
+_OPTUNAS_VIEW = (
+    "optuna.load_study(study_name=NAME, storage=atune.optuna.Storage(JOURNAL)) "
+    "for Optuna's plots and importances"
+)
 _MEMBERS_INSTEAD = {
+    "_is_multi_objective": _OPTUNAS_VIEW,
     "suggest_uniform": "suggest_float(name, low, high)",
     "suggest_loguniform": "suggest_float(name, low, high, log=True)",
     "suggest_discrete_uniform": "suggest_float(name, low, high, step=q)",
@@ -97,6 +102,11 @@ def no_such_member(owner: object, name: str) -> NoReturn:
     hint = f": use {_MEMBERS_INSTEAD[name]}" if name in _MEMBERS_INSTEAD else ""
     message = f"{type(owner).__name__!r} object has no attribute {name!r}{hint}"
     raise AttributeError(message, name=name, obj=owner)
+
+
+def not_a_list(study: object) -> NoReturn:
+    """To serve as `__iter__`. Optuna's plots take what is not their own study for a list."""
+    raise TypeError(f"a study is not iterable: use its trials, or {_OPTUNAS_VIEW}")
 
 
 class SharedWord(StrEnum):

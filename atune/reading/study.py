@@ -18,7 +18,7 @@ from atune.model.extras import import_extra
 from atune.model.frozen import by_key
 from atune.model.plain import whole
 from atune.model.printable import printable
-from atune.model.spelling import knows_optunas, no_such_member
+from atune.model.spelling import knows_optunas, no_such_member, not_a_list
 from atune.model.states import COMPLETE, FAILED, TrialState
 from atune.model.trial import FrozenTrial, Replicate, Values
 from atune.reading.tables import trial_frame
@@ -55,7 +55,7 @@ class StudyReader:
         return f"<{printable(text)}>"
 
     if not TYPE_CHECKING:
-        __getattr__ = no_such_member
+        __getattr__, __iter__ = no_such_member, not_a_list
 
     @property
     def name(self) -> str:

@@ -322,3 +322,12 @@ def test_values_in_another_order_than_optunas_are_warned_of(caplog):
     best = ended_each_way(atune).best_trial
     assert {**best.params} == {"depth": 2, "width": 7} and "sorted by name" not in caplog.text
     assert [*best.params.values()] == [2, 7] and "sorted by name" in caplog.text
+
+
+@pytest.mark.parametrize("plot", ["plot_optimization_history", "plot_parallel_coordinate"])
+def test_optunas_plots_say_how_to_open_the_study_for_them(plot, journal):
+    draw, study = getattr(optuna.visualization, plot), atune.create_study("s", journal)
+    study.optimize(lambda trial: trial.suggest_float("x", 0, 1), 3)
+    with pytest.raises((TypeError, AttributeError), match="storage=atune.optuna.Storage"):
+        draw(study)
+    assert draw(optuna.load_study(study_name="s", storage=atune.optuna.Storage(journal))).data
