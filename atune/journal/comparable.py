@@ -69,7 +69,8 @@ def measured(study: StudyState, trial: TrialEntry) -> Measured | None:
         step = float(last.step)
         # Values that it was told have no step, unlike its report. One that diverged needs none.
         if all(map(math.isfinite, values)):
-            values = last.values
+            own = (it for it in trial.reports if it.replicate is None)
+            values = next(it.values for it in own if it.step == last.step)  # As in a `Curve`.
     constraints = trial.extras.constraints
     losses = tuple(map(float.__mul__, study.config.signs, values))
     return Measured(step, losses, violation(constraints) if constraints else math.nan)

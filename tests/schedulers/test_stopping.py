@@ -10,6 +10,7 @@ import optuna
 import pytest
 
 import atune
+from atune.journal.comparable import measured
 from atune.schedulers import Asha, Hyperband, Median
 from tests.samplers.cases import requeue, set_aside
 from tests.schedulers.cases import decisions, learner, play, steps_of
@@ -156,6 +157,15 @@ def test_folds_that_report_the_same_steps_are_judged_as_the_first_alone(schedule
         return outcomes(study), [it["reason"] for it in records(path, "decision")]
 
     assert run(3) == run(1)
+
+
+def test_a_trial_that_gives_up_in_an_easier_fold_still_ranks_by_its_first():
+    study = atune.create_study()
+    (trial := study.ask()).report(9, 1)
+    trial.report(0, 1)
+    study.tell(trial, state="pruned")
+    with study.folded() as (_, state):
+        assert measured(state, state.trials[0]).losses == (9,)
 
 
 def test_a_promoted_trial_that_redoes_its_steps_pauses_only_at_the_next_rung():
