@@ -77,7 +77,7 @@ def holders(roots: Roots) -> dict[Path, Holder]:
                 if len(path) < MOST_LEVELS:
                     waiting.append(((*path, *names), helper))
     buffers = (it for part in module.modules() for it in saved_buffers(part).values())
-    weights = {*_storages(module.parameters()), *_storages(buffers)}
+    weights = {*storages(module.parameters()), *storages(buffers)}
     return {path: _without_views(it, weights) for path, it in found.items()}
 
 
@@ -153,13 +153,13 @@ def _without_views(holder: Holder, weights: set[int]) -> Holder:
     """A copy in the place of a list of the weights would no longer reach them."""
 
     def are_views(value: Any) -> bool:
-        storages = {*_storages(islice(leaves(value), 2 * MOST_MEMBERS))}
-        return bool(storages) and storages <= weights
+        viewed = {*storages(islice(leaves(value), 2 * MOST_MEMBERS))}
+        return bool(viewed) and viewed <= weights
 
     return holder._replace(values={k: it for k, it in holder.values.items() if not are_views(it)})
 
 
-def _storages(values: Iterable[Any]) -> Iterator[int]:
+def storages(values: Iterable[Any]) -> Iterator[int]:
     return (it.untyped_storage().data_ptr() for it in values if is_plain(it) and it.numel())
 
 

@@ -1,13 +1,13 @@
 """Which of the values that a checkpoint has of one object a resumed trial or a fork takes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from enum import IntFlag, auto
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from atune.integrations.tally_outlines import key_outline, outline
-from atune.integrations.tally_values import CLOCKS, copied, shape_of
+from atune.integrations.tally_values import CLOCKS, copied, is_array, leaves, shape_of
 
 
 class Cause(IntFlag):
@@ -42,6 +42,17 @@ class Tally(NamedTuple):
     def is_setup(self) -> bool:
         """Whether only that has changed it which each run does again."""
         return not self.cause & (Cause.TRAINING | Cause.VALIDATION | Cause.UNKNOWN)
+
+    @property
+    def is_collected(self) -> bool:
+        """Whether training has filled an empty container with arrays, such as sums of weights."""
+        arrays = filter(is_array, leaves(self.value))
+        return self.begun in ([], {}) and bool(shape_of(next(arrays, None)))
+
+    def is_counted(self, counts: Container[int]) -> bool:
+        """Whether it is a list with a single value for each step of a count, such as losses."""
+        is_list = type(self.value) is list and len(self.value) in counts
+        return is_list and not any(map(shape_of, self.value))
 
 
 Changed = Mapping[str, Tally]
@@ -90,12 +101,13 @@ def inherited(
             return {}
         scored = {name: it for name, it in tallies.items() if it.cause & Cause.VALIDATION}
         return trained | {name: it for name, it in scored.items() if shape_of(it.value)}
-    # Sums that began again would be divided by the parent's count. A module's dict may be a cache.
-    has_count = any(type(it.value) is int for it in trained.values())
+    # Sums that began again would be divided by the parent's count.
+    counts = {it.value for it in trained.values() if type(it.value) is int}
+    keeps_sums = is_callback and bool(counts)
     return {
         name: it
         for name, it in trained.items()
-        if (it.begun not in ([], {}) or (has_count and (is_callback or it.begun == [])))
+        if (it.begun not in ([], {}) or (keeps_sums and it.is_collected) or it.is_counted(counts))
         and not it.paths
         # Such as a recurrent state, which has a row for each of a batch's.
         and not (has_other_batches and it.begun is None and shape_of(it.value))

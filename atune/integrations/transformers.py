@@ -31,7 +31,7 @@ from atune.runners.protocol import CannotStart
 
 transformers = import_extra("transformers")
 
-_OUR_FILE = "atune.pt"
+_OUR_FILE, _STATE_FILE = "atune.pt", "trainer_state.json"
 # Without these, `training_loss` and the next logged loss would be of the last run alone.
 _LOSS_COUNTS = ("_total_loss_scalar", "_initial_global_step", "_globalstep_last_logged")
 # While it trains, the trainer saves when we say so, and all that a resume needs.
@@ -63,6 +63,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._trainer: Any = None
         self._metrics: dict[str, float] = {}
         self._has_trained = self._has_stepped = False
+        self._asked_to_save_at: int | None = None
         # A fork's steps so far over its parent's, if it has another batch size.
         self._stretch: float | None = None
         # The prefix of the metrics, while an evaluation runs.
@@ -136,7 +137,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_train_begin(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._training.start:
             args.eval_on_start = False  # The first attempt has done that.
-            saved = state.load_from_json(Path(self._training.start, "trainer_state.json"))
+            saved = state.load_from_json(Path(self._training.start, _STATE_FILE))
             state.best_model_checkpoint = self._training.relocated(saved.best_model_checkpoint)
             self._training.needs([state.best_model_checkpoint])
             if self._training.is_fork and self._saved["scales"] != adapter_scales(more["model"]):
@@ -157,7 +158,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
 
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
-            self._has_stepped, self._metrics, control.should_save = True, {}, False
+            self._has_stepped, self._metrics = True, {}
             if not self._has_trained:  # The first step may have made a module.
                 self._weights.note_new()
             self._has_trained = True
@@ -171,13 +172,22 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_evaluate(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training and self._has_stepped:
             self._metrics |= more["metrics"]  # There is one call for each data set.
-            control.should_save = True
 
-    def _call_event(self, *arguments: Any, **keywords: Any) -> Any:
+    def _call_event(self, event: str, args: Any, state: Any, control: Any, **more: Any) -> Any:
+        """We save after each evaluation and at no step's end, and note when the others ask to."""
         handler = self._trainer.callback_handler
-        if self._records:
-            return self._records.call_event(*arguments, **keywords)
-        return type(handler).call_event(handler, *arguments, **keywords)
+        if not self._records:
+            return type(handler).call_event(handler, event, args, state, control, **more)
+        if is_evaluation := event == "on_evaluate":
+            control.should_save &= not self._metrics  # Ours, for an earlier data set.
+        control = self._records.call_event(event, args, state, control, **more)
+        if control.should_save and (is_evaluation or not self._metrics):
+            self._asked_to_save_at = state.global_step
+        if is_evaluation:
+            control.should_save |= bool(self._metrics)
+        elif event == "on_step_end":
+            control.should_save &= bool(self._metrics)
+        return control
 
     def _end_step(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_step_end`."""
@@ -206,15 +216,16 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
 
     def _save_checkpoint(self, *arguments: Any, **keywords: Any) -> None:
         """The best model is one that the script would have saved without us, so it scores alike."""
-        theirs, best = self._their_args, (state := self._trainer.state).best_global_step
-        if (
-            best
-            and theirs.load_best_model_at_end
-            and not _would_save(theirs, best, state.max_steps)
-        ):
-            state.best_global_step = None
+        trainer, args, state = self._trainer, self._trainer.args, self._trainer.state
+        best, step = state.best_model_checkpoint, state.global_step
+        is_theirs = step == self._asked_to_save_at or _saves_at(self._their_args, state)
+        may_be_best = is_theirs and step == state.best_global_step
         with self._saving():
-            type(self._trainer)._save_checkpoint(self._trainer, *arguments, **keywords)
+            type(trainer)._save_checkpoint(trainer, *arguments, **keywords)
+            if args.load_best_model_at_end and not may_be_best:
+                state.best_model_checkpoint = best
+                if args.should_save:
+                    state.save_to_json(Path(args.output_dir, f"checkpoint-{step}", _STATE_FILE))
 
     def _after_save(self, args: Any, state: Any, control: Any, **more: Any) -> Any:
         """Every callback's `on_save`, any of which may add files to the checkpoint."""
@@ -235,15 +246,15 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
+        path = self._training.folder / f"checkpoint-{state.global_step}"
+        self._weights.leave_out(self._records.save(path))
         self._facts["late"] = torch_state.from_all_ranks(self._made_late())
         self._facts["shares"] = self._schedules.saved()
         self._facts["scales"] = adapter_scales(self._trainer.model)
         speed = transformers.trainer_utils.speed_metrics("run", self._start_time)
         self._facts["seconds"] = self._seconds_before + speed["run_runtime"]
-        path = self._training.folder / f"checkpoint-{state.global_step}"
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
         self._weights.save_differences(path)
-        self._records.save(path)
         if args.should_save:
             self._weights.save(path)
             loss = unlogged, {name: getattr(self._trainer, name) for name in _LOSS_COUNTS}
@@ -264,8 +275,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
         if not self._records:  # Or `auto_find_batch_size` has started again.
-            self._records = Records(trainer, self._weights, is_fork)
-        with self._weights.starting(self._records.callbacks):
+            self._records = Records(trainer, is_fork)
+        with self._weights.starting():
             control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
@@ -297,7 +308,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
 
         is_tuned = self._saved and self._saved["batch size"] != self._facts["batch size"]
         if (start := arguments["resume_from_checkpoint"]) and not is_tuned:
-            state = transformers.TrainerState.load_from_json(Path(start, "trainer_state.json"))
+            state = transformers.TrainerState.load_from_json(Path(start, _STATE_FILE))
             batch_size = state.train_batch_size or batch_size
         trainer.args.auto_find_batch_size = True
         find = transformers.trainer_utils.find_executable_batch_size
@@ -391,12 +402,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
                     stretch(trainer.lr_scheduler, self._stretch)
 
 
-def _would_save(args: Any, step: int, last_step: int) -> bool:
-    """Whether the user's own arguments save at an evaluation on that step."""
-    if args.save_strategy != "steps" or step >= last_step:
+def _saves_at(args: Any, state: Any) -> bool:
+    """Whether the user's own arguments save after this evaluation."""
+    if args.save_strategy != "steps":
         return True
-    every = math.ceil(last_step * args.save_steps) if args.save_steps < 1 else args.save_steps
-    return bool(every and step % every == 0)
+    every = math.ceil(state.max_steps * args.save_steps) if args.save_steps < 1 else args.save_steps
+    return bool(every and state.global_step % every == 0)
 
 
 def _declared_directions(args: Any) -> Declared:

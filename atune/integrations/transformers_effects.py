@@ -4,7 +4,7 @@ No checkpoint has these. A callback that remembered its stage without them would
 again, so it is watched as each of its hooks runs.
 """
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 from operator import is_
@@ -37,8 +37,9 @@ _ABSENT = object()
 
 # A table's path, and a key in it.
 Entry = tuple[Path, Any]
-# A value, and whether it was changed in place, so that others who hold it must see it too.
-Setting = tuple[Any, bool]
+# A value, whether it was changed in place, so that others who hold it must see it too, and how
+# often it was changed.
+Setting = tuple[Any, bool, int]
 
 
 class _Look(NamedTuple):
@@ -58,7 +59,7 @@ class Effects:
             if type(it) in (list, set)
         }
         self._first = self._look()
-        self._touched: dict[int, set[Entry]] = defaultdict(set)
+        self._touched: dict[int, Counter[Entry]] = defaultdict(Counter)
 
     def watch(self, callback: Any, hook: Callable[[], Any]) -> Any:
         before = self._look()
@@ -72,16 +73,19 @@ class Effects:
         values = {(path, key): self._tables[path].get(key, _ABSENT) for path, key in entries}
         # Also those that are as they were at first: the next run may begin with others.
         held = {entry: it for entry, it in values.items() if _is_small_data(it)}
-        if (entries - held.keys()) & {*self._changes(self._first)}:
+        if (entries.keys() - held.keys()) & {*self._changes(self._first)}:
             return None
-        return {k: (copied(it), it is self._lists.get(k, _ABSENT)) for k, it in held.items()}
+        return {
+            entry: (copied(it), it is self._lists.get(entry, _ABSENT), entries[entry])
+            for entry, it in held.items()
+        }
 
     def restore(self, callback: Any, values: Mapping[Entry, Setting]) -> None:
-        for (path, key), (it, is_in_place) in values.items():
+        for (path, key), (it, is_in_place, times) in values.items():
             if path in self._tables:
                 if not (is_in_place and refill(self._tables[path].get(key), it)):
                     self._tables[path][key] = it
-                self._touched[id(callback)].add((path, key))
+                self._touched[id(callback)][path, key] = times
 
     def _look(self) -> _Look:
         return _Look([*map(dict, self._tables.values())], [*map(len, self._lists.values())])

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from atune.integrations.tallies import Place, Tallies
+from atune.integrations.tally_holders import storages
 from atune.integrations.tally_rules import Cause, Tally
-from atune.integrations.tally_values import CLOCKS, is_data, shape_of
+from atune.integrations.tally_values import CLOCKS, is_data, leaves, shape_of
 from atune.integrations.transformers_effects import Entry, Setting
-from atune.integrations.transformers_objects import Objects
+from atune.integrations.transformers_objects import Objects, is_shared
 
 
 class Seen(NamedTuple):
@@ -33,7 +34,8 @@ class Kept(NamedTuple):
     # A pickle of the values that are not data, by place.
     objects: bytes
     for_a_fork: set[Place]
-    lost_modules: set[Place]
+    # The late ones among the objects. `Weights` answers for any others.
+    modules: set[Place]
 
 
 class Keeping:
@@ -50,14 +52,25 @@ class Keeping:
             place in objects or it.cause == Cause.START_HOOKS or is_data(self._value(place))
             for place, it in changed.items()
         )
+        # A copy of a module's `state_dict` would no longer be that module's own tensors.
+        own = {*storages(it for k in modules for it in self._value(k).state_dict().values())}
+        can_keep &= own.isdisjoint(storages(it for k in changed for it in leaves(self._value(k))))
+        can_keep &= not any(is_shared(self._value(k), self._owner(k)) for k in modules)
         if seen.effects is None or pickled is None or not can_keep:
             lost = {k: tuple(_lost(it)) for k, it in changed.items() if not _is_flag(it)}
-            return Kept(lost, {}, b"", set(), modules)
-        records = seen.counts | {k for k, it in objects.items() if not self._objects.is_part(it)}
+            return Kept(lost, {}, b"", set(), set())
+        records = {place for place, it in objects.items() if not self._objects.is_part(it)}
+        # Anything else may have been set up at the count of 0, or be the time at which it was 0.
+        if all(
+            place in seen.counts
+            or (it.cause == Cause.START_HOOKS and type(self._value(place)) not in CLOCKS)
+            for place, it in changed.items()
+        ):
+            records = seen.counts
         chosen = dict(self._chosen(changed, records))
         tallies = {place: tuple(it) for place, it in chosen.items()}
         effects = seen.effects if any(it.is_saved for it in chosen.values()) else {}
-        return Kept(tallies, effects, pickled, _for_a_fork(chosen, seen), set())
+        return Kept(tallies, effects, pickled, _for_a_fork(chosen, seen, records), modules)
 
     def _with_objects(
         self, changed: Mapping[Place, Tally], modules: set[Place]
@@ -91,22 +104,26 @@ class Keeping:
 
     def _is_new(self, place: Place, tally: Tally) -> bool:
         """Such as an epoch's starting time, without which `on_epoch_end` would raise."""
-        kind = type(self._tallies.holders[place[0]].owner)
+        kind = type(self._owner(place))
         if place not in self._tallies.built and not hasattr(kind, place[1]):
             return True
         return _is_clock(tally) and getattr(kind, place[1], None) is None
+
+    def _owner(self, place: Place) -> Any:
+        return self._tallies.holders[place[0]].owner
 
     def _value(self, place: Place) -> Any:
         return self._tallies.holders[place[0]].values[place[1]]
 
 
-def _for_a_fork(chosen: Mapping[Place, Tally], seen: Seen) -> set[Place]:
-    """All or nothing: a count of the parent's would not match a list or a sum of the fork's own."""
-    clocks = {place for place in seen.set_for_epoch & chosen.keys() if _is_clock(chosen[place])}
-    moved = {place for place, it in chosen.items() if not it.is_setup} - clocks
-    if moved and moved <= seen.counts | seen.late_modules:
-        return moved | clocks
+def _for_a_fork(chosen: Mapping[Place, Tally], seen: Seen, records: set[Place]) -> set[Place]:
+    """Only counts that stand alone, since they would not match a list of the fork's own."""
+    # What was set just once may be a parameter, of which the fork must set its own.
+    is_schedule = all(times > 1 for *_, times in (seen.effects or {}).values())
+    if records and records == seen.counts and is_schedule:
+        return records & chosen.keys()
     # It may have to end its parent's epoch. It makes any effects in its own way.
+    clocks = {place for place in seen.set_for_epoch & chosen.keys() if _is_clock(chosen[place])}
     return set() if seen.effects else clocks
 
 

@@ -3,11 +3,14 @@
 Pickle takes more, but the copy of a hook's handle or of a progress bar would not do its job.
 """
 
+import inspect
 import io
 import pickle
+from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any
 
+from atune.integrations.tally_holders import members
 from atune.integrations.tally_values import is_data, is_frame, leaves
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_weights import held_modules
@@ -54,6 +57,19 @@ class Objects:
                 return parts[pid]
 
         return Unpickler(io.BytesIO(data)).load()
+
+
+def is_shared(value: Any, callback: Any) -> bool:
+    """Whether a global or a closure of its methods has it too, as for a loss function's use."""
+    scope: list[Any] = []
+    for _, method in inspect.getmembers_static(type(callback), inspect.isfunction):
+        scope += method.__globals__.values()
+        for cell in method.__closure__ or ():
+            with suppress(ValueError):  # It is still empty.
+                scope.append(cell.cell_contents)
+    others = (it for it in scope if it is not callback and type(it).__dictoffset__)
+    scope += [vars(it) for it in others]
+    return any(it is value for _, it in members(scope))
 
 
 def _is_self_contained(it: Any) -> bool:

@@ -1,7 +1,7 @@
 """The records that a `Trainer`'s callbacks keep in plain attributes, through a checkpoint."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import copy
 from functools import partial
 from itertools import chain
@@ -17,26 +17,21 @@ from atune.integrations.torch_state import torch
 from atune.integrations.transformers_effects import Effects
 from atune.integrations.transformers_keeping import Keeping, Kept, Seen
 from atune.integrations.transformers_objects import Objects
-from atune.integrations.transformers_weights import Weights, held_modules
-from atune.model.errors import UsageError
+from atune.integrations.transformers_weights import held_modules
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
 
 _MODULES_NAMES = {*vars(torch.nn.Module())}
 _RANKS_FILE = "atune-callbacks-{}.pt"
-_LOST_MODULE = (
-    "{!r} was made after training began, by a callback that a checkpoint cannot hold. "
-    "Make it before train, or keep only a copy of its state_dict"
-)
 
 
 class Records:
     """Make it before `on_train_begin`, and call `begin` after that."""
 
-    def __init__(self, trainer: Any, weights: Weights, is_fork: bool) -> None:
+    def __init__(self, trainer: Any, is_fork: bool) -> None:
         self._trainer, self.tallies = trainer, Tallies(partial(_roots, trainer))
-        self._weights, self._rank = weights, trainer.args.process_index
+        self._rank = trainer.args.process_index
         self._restoring = Restoring(self.tallies, is_fork, has_other_batches=False)
         self._effects: Effects | None = None
         # By each callback's id: the attributes that its latest `on_epoch_begin` set, and for each
@@ -47,9 +42,8 @@ class Records:
     def begin(self) -> None:
         self.tallies.begin()
         self._effects, self._objects = Effects(self._trainer), Objects(self._trainer)
-
-    def callbacks(self) -> Iterator[Any]:
-        return filter(_is_tallied, self._trainer.callback_handler.callbacks)
+        callbacks = self._trainer.callback_handler.callbacks
+        self._first_modules = {id(each): _module_names(each) for each in callbacks}
 
     def call_event(self, event: str, args: Any, state: Any, control: Any, **more: Any) -> Any:
         """In place of the handler's, so that each change has an author."""
@@ -62,17 +56,20 @@ class Records:
             control = self._watch(each, event, hook) if may_matter else hook()
         return control
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path) -> list[Any]:
+        """It gives the modules that it has saved whole."""
         saved, keeping = self.tallies.saved(), Keeping(self.tallies, self._objects)
         callbacks: dict[Name, dict[Place, Tally]] = defaultdict(dict)
         for place, fields in saved.pop("changed").items():
             callbacks[place[0][:1]][place] = Tally(*fields)
-        saved["callbacks"] = {}
+        saved["callbacks"], modules = {}, list[Any]()
         for name, changed in callbacks.items():
             owner = self.tallies.holders[name].owner
             kept = keeping.kept(changed, self._seen(name, owner))
             saved["callbacks"][name] = self._counts[id(owner)], tuple(kept)
+            modules += [vars(owner)[attribute] for _, attribute in kept.modules]
         torch.save(saved, folder / _RANKS_FILE.format(self._rank), pickle_protocol=5)
+        return modules
 
     def restore(self, folder: Path) -> None:
         if not (path := folder / _RANKS_FILE.format(self._rank)).exists():  # It had fewer ranks.
@@ -87,8 +84,6 @@ class Records:
 
     def _take_up(self, callback: Any, kept: Kept) -> dict[Place, Tally]:
         assert self._effects
-        for path, name in kept.lost_modules:
-            raise UsageError(_LOST_MODULE.format(".".join((*path, name))))
         if not (places := kept.for_a_fork if self._restoring.is_fork else kept.tallies):
             return {}
         self._effects.restore(callback, kept.effects)
@@ -111,12 +106,16 @@ class Records:
         assert self._effects
         attributes = (
             chain.from_iterable(self._counts[id(callback)].values()),
-            self._weights.late_modules(callback),
+            _module_names(callback) - self._first_modules.get(id(callback), set()),
             self._set_for_epoch.get(id(callback), ()),
         )
         return Seen(
             self._effects.of(callback), *({(name, it) for it in each} for each in attributes)
         )
+
+
+def _module_names(callback: Any) -> set[str]:
+    return {name for name, it in vars(callback).items() if isinstance(it, torch.nn.Module)}
 
 
 def _roots(trainer: Any) -> Roots:

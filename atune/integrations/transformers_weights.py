@@ -5,7 +5,7 @@ many models are saved under other names than they are loaded by.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -41,8 +41,7 @@ class Weights:
         self._waiting: dict[str, Any] = {}
         # Those that every run has in time, with the right values or with a checkpoint's.
         self._at_start: set[str] = set()
-        # By a callback's id, the names of the modules that it had after the start hooks.
-        self._first_modules: dict[int, set[str]] = {}
+        self._left_out: set[str] = set()
 
     @property
     def trainer_can_load(self) -> bool:
@@ -56,14 +55,10 @@ class Weights:
         return not is_prompt and len(model.active_adapters) == 1
 
     @contextmanager
-    def starting(self, callbacks: Callable[[], Iterable[Any]]) -> Iterator[None]:
-        """Around the start hooks. Each run repeats their work, but for a copy of the weights.
-
-        Modules that those `callbacks` gain later are left to their records.
-        """
+    def starting(self) -> Iterator[None]:
+        """Around the start hooks. Each run repeats their work, but for a copy of the weights."""
         before = {*self._tensors()}
         yield
-        self._first_modules = {id(each): {*_modules_of(each)} for each in callbacks()}
         tensors = self._tensors()
         self.begin()
         if new := tensors.keys() - before:
@@ -83,10 +78,12 @@ class Weights:
         self.note_new()
         self._at_start = {*self._first}
 
-    def late_modules(self, owner: Any) -> set[str]:
-        """The names of those that no run has in time to be given their weights."""
-        first = self._first_modules.get(id(owner))
-        return set() if first is None else _modules_of(owner).keys() - first
+    def leave_out(self, modules: Iterable[Any]) -> None:
+        """Those that the checkpoint has whole. The model does not hold them."""
+        ids = {*map(id, modules)}
+        self._left_out = {name for name, it in held_modules(self._trainer) if id(it) in ids}
+        prefixes = tuple(f"{name}." for name in self._left_out)
+        self._first = {k: it for k, it in self._first.items() if not k.startswith(prefixes)}
 
     def made_late(self, before: Mapping[str, str | None]) -> dict[str, str | None]:
         """The marks of what no checkpoint can bring back. It must match an earlier run's."""
@@ -170,7 +167,7 @@ class Weights:
     def _tensors(self) -> dict[str, Any]:
         """The model's have the names of its state dict. A tied one has several."""
         tensors, seen = dict[str, Any](), set[Any]()
-        held = held_modules(self._trainer, self.late_modules)
+        held = (it for it in held_modules(self._trainer) if it[0] not in self._left_out)
         for prefix, module in () if self._is_sharded else held:
             for path, part in module.named_modules(seen, prefix):
                 own = chain(part._parameters.items(), saved_buffers(part).items())
@@ -224,22 +221,16 @@ def adapter_scales(model: Any) -> list[Any]:
     return [plain(it) for it in found if isinstance(it, dict)]
 
 
-def held_modules(
-    trainer: Any, left_out: Callable[[Any], Iterable[str]] = lambda owner: ()
-) -> Iterator[tuple[str, Any]]:
+def held_modules(trainer: Any) -> Iterator[tuple[str, Any]]:
     """The model, and those that the trainer and its callbacks hold."""
     yield "", trainer.model
     owners = [trainer, *trainer.callback_handler.callbacks]
     kinds = [type(owner).__name__ for owner in owners]
     for index, owner in enumerate(owners):
         twin = kinds[:index].count(kinds[index]) or ""
-        for name, it in _modules_of(owner).items():
-            if name not in left_out(owner):
+        for name, it in vars(owner).items():
+            if isinstance(it, torch.nn.Module):
                 yield f"{kinds[index]}{twin}.{name}", it
-
-
-def _modules_of(owner: Any) -> dict[str, Any]:
-    return {name: it for name, it in vars(owner).items() if isinstance(it, torch.nn.Module)}
 
 
 def _is_weight(tensor: Any) -> bool:

@@ -163,14 +163,24 @@ def test_a_module_that_a_callback_makes_at_the_first_step_outlasts_a_pause(pull,
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
 
 
-def test_a_late_module_fails_a_resume_if_its_callback_has_opened_a_file(tmp_path):
+@pytest.mark.parametrize(
+    "beside",
+    [
+        lambda head, shared: io.StringIO(),
+        lambda head, shared: head.state_dict(),
+        lambda head, shared: shared.update(teacher=head),
+    ],
+    ids=["a file", "its own tensors", "another holder"],
+)
+def test_a_late_module_fails_a_resume_if_a_copy_of_it_would_not_do(beside, tmp_path):
     import transformers
 
     class Best(transformers.TrainerCallback):
         def on_evaluate(self, *arguments, model, **more):
-            self.head, self.log = copy.deepcopy(model.classifier), io.StringIO()
+            self.head = copy.deepcopy(model.classifier)
+            self.other = beside(self.head, shared)
 
-    objective = transformers_objective(tmp_path, also=[lambda trial: Best()])
+    shared, objective = {}, transformers_objective(tmp_path, also=[lambda trial: Best()])
     assert_a_resume_fails_over("Best.head", objective)
 
 
@@ -189,7 +199,7 @@ def with_a_late_module(trainer, hook, is_due):
 
     def make(self, args, state, *more, **others):
         if is_due(state):
-            trainer.judge = torch.nn.LayerNorm(2)
+            self.judge, self.log = torch.nn.LayerNorm(2), io.StringIO()
 
     trainer.add_callback(type("Late", (transformers.TrainerCallback,), {hook: make}))
 
@@ -202,7 +212,7 @@ def test_a_late_module_that_each_run_makes_alike_resumes(hook, tmp_path):
 
 def test_a_late_module_that_a_resumed_run_does_not_make_fails_it(tmp_path):
     equip = partial(with_a_late_module, hook="on_epoch_begin", is_due=lambda it: it.epoch == 1)
-    assert_a_resume_fails_over("Trainer.judge", transformers_objective(tmp_path, equip=equip))
+    assert_a_resume_fails_over("Late.judge", transformers_objective(tmp_path, equip=equip))
 
 
 @pytest.mark.parametrize("wrap", [experts, lora_with_norms, added_adapter])

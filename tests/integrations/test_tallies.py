@@ -710,12 +710,12 @@ def test_a_fork_keeps_the_list_that_its_count_divides_but_no_cache(interval):
         def trained(*_):
             model.count += 1
             model.losses.append(2.0)
-            model.cache.setdefault(model.count % 2, setting)
+            model.cache += [setting] * (not model.cache)
 
-        model.count, model.losses, model.cache, model.on_train_batch_end = 0, [], {}, trained
-        return lambda: (sum(model.losses) / max(model.count, 1), {*model.cache.values()})
+        model.count, model.losses, model.cache, model.on_train_batch_end = 0, [], [], trained
+        return lambda: (sum(model.losses) / max(model.count, 1), model.cache[:])
 
-    assert forked(build, 1.0, 5.0, interval)[11] == (2, {5})
+    assert forked(build, 1.0, 5.0, interval)[11] == (2, [5])
 
 
 def add_one(values, step):

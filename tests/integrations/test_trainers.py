@@ -191,12 +191,21 @@ def test_a_training_that_is_paused_at_every_step_ends_as_an_undisturbed_one(name
     assert 0 < len(kept) <= 4  # Two, the best, and a mark.
 
 
-@pytest.mark.parametrize("save_steps", [3, 6, 498, 0.375])
-def test_the_best_model_is_the_one_that_the_script_would_load_alone(save_steps, tmp_path):
+@pytest.mark.parametrize(
+    ("save_steps", "hook"),
+    [*((it, "") for it in (3, 6, 498, 0.375)), (498, "on_evaluate"), (498, "on_step_end")],
+)
+def test_the_best_model_is_the_one_that_the_script_would_load_alone(save_steps, hook, tmp_path):
     need_module("transformers")
+    from transformers import TrainerCallback
+
     scores = {3: 5, 6: 4, 9: 1, 12: 2, 15: 3, 16: 3}
 
+    def save(self, args, state, control, **more):
+        control.should_save = True
+
     def equip(trainer):
+        trainer.add_callback(type("Saver", (TrainerCallback,), {hook: save}))
         trainer.compute_metrics = lambda _: {"score": scores[trainer.state.global_step]}
 
     settings = {"load_best_model_at_end": True, "save_strategy": "steps", "save_steps": save_steps}

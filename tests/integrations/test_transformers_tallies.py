@@ -6,7 +6,7 @@ import sys
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import cycle
+from itertools import count, cycle
 
 import pytest
 
@@ -220,8 +220,6 @@ def annealing_by_its_own_count(Base, steps=16):
         def on_step_begin(self, *_, model, **more):
             self.count += 1
             model.dropout.p = self.count / (2 * steps)
-            if self.count == 2:
-                model.bert.embeddings.dropout.p = 0.3
 
         def result(self):
             return self.count
@@ -244,6 +242,39 @@ def stage_that_stands_for_a_closure(Base):
 
     settings = {"stage": 0}
     return Stage()
+
+
+def count_that_guards_a_set_up(Base):
+    class Guard(Base):
+        count = 0
+
+        def on_step_end(self, *_, **more):
+            if self.count == 0:
+                self.scale = 2.0
+            self.count += 1
+
+        def result(self):
+            return self.scale
+
+    return Guard()
+
+
+def count_over_a_clock(Base):
+    class Speed(Base):
+        count = 0
+
+        def on_train_begin(self, *_, **more):
+            self.began = next(seconds)
+
+        def on_step_end(self, *_, **more):
+            self.count += 1
+            speeds.append(self.count / (next(seconds) - self.began))
+
+        def result(self):
+            return max(speeds, default=1)
+
+    seconds, speeds = count(0.0), []
+    return Speed()
 
 
 @dataclass
@@ -308,7 +339,7 @@ def layers_left_to_thaw(Base):
         *(flag_of_a_change_that_must_not_repeat, stage_that_adds_a_hook),
         *(average_that_begins_with_the_first_batch, annealing_by_its_own_count),
         *(stage_that_stands_for_a_closure, frame_and_rows, copy_of_the_best_model),
-        layers_left_to_thaw,
+        *(layers_left_to_thaw, count_that_guards_a_set_up, count_over_a_clock),
     ],
 )
 def test_a_pause_changes_nothing_for_a_callback(build, when, Base, tmp_path):
@@ -349,6 +380,20 @@ def test_a_data_set_keeps_the_level_that_scores_have_raised_it_to(Base, tmp_path
         trainer.add_callback(Harder())
 
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
+
+
+def test_a_callback_may_score_the_training_data_and_put_the_control_back(Base, tmp_path):
+    def equip(trainer):
+        class OnTrain(Base):
+            def on_epoch_end(self, args, state, control, **more):
+                before = deepcopy(control)
+                trainer.evaluate(trainer.train_dataset, metric_key_prefix="train")
+                return before
+
+        trainer.add_callback(OnTrain())
+
+    options = {"eval_strategy": "steps", "eval_steps": 3}
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip, **options))
 
 
 def test_a_stage_is_kept_whatever_each_run_begins_with(Base, tmp_path):
@@ -443,7 +488,24 @@ def test_a_fork_anneals_on_from_its_parents_count_by_its_own_setting(Base, tmp_p
 
     models = {}
     fork_of(objective(16), objective(32))
-    assert models[32].dropout.p == 16 / 64 and models[32].bert.embeddings.dropout.p == 0.3
+    assert models[32].dropout.p == 16 / 64
+
+
+def test_a_fork_sets_its_own_value_of_what_a_counting_callback_sets_once(Base, tmp_path):
+    def objective(dropout):
+        class Once(Base):
+            count = 0
+
+            def on_step_begin(self, *_, model, **more):
+                if self.count == 0:
+                    model.dropout.p = dropout
+                self.count, seen[dropout] = self.count + 1, model.dropout.p
+
+        return transformers_objective(tmp_path, also=[lambda trial: Once()])
+
+    seen = {}
+    fork_of(objective(0.2), objective(0.4))
+    assert seen == {0.2: 0.2, 0.4: 0.4}
 
 
 def test_a_fork_ends_its_parents_epoch_and_makes_a_stages_change_again(Base, tmp_path):
