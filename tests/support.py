@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,11 @@ def need_module(name):
     """A large library that `tools/setup frameworks` installs. Only CI insists on it."""
     if name not in sys.modules and importlib.util.find_spec(name) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def is_the_tests_thread():
+    """A trial that another test has left running has a monitor, which still reads its journal."""
+    return threading.current_thread() is threading.main_thread()
 
 
 def lock_in_this_process(monkeypatch):

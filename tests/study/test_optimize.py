@@ -12,7 +12,7 @@ import pytest
 
 import atune
 from atune.storage import files, kernel_lock
-from tests.support import bowl, lock_in_this_process, outcomes, records
+from tests.support import bowl, is_the_tests_thread, lock_in_this_process, outcomes, records
 
 
 def failing_on(numbers):
@@ -224,7 +224,13 @@ def test_a_live_handle_reads_only_what_is_new(journal, monkeypatch):
     atune.load_study("s", journal).optimize(bowl, n_trials=200)
     assert len(study.trials) == 200
     sizes, pread = [], os.pread
-    monkeypatch.setattr(os, "pread", lambda *a: sizes.append(len(data := pread(*a))) or data)
+
+    def watched(*arguments):
+        data = pread(*arguments)
+        sizes.append(len(data) if is_the_tests_thread() else 0)
+        return data
+
+    monkeypatch.setattr(os, "pread", watched)
     lock_in_this_process(monkeypatch)
     study.optimize(bowl, n_trials=201)
     assert 0 < sum(sizes) < 2000

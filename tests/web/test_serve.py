@@ -23,7 +23,7 @@ from atune.web.finding import Listing
 from atune.web.live import LivePage
 from tests.audit.journals import Cluster, cli
 from tests.optuna.comparing import optuna_journal
-from tests.support import bowl, outcomes
+from tests.support import bowl, is_the_tests_thread, outcomes
 from tests.web.browser import served
 
 
@@ -128,8 +128,14 @@ def test_a_growing_file_is_not_read_again(tmp_path, name, monkeypatch):
     (before, diary), size, offsets = tail.seen, path.stat().st_size, []
     study.optimize(lambda trial: trial.suggest_float("y", 0, 1), 12)
     read = FileConnection.read
+
+    def watched(connection, offset, *more, **named):
+        if is_the_tests_thread():
+            offsets.append(offset)
+        return read(connection, offset, *more, **named)
+
     with monkeypatch.context() as patch:
-        patch.setattr(FileConnection, "read", lambda *a, **k: offsets.append(a[1]) or read(*a, **k))
+        patch.setattr(FileConnection, "read", watched)
         assert tail.catch_up()
     assert tail.seen[0].state is before.state and tail.seen[1] is diary
     assert min(offsets, default=size) > size - 1000
