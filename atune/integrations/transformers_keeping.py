@@ -46,17 +46,10 @@ class Keeping:
         late = changed.keys() & seen.late_modules
         modules = {place for place in late if not self._objects.is_part(self._value(place))}
         objects, changed = self._with_objects(changed, modules)
-        pickled = self._objects.pickled(objects) if objects else b""
-        # Its other values may tell it that it has an object, such as an open file.
-        can_keep = all(
-            place in objects or it.cause == Cause.START_HOOKS or is_data(self._value(place))
-            for place, it in changed.items()
-        )
-        # A copy of a module's `state_dict` would no longer be that module's own tensors.
-        own = {*storages(it for k in modules for it in self._value(k).state_dict().values())}
-        can_keep &= own.isdisjoint(storages(it for k in changed for it in leaves(self._value(k))))
-        can_keep &= not any(is_shared(self._value(k), self._owner(k)) for k in modules)
-        if seen.effects is None or pickled is None or not can_keep:
+        pickled = None
+        if seen.effects is not None and self._can_keep(changed, objects, modules):
+            pickled = self._objects.pickled(objects) if objects else b""
+        if seen.effects is None or pickled is None:
             lost = {k: tuple(_lost(it)) for k, it in changed.items() if not _is_flag(it)}
             return Kept(lost, {}, b"", set(), set())
         records = {place for place, it in objects.items() if not self._objects.is_part(it)}
@@ -71,6 +64,22 @@ class Keeping:
         tallies = {place: tuple(it) for place, it in chosen.items()}
         effects = seen.effects if any(it.is_saved for it in chosen.values()) else {}
         return Kept(tallies, effects, pickled, _for_a_fork(chosen, seen, records), modules)
+
+    def _can_keep(
+        self, changed: Mapping[Place, Tally], objects: Mapping[Place, Any], modules: set[Place]
+    ) -> bool:
+        # Its other values may tell it that it has an object, such as an open file.
+        if not all(
+            place in objects or it.cause == Cause.START_HOOKS or is_data(self._value(place))
+            for place, it in changed.items()
+        ):
+            return False
+        # A copy of a module's `state_dict` would no longer be that module's own tensors.
+        own = {*storages(it for k in modules for it in self._value(k).state_dict().values())}
+        values = (it for place in changed for it in leaves(self._value(place)))
+        if own and not own.isdisjoint(storages(values)):
+            return False
+        return not any(is_shared(self._value(place), self._owner(place)) for place in modules)
 
     def _with_objects(
         self, changed: Mapping[Place, Tally], modules: set[Place]

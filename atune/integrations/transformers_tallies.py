@@ -17,7 +17,7 @@ from atune.integrations.torch_state import torch
 from atune.integrations.transformers_effects import Effects
 from atune.integrations.transformers_keeping import Keeping, Kept, Seen
 from atune.integrations.transformers_objects import Objects
-from atune.integrations.transformers_weights import held_modules
+from atune.integrations.transformers_weights import held_modules, modules_of
 from atune.model.extras import import_extra
 
 transformers = import_extra("transformers")
@@ -43,7 +43,7 @@ class Records:
         self.tallies.begin()
         self._effects, self._objects = Effects(self._trainer), Objects(self._trainer)
         callbacks = self._trainer.callback_handler.callbacks
-        self._first_modules = {id(each): _module_names(each) for each in callbacks}
+        self._first_modules = {id(each): {*modules_of(each)} for each in callbacks}
 
     def call_event(self, event: str, args: Any, state: Any, control: Any, **more: Any) -> Any:
         """In place of the handler's, so that each change has an author."""
@@ -106,16 +106,12 @@ class Records:
         assert self._effects
         attributes = (
             chain.from_iterable(self._counts[id(callback)].values()),
-            _module_names(callback) - self._first_modules.get(id(callback), set()),
+            modules_of(callback).keys() - self._first_modules.get(id(callback), set()),
             self._set_for_epoch.get(id(callback), ()),
         )
         return Seen(
             self._effects.of(callback), *({(name, it) for it in each} for each in attributes)
         )
-
-
-def _module_names(callback: Any) -> set[str]:
-    return {name for name, it in vars(callback).items() if isinstance(it, torch.nn.Module)}
 
 
 def _roots(trainer: Any) -> Roots:

@@ -228,9 +228,12 @@ def held_modules(trainer: Any) -> Iterator[tuple[str, Any]]:
     kinds = [type(owner).__name__ for owner in owners]
     for index, owner in enumerate(owners):
         twin = kinds[:index].count(kinds[index]) or ""
-        for name, it in vars(owner).items():
-            if isinstance(it, torch.nn.Module):
-                yield f"{kinds[index]}{twin}.{name}", it
+        for name, it in modules_of(owner).items():
+            yield f"{kinds[index]}{twin}.{name}", it
+
+
+def modules_of(owner: Any) -> dict[str, Any]:
+    return {name: it for name, it in vars(owner).items() if isinstance(it, torch.nn.Module)}
 
 
 def _is_weight(tensor: Any) -> bool:

@@ -44,7 +44,7 @@ class Curve(NamedTuple):
 
     @classmethod
     def of(cls, reports: Sequence[Report], signs: Sequence[float]) -> "Curve":
-        # A loop over folds reports each step again, and a pruned trial has only its first fold's.
+        # A loop over folds reports each step again, and a pruned trial may have just the first.
         by_step = sorted({r.step: r.values for r in reports[::-1] if r.replicate is None}.items())
         values = np.array([each for _, each in by_step]).reshape(-1, len(signs))
         return cls(np.array([step for step, _ in by_step], np.float64), values * signs)
