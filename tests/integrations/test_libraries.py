@@ -184,6 +184,20 @@ def test_a_late_module_fails_a_resume_if_a_copy_of_it_would_not_do(beside, tmp_p
     assert_a_resume_fails_over("Best.head", objective)
 
 
+@pytest.mark.parametrize(
+    ("pull", "message"),
+    [(0, "Anchor.head.bias' was made after"), (0.5, "Anchor.head.weight', which training has")],
+)
+def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(pull, message, tmp_path):
+    def equip(trainer):
+        with_an_anchor(trainer, "on_step_begin", pull)
+        anchor = trainer.callback_handler.callbacks[-1]
+        # An open file, so that the checkpoint cannot hold the callback.
+        type(anchor).on_log = lambda self, *_, **more: setattr(self, "log", io.StringIO())
+
+    assert_a_resume_fails_over(message, transformers_objective(tmp_path, equip=equip))
+
+
 def assert_a_resume_fails_over(message, objective):
     calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
     calm.optimize(objective, 1)
