@@ -9,8 +9,8 @@ from weakref import WeakSet
 from atune.integrations import rewinding
 from atune.integrations.copies import is_copy, is_left_over
 from atune.integrations.directions import Declared, check_trainer
-from atune.integrations.torch_state import from_all_ranks
-from atune.model.errors import TrialPruned
+from atune.integrations.torch_state import checksum, from_all_ranks, is_plain
+from atune.model.errors import TrialPruned, UsageError
 from atune.model.trial import FrozenTrial, rerun_of
 from atune.runners.protocol import CannotStart
 from atune.runners.trial import Trial
@@ -21,6 +21,7 @@ Paths = Sequence[str | None]
 
 # Beside a checkpoint after which the training had nothing left to do.
 _LAST = ".last"
+_SET_AGAIN = "a start hook has changed the loaded weights {!r}. Do that where you build the model"
 # The trials for which a callback has begun to report.
 _TRAINED: WeakSet[Trial] = WeakSet()
 
@@ -34,6 +35,11 @@ def is_live(trial: object) -> bool:
 
 def _has_trained(trial: Trial) -> bool:
     return trial in _TRAINED or (is_copy(trial) and any(trial._facts == t._facts for t in _TRAINED))
+
+
+def _checksums(model: Any) -> dict[str, int]:
+    learning = ((name, it) for name, it in model.named_parameters() if it.requires_grad)
+    return {name: checksum(it) for name, it in learning if is_plain(it)}
 
 
 class Training:
@@ -98,6 +104,27 @@ class Training:
     def needs(self, others: Paths) -> None:
         """The checkpoint that it started from refers to `others`."""
         self._needed += others
+
+    def refuse(self, reason: str | None) -> None:
+        """If any rank has a reason why the checkpoint will not do, train again from the start.
+
+        A fork has no start of its own, and a population would repeat every round.
+        """
+        if reason := next(filter(None, from_all_ranks(reason)), None):
+            if not self._trial._facts.may_fork and not self.is_fork:
+                self._trial._owner.abandon_checkpoint(reason)
+            raise UsageError(f"the trial cannot go on from its checkpoint: {reason}")
+
+    def note_loaded(self, model: Any) -> None:
+        """Before the hooks that start a training."""
+        self._loaded = _checksums(model) if self.start else {}
+
+    def check_loaded(self, model: Any) -> None:
+        """After them. One that draws or scales the first weights would undo the training."""
+        if self.start:
+            now = _checksums(model)
+            changed = [name for name, it in self._loaded.items() if now.get(name, it) != it]
+            self.refuse(_SET_AGAIN.format(changed[0]) if changed else None)
 
     def check_ranks(self) -> None:
         trials = from_all_ranks((self._trial._facts.study, self._trial.number))

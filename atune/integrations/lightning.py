@@ -7,11 +7,11 @@ So importing this module wraps `Trainer.fit`, which changes nothing for a traine
 import inspect
 import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial, wraps
 from typing import Any
 
-from atune.integrations import lightning_builtins, torch_state
+from atune.integrations import lightning_builtins, torch_state, training_rows
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.lightning_builtins import PACKAGES
@@ -22,10 +22,8 @@ from atune.integrations.lightning_losses import Losses
 from atune.integrations.lightning_savers import Savers
 from atune.integrations.lightning_tables import Tables
 from atune.integrations.rate_schedules import Schedules, stretch
+from atune.integrations.state.tracker import Tracker
 from atune.integrations.switches import Switches
-from atune.integrations.tallies import Tallies
-from atune.integrations.tally_restoring import Restoring
-from atune.integrations.tally_rules import Cause
 from atune.integrations.validation_rows import ValidationRows
 from atune.runners.protocol import CannotStart
 
@@ -51,13 +49,19 @@ _LOOP_METHODS = (
 class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[misc]
     """`metric` is a name given to `self.log`, or one for each objective. A step is a validation.
 
-    With a `FixedTrial` or a finished trial it does nothing. `check_split` fails a trial that
-    resumes with other validation rows than its checkpoint had.
+    With a `FixedTrial` or a finished trial it does nothing. `check_split` resumes a trial only
+    with the rows that its checkpoint had. `ignore` names values that a resume need not restore.
     """
 
     def __init__(
-        self, trial: Any, metric: str | Sequence[str], *, check_split: bool = True
+        self,
+        trial: Any,
+        metric: str | Sequence[str],
+        *,
+        check_split: bool = True,
+        ignore: Collection[str] = (),
     ) -> None:
+        self._ignored = [ignore] if isinstance(ignore, str) else ignore
         self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._saved: dict[str, Any] = {}
@@ -103,11 +107,17 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
             if trainer.precision == "64-true":  # Lightning converts it after rounding the weights.
                 module.double()
             self._constants, self._losses = Constants(module, training.is_fork), Losses(module)
-            self._tallies = Tallies(partial(lightning_builtins.tally_roots, trainer, module))
-            self._epoch_hooks = EpochHooks(trainer, self._tallies, self._logged)
-            connector._restore_modules_and_callbacks(*arguments)
+            roots = partial(lightning_builtins.state_roots, trainer, module)
+            self._tracker = Tracker(roots, self._ignored, training.is_fork, training.refuse)
+            self._epoch_hooks = EpochHooks(trainer, self._tracker, self._logged)
+            try:
+                connector._restore_modules_and_callbacks(*arguments)
+            except RuntimeError as error:  # As when training has added a layer.
+                if training.resumes_itself:
+                    training.refuse(str(error))
+                raise
             saved = self._saved if training.start else {}
-            self._rows = ValidationRows(saved.get("validation"), self._check_split)
+            self._rows = ValidationRows(saved.get("validation"), self._check_split, training.refuse)
             self._losses.after_loading(saved.get("swapped", ()), training.is_fork)
             if training.is_fork:
                 self._constants.restore(saved.get("constants", {}))
@@ -135,6 +145,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         if self._training:
             self._training.check_ranks()
+            self._training.note_loaded(module)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._first_accumulation = trainer.accumulate_grad_batches
@@ -214,21 +225,19 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         loop = trainer.fit_loop
         if loop.restarted_mid_epoch:  # Lightning calls no hook.
             type(loop).on_advance_start(loop)
-            return
-        loop.setup_data()  # New loaders may draw, which is not the hooks' doing.
-        with self._epoch_hooks.running(), self._draws.around_epoch_hooks():
-            type(loop).on_advance_start(loop)
+        else:
+            loop.setup_data()  # New loaders may draw, which is not the hooks' doing.
+            with self._epoch_hooks.running(), self._draws.around_epoch_hooks():
+                type(loop).on_advance_start(loop)
+        self._tracker.before_batch()
 
     def _validate(self, trainer: Any) -> Any:
         loop = trainer.fit_loop.epoch_loop.val_loop
-        if trainer.sanity_checking:
-            self._tallies.note_start_hooks()
-            outputs = type(loop).run(loop)
-            self._tallies.note(Cause.FIRST_USE)
-        else:
-            self._tallies.note(Cause.TRAINING)
-            outputs = type(loop).run(loop)
-            self._tallies.note_validation(self._logged.scores())
+        if not trainer.sanity_checking:
+            return type(loop).run(loop)
+        self._tracker.after_early_hooks()
+        outputs = type(loop).run(loop)
+        self._tracker.after_sanity_check()
         return outputs
 
     def _note_validation(self, trainer: Any) -> None:
@@ -240,7 +249,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         if loop._skip_next_val:  # It would end the checkpoint's batch, and step a plateau, again.
             loop._skip_next_val = False
             return
-        self._tallies.note_batch()
+        self._tracker.after_batch()
         type(loop).on_advance_end(loop, fetcher)
         # A checkpoint holds no gradients, so it waits for the optimizer to use those so far.
         if self._is_due and not (loop.done or trainer.is_last_batch or loop._should_accumulate()):
@@ -259,9 +268,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         states = self._draws.gathered(is_mid_epoch=batches > 0)
         self._saved = {"settings": self._settings, "random": states, "batches": batches}
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
-        self._tallies.note(Cause.TRAINING)
-        tallies, epoch = self._tallies.saved(), self._epoch_hooks.saved() if batches else {}
-        self._saved["tallies"] = torch_state.from_all_ranks(torch_state.packed((tallies, epoch)))
+        own = self._tracker.saved(values, batches > 0), self._epoch_hooks.saved() if batches else {}
+        self._saved["state"] = torch_state.from_all_ranks(torch_state.packed(own))
+        self._saved["training rows"] = torch_state.from_all_ranks(self._training_rows(trainer))
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         path = training.folder / f"checkpoint-{training.step + 1}.ckpt"
         self._saved |= {"models": self._savers.saved(path), "tables": self._tables.saved()}
@@ -274,6 +283,10 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved = {}
         is_last = not batches and trainer.fit_loop.done
         training.report(values, path, is_last, trainer.is_global_zero, self._savers.needed())
+
+    def _training_rows(self, trainer: Any) -> list[float] | None:
+        loaders = trainer.fit_loop._combined_loader.flattened
+        return training_rows.sample(loaders) if self._check_split else None
 
     def _pace(self, trainer: Any) -> tuple[Any, int]:
         """The batches of an epoch, which may be infinite, and of an optimizer's step."""
@@ -302,14 +315,15 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         training = self._training
         assert training
         self._switches = Switches(trainer.lightning_module)
-        self._tallies.note_start_hooks()
+        self._tracker.after_early_hooks()
         type(trainer.fit_loop).on_run_start(trainer.fit_loop)
+        training.check_loaded(trainer.lightning_module)
         saved = self._saved if training.start else {}
         tables = saved.get("tables", []) if training.resumes_itself else []
         self._tables = Tables(trainer, training.trial_folder, tables)
         self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
-        self._tallies.begin()
+        self._tracker.after_start_hooks()
         if saved:
             self._carry_on(trainer, training, saved)
 
@@ -326,21 +340,14 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         trainer.fit_loop._restarting = False  # Or a plateau's scheduler would miss this epoch.
         if not batches:  # Under `max_steps` it would end the same epoch again.
             trainer.fit_loop.epoch_loop.restarting = False
-        tallies, epoch = torch_state.unpacked(torch_state.of_this_rank(saved["tallies"]))
-        restoring = Restoring(self._tallies, training.is_fork, saved["pace"] != self._pace(trainer))
-
-        def hooks() -> None:
-            if epoch:
-                self._epoch_hooks.repeat(epoch, tallies, restoring)
-                self._switches.restore()
-                if not training.is_fork:  # They may have decided otherwise, by the later weights.
-                    self._tallies.undo_all_but(tallies)
-                restoring.restore(self._epoch_hooks.in_place(epoch, tallies), epoch["outlines"])
-            else:
-                restoring.restore(tallies)
-            restoring.warn_of_losses("Save it in on_save_checkpoint, or in a callback's state_dict")
-
-        self._draws.restore(saved["random"], batches, hooks)
+        state, epoch = torch_state.unpacked(torch_state.of_this_rank(saved["state"]))
+        self._tracker.restore_epoch_start(state)
+        hooks = partial(self._epoch_hooks.repeat, epoch, training.is_fork) if epoch else int
+        self._draws.restore(saved["random"], batches, hooks, partial(self._tracker.restore, state))
+        self._switches.restore()
+        if batches or not trainer.fit_loop._should_reload_train_dl:
+            rows = torch_state.of_this_rank(saved["training rows"])
+            training.refuse(training_rows.difference(rows, self._training_rows(trainer)))
         if training.is_fork:
             lightning_builtins.accumulate_by_schedule(trainer)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from atune.integrations.directions import Declared
 from atune.integrations.rate_schedules import counts_steps, steps_of
-from atune.integrations.tally_holders import Roots, package_of
+from atune.integrations.state.index import Roots, by_class
+from atune.integrations.torch_state import saved_buffers
 from atune.model.errors import UsageError
 from atune.model.extras import import_extra
 from atune.runners.protocol import CannotStart
@@ -14,7 +15,6 @@ from atune.runners.protocol import CannotStart
 _NAMES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
 PACKAGES = [import_extra(name) for name in _NAMES]
 _TRAINER_PACKAGES = [getattr(package, "pytorch", package) for package in PACKAGES]
-_MODULES_NAMES = {"_hparams_initial", *vars(PACKAGES[0].LightningModule())}
 
 _OWN_FINDER = (
     "a LearningRateFinder or BatchSizeFinder callback runs inside fit, and would discard a "
@@ -82,16 +82,21 @@ def has_state(owner: Any) -> bool:
     return not is_builtin(owner.state_dict)
 
 
-def tally_roots(trainer: Any, module: Any) -> Roots:
-    saved = (*trainer.optimizers, *trainer.strategy._lightning_optimizers, *schedulers(trainer))
+def state_roots(trainer: Any, module: Any) -> Roots:
+    loaders = trainer.fit_loop._combined_loader
+    # A later run would begin with another epoch's.
+    is_reloaded = trainer.reload_dataloaders_every_n_epochs or loaders is None
+    closed = (trainer, *trainer.optimizers, *trainer.strategy._lightning_optimizers)
+    buffers = (it for part in module.modules() for it in saved_buffers(part).values())
+    groups = (group for each in trainer.optimizers for group in each.param_groups)
+    own = [it for it in trainer.callbacks if not is_builtin(type(it))]
     return Roots(
-        module,
-        parts=dict(module.named_modules()),
-        callbacks=[each for each in users_callbacks(trainer) if not has_state(each)],
-        others=[*saved, *trainer.callbacks],
-        names=_MODULES_NAMES,
-        package=package_of(type(module)),
-        data_kinds=tuple(package.LightningDataModule for package in PACKAGES),
+        own={"module": module, **by_class(own), "datamodule": trainer.datamodule},
+        data={"data": None if is_reloaded else (*loaders.flattened,)},
+        closed=by_class((*closed, *schedulers(trainer))),
+        weights=[*module.parameters(), *buffers],
+        learning=[it for group in groups for it in group["params"]],
+        packages=_NAMES,
     )
 
 

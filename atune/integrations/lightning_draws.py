@@ -9,6 +9,8 @@ from typing import Any
 
 from atune.integrations import torch_state
 
+Step = Callable[[], object]
+
 
 class Draws:
     def __init__(self, trainer: Any) -> None:
@@ -31,27 +33,29 @@ class Draws:
         of_epoch = self._of_epoch if is_mid_epoch else [now, now]
         return torch_state.from_all_ranks((of_epoch, now, reloaded))
 
-    def restore(self, saved: Sequence[Any], batches: int, hooks: Callable[[], None]) -> None:
-        """`batches` of the current epoch are done, and `hooks` repeats those that began it."""
+    def restore(self, saved: Sequence[Any], batches: int, hooks: Step, last: Step) -> None:
+        """`batches` of the current epoch are done, and `hooks` repeats those that began it.
+
+        `last` comes once the data is in its place.
+        """
         self._of_epoch, now, reloaded = torch_state.of_this_rank(saved)
         if hasattr(self._trainer.train_dataloader, "load_state_dict"):  # It keeps its own place.
             self._repeat(hooks)
-            self._set(now)
-            return
-        self._loop._last_train_dl_reload_epoch = reloaded
-        if batches:
-            self._skip(batches, hooks)
-            self._set(now)
-        else:  # Lightning then makes the iterator, after the hooks as in any epoch.
-            self._loop._resuming_from_checkpoint = False
-            self._repeat(hooks)
+        else:
+            self._loop._last_train_dl_reload_epoch = reloaded
+            if batches:
+                self._skip(batches, hooks)
+            else:  # Lightning then makes the iterator, after the hooks as in any epoch.
+                self._loop._resuming_from_checkpoint = False
+        last()
+        self._set(now)
 
-    def _repeat(self, hooks: Callable[[], None]) -> None:
+    def _repeat(self, hooks: Step) -> None:
         self._set(self._of_epoch[-2])
         hooks()
         self._set(self._of_epoch[-1])
 
-    def _skip(self, batches: int, hooks: Callable[[], None]) -> None:
+    def _skip(self, batches: int, hooks: Step) -> None:
         for each in self._loop._combined_loader.flattened:
             for owner in (each, getattr(each, "batch_sampler", None)):
                 if set_epoch := getattr(getattr(owner, "sampler", None), "set_epoch", None):

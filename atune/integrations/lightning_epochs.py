@@ -4,7 +4,7 @@ Lightning skips them. But they may set what no checkpoint has, such as a data se
 fork's may read its own parameters. What they do to the checkpoint's state is taken back.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -14,51 +14,43 @@ from lightning_utilities import apply_to_collection
 from atune.integrations import lightning_builtins as builtins
 from atune.integrations import lightning_dials as dials
 from atune.integrations.lightning_logged import Logged
-from atune.integrations.tallies import Objects, Tallies
-from atune.integrations.tally_holders import early_state
-from atune.integrations.tally_restoring import Restoring
-from atune.integrations.tally_rules import Cause, Tally
+from atune.integrations.state.tracker import Tracker
 from atune.integrations.torch_state import is_plain, plain, saved_buffers, torch
 
 _HOOK = "on_train_epoch_start"
 
 
 class EpochHooks:
-    def __init__(self, trainer: Any, tallies: Tallies, logged: Logged) -> None:
+    def __init__(self, trainer: Any, tracker: Tracker, logged: Logged) -> None:
         self._trainer, self._module = trainer, trainer.lightning_module
-        self._tallies, self._logged = tallies, logged
+        self._tracker, self._logged = tracker, logged
         # What they found and left in this epoch, if they may have to run again.
         self._around: dict[str, Any] = {}
-        self._replacements: Objects = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around an epoch's hooks."""
-        self._tallies.note(Cause.TRAINING)
-        self._around = self._found() if self._may_repeat() else {}
-        self._replacements = self._tallies.replacements() if self._around else {}
-        yield
-        self._tallies.note(Cause.TRAINING)
-        if self._around:
-            self._around |= {"outlines": self._tallies.outlines, "after": dials.read(self._trainer)}
+        trainer, self._around = self._trainer, {}
+        if trainer.val_check_batch == trainer.num_training_batches:
+            yield
+        elif self._may_repeat():
+            found = self._found()
+            with self._tracker.epoch_hooks():
+                yield
+            self._around = found | {"after": dials.read(trainer)}
+        else:
+            yield
+            with self._tracker.epoch_hooks():  # The epoch's data is read again all the same.
+                pass
 
     def saved(self) -> dict[str, Any]:
         """For a checkpoint in mid-epoch. Empty if nothing is to run again."""
-        if not self._around:
-            return {}
-        now = {"now": dials.read(self._trainer), "kept": self._tallies.kept(self._replacements)}
-        return self._around | now
+        return self._around and self._around | {"now": dials.read(self._trainer)}
 
-    def repeat(
-        self, saved: Mapping[str, Any], later: Mapping[str, Any], restoring: Restoring
-    ) -> None:
-        """They find the tallies, dials, states and logged values that they found the first time.
-
-        `later` has the checkpoint's tallies.
-        """
+    def repeat(self, saved: Mapping[str, Any], is_fork: bool) -> None:
+        """They find the dials, states and logged values that they found the first time."""
         trainer, loaded, schedules = self._trainer, dials.read(self._trainer), self._schedules()
         with self._taken_back(), self._logged.rewound(saved["logged"]):
-            restoring.restore(_for_fork(saved, later) if restoring.is_fork else saved["tallies"])
             dials.turn(trainer, dials.rewound(saved["before"], saved["now"], loaded))
             for name, each in self._savers().items():
                 if state := saved["states"].get(name):
@@ -69,34 +61,19 @@ class EpochHooks:
             if schedules != self._schedules() or builtins.loads_optimizers_early(trainer):
                 own = dials.without_optimizers(own)
         dials.turn(trainer, loaded)
-        if restoring.is_fork:
+        if is_fork:
             unmoved = {dial for dial, it in saved["after"].items() if it == saved["now"].get(dial)}
             dials.turn(trainer, {dial: it for dial, it in own.items() if dial in unmoved})
-
-    def in_place(self, saved: Mapping[str, Any], later: Mapping[str, Any]) -> Any:
-        """`later`, to be written into the copies that `repeat` has made for the hooks.
-
-        They may have handed one to a data set. What they made or picked may be another's too.
-        """
-        changed, kept = dict(later["changed"]), saved["kept"]
-        for place in changed.keys() & kept.keys() & self._tallies.kept(self._replacements).keys():
-            tally = Tally(*changed[place])
-            changed[place] = tally._replace(is_original=True, has_original_members=kept[place])
-        return {**later, "changed": changed}
 
     def _may_repeat(self) -> bool:
         """Not if `on_save_checkpoint` keeps something, since we could not take that back."""
         trainer = self._trainer
         owners = [self._module, *builtins.users_callbacks(trainer)]
-        return (
-            trainer.val_check_batch != trainer.num_training_batches
-            and any(map(_has_hook, owners))
-            and all(builtins.is_builtin(it.on_save_checkpoint) for it in owners)
-        )
+        saves = any(not builtins.is_builtin(it.on_save_checkpoint) for it in owners)
+        return any(map(_has_hook, owners)) and not saves
 
     def _found(self) -> dict[str, Any]:
         return {
-            "tallies": self._tallies.saved(),
             "before": dials.read(self._trainer),
             "logged": self._logged.latest(),
             "states": {k: _on_cpu(early_state(it.state_dict)) for k, it in self._savers().items()},
@@ -145,14 +122,12 @@ class EpochHooks:
         }
 
 
-def _for_fork(saved: Mapping[str, Any], later: Mapping[str, Any]) -> Any:
-    """It takes what training had moved by the checkpoint, and not just by the epoch's start."""
-    changed = dict(saved["tallies"]["changed"])
-    for place in changed.keys() & later["changed"].keys():
-        tally = Tally(*changed[place])
-        if tally.is_saved and tally.reached == saved["outlines"].get(place):
-            changed[place] = tally._replace(cause=Tally(*later["changed"][place]).cause)
-    return saved["tallies"] | {"changed": changed}
+def early_state(get: Callable[[], Any]) -> Any:
+    """None if it has none yet. Its author did not expect to be asked before a checkpoint."""
+    try:
+        return get()
+    except Exception:
+        return None
 
 
 def _load(owner: Any, state: Any) -> None:

@@ -34,16 +34,6 @@ class Logged:
             for kind in _LATEST
         }
 
-    def scores(self) -> set[float]:
-        """What the validation that has just ended has logged."""
-        results = self._trainer.fit_loop.epoch_loop.val_loop._results
-        names = {it.meta.name for it in results.values()}
-        return {
-            it.item()
-            for name, it in self.latest()["callback_metrics"].items()
-            if name.partition("/dataloader_idx_")[0] in names and it.numel() == 1
-        }
-
     def restore(self, saved: Mapping[str, Any], is_mid_epoch: bool, is_fork: bool) -> None:
         """After `on_train_start`. What that has logged counts in a fork, and in a trial once."""
         for kind in _LATEST:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any, TypeVar
+from zlib import crc32
 
 import numpy as np
 
@@ -17,6 +18,10 @@ from atune.model.extras import import_extra
 torch = import_extra("torch")
 
 T = TypeVar("T")
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# A prime, so that an array's own rows seldom line up with those that are summed.
+_WIDTH = 1021
 
 
 def from_all_ranks(value: T) -> list[T]:
@@ -103,6 +108,28 @@ def is_plain(tensor: Any) -> bool:
     if not is_dense or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         return False
     return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+
+
+def checksum(array: Any) -> int:
+    """Of its bits, summed by rows and by columns. That is quick, and they stay on their device."""
+    words: Any
+    if isinstance(array, np.ndarray):
+        words = np.ascontiguousarray(array.ravel("K")).view(np.uint8)
+        if len(words) % 8 == 0:
+            words = words.view(np.uint64)
+    else:
+        flat = array.detach().resolve_conj().resolve_neg().contiguous().view(-1)
+        flat = torch.view_as_real(flat).view(-1) if flat.is_complex() else flat
+        words = flat.view(_INTEGERS[flat.element_size()])
+        # numpy sums columns several times quicker. `numpy()` would forbid a later `resize_`.
+        words = np.from_dlpack(words) if words.is_cpu else words
+    parts, total = [words], 0
+    if whole := len(words) // _WIDTH * _WIDTH:
+        grid = words[:whole].reshape(-1, _WIDTH)
+        parts = [words[whole:], *(grid.sum(axis, dtype=words.dtype) for axis in (0, 1))]
+    for part in parts:
+        total = crc32((part if type(part) is np.ndarray else part.cpu().numpy()).tobytes(), total)
+    return total
 
 
 def saved_buffers(part: Any) -> dict[str, Any]:

@@ -6,23 +6,23 @@ A callback cannot reach its trainer, nor choose the checkpoint. So importing thi
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import wraps
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
-from atune.integrations import torch_state
+from atune.integrations import torch_state, training_rows
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.directions import Declared
 from atune.integrations.rate_schedules import Schedules, counts_steps, stretch
+from atune.integrations.state.index import Roots, by_class, package_of
+from atune.integrations.state.tracker import Tracker
 from atune.integrations.switches import Switches
-from atune.integrations.tally_rules import Cause
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_exported import Exported
-from atune.integrations.transformers_tallies import Records
 from atune.integrations.transformers_weights import Weights, adapter_scales, loading_whole_best
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.errors import UsageError
@@ -32,6 +32,8 @@ from atune.runners.protocol import CannotStart
 transformers = import_extra("transformers")
 
 _OUR_FILE, _STATE_FILE = "atune.pt", "trainer_state.json"
+_RANKS_FILE = "atune-state-{}.pt"
+_SAVED_PARTS = ("args", "state", "control", "optimizer", "lr_scheduler", "processing_class")
 # Without these, `training_loss` and the next logged loss would be of the last run alone.
 _LOSS_COUNTS = ("_total_loss_scalar", "_initial_global_step", "_globalstep_last_logged")
 # While it trains, the trainer saves when we say so, and all that a resume needs.
@@ -52,12 +54,19 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     """`metric` is a name such as "eval_loss", or one for each objective. A step is an evaluation.
 
     With a `FixedTrial` or a finished trial it only mends `load_best_model_at_end`. `check_split`
-    fails a trial that resumes with other validation rows than its checkpoint had.
+    resumes a trial only with the rows that its checkpoint had. `ignore` names values that a resume
+    need not restore.
     """
 
     def __init__(
-        self, trial: Any, metric: str | Sequence[str], *, check_split: bool = True
+        self,
+        trial: Any,
+        metric: str | Sequence[str],
+        *,
+        check_split: bool = True,
+        ignore: Collection[str] = (),
     ) -> None:
+        self._ignored = [ignore] if isinstance(ignore, str) else ignore
         self._trial, self._metric, self._check_split = trial, metric, check_split
         self._training: Training | None = None
         self._trainer: Any = None
@@ -71,7 +80,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         # What each checkpoint is to hold for us, and what the one to start from holds.
         self._facts: dict[str, Any] = {}
         self._saved: dict[str, Any] = {}
-        self._records: Any = None
+        self._tracker: Any = None
 
     @contextmanager
     def training(self, trainer: Any) -> Iterator[str | None]:
@@ -88,9 +97,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         training.check_ranks()
         self._facts, self._has_trained = {"batch size": theirs.train_batch_size}, False
         self._saved = torch.load(Path(training.start, _OUR_FILE)) if training.start else {}
-        self._rows = ValidationRows(self._saved.get("validation"), self._check_split)
+        self._rows = ValidationRows(
+            self._saved.get("validation"), self._check_split, training.refuse
+        )
         self._draws = Draws(trainer, training.start, self._saved.get("draws"))
-        self._weights, self._records = Weights(trainer), None
+        self._weights, self._tracker = Weights(trainer), None
         self._trainer, self._their_args, trainer.args = trainer, theirs, copy.copy(theirs)
         vars(trainer.args).update(_ARGUMENTS)
         # Callbacks keep files there, and other trials may run or take turns beside this one.
@@ -106,7 +117,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             "_run_epoch": self._run_epoch,
             "_save_checkpoint": self._save_checkpoint,
             "_finalize_training": self._finalize,
-            "_evaluate": self._validate,
             "evaluation_loop": self._evaluate,
             "prediction_step": self._watch,
             **self._draws.overrides(),
@@ -118,6 +128,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         hooks = {
             "call_event": self._call_event,
             "on_train_begin": self._begin,
+            "on_epoch_begin": self._begin_epoch,
             "on_step_end": self._end_step,
             "on_save": self._after_save,
         }
@@ -129,7 +140,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             for name in hooks:
                 delattr(handler, name)
             # Or the trainer would refer to itself, and its model would outlast the trial.
-            for name in ("_draws", "_exported", "_records", "_schedules", "_switches", "_weights"):
+            for name in ("_draws", "_exported", "_schedules", "_switches", "_tracker", "_weights"):
                 setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
@@ -159,8 +170,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def on_step_end(self, args: Any, state: Any, control: Any, **more: Any) -> None:
         if self._training:
             self._has_stepped, self._metrics = True, {}
-            if not self._has_trained:  # The first step may have made a module.
-                self._weights.note_new()
             self._has_trained = True
             self._rows.forget()
 
@@ -176,11 +185,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _call_event(self, event: str, args: Any, state: Any, control: Any, **more: Any) -> Any:
         """We save after each evaluation and at no step's end, and note when the others ask to."""
         handler = self._trainer.callback_handler
-        if not self._records:
-            return type(handler).call_event(handler, event, args, state, control, **more)
         if is_evaluation := event == "on_evaluate":
             control.should_save &= not self._metrics  # Ours, for an earlier data set.
-        control = self._records.call_event(event, args, state, control, **more)
+        control = type(handler).call_event(handler, event, args, state, control, **more)
         if control.should_save and (is_evaluation or not self._metrics):
             self._asked_to_save_at = state.global_step
         if is_evaluation:
@@ -193,15 +200,16 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         """Every callback's `on_step_end`."""
         handler = self._trainer.callback_handler
         control = type(handler).on_step_end(handler, *arguments, **keywords)
-        self._records.tallies.note_batch()
+        self._tracker.after_batch()
         return control
 
-    def _validate(self, *arguments: Any, **keywords: Any) -> Any:
-        self._records.tallies.note(Cause.TRAINING)
-        metrics = type(self._trainer)._evaluate(self._trainer, *arguments, **keywords)
-        if not self._has_trained:  # That of `eval_on_start`, which a resume leaves out.
-            self._records.tallies.note(Cause.VALIDATION)
-        return metrics
+    def _begin_epoch(self, args: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Every callback's `on_epoch_begin`, which the trainer repeats after a resume in it."""
+        handler = self._trainer.callback_handler
+        with nullcontext() if args.eval_strategy == "epoch" else self._tracker.epoch_hooks():
+            control = type(handler).on_epoch_begin(handler, args, *arguments, **keywords)
+        self._tracker.before_batch()
+        return control
 
     @contextmanager
     def _saving(self) -> Iterator[None]:
@@ -239,22 +247,20 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _report(self, args: Any, state: Any, control: Any) -> None:
         assert self._training
         values = self._training.values_in(self._metrics, prefix="eval_")
-        self._records.tallies.note_validation(
-            {it for it in self._metrics.values() if type(it) is float} - {state.epoch}
-        )
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
         self._facts["callbacks"] = self._exported.saved()
         path = self._training.folder / f"checkpoint-{state.global_step}"
-        self._weights.leave_out(self._records.save(path))
-        self._facts["late"] = torch_state.from_all_ranks(self._made_late())
+        is_in_epoch = bool(self._facts["is_in_epoch"] and state.epoch % 1)
+        ahead = self._draws.read_ahead() if is_in_epoch else {}
+        own = self._tracker.saved(values, is_in_epoch), self._training_rows(), ahead
+        torch.save(own, path / _RANKS_FILE.format(args.process_index))
         self._facts["shares"] = self._schedules.saved()
         self._facts["scales"] = adapter_scales(self._trainer.model)
         speed = transformers.trainer_utils.speed_metrics("run", self._start_time)
         self._facts["seconds"] = self._seconds_before + speed["run_runtime"]
         unlogged = torch_state.from_all_ranks(self._trainer._tr_loss.item())
-        self._weights.save_differences(path)
         if args.should_save:
             self._weights.save(path)
             loss = unlogged, {name: getattr(self._trainer, name) for name in _LOSS_COUNTS}
@@ -264,9 +270,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, [best])
 
-    def _made_late(self) -> dict[str, str | None]:
-        before = torch_state.of_this_rank(self._saved["late"]) if self._saved else {}
-        return self._weights.made_late(before)
+    def _training_rows(self) -> list[float] | None:
+        loader = self._trainer.callback_handler.train_dataloader
+        return training_rows.sample([loader]) if self._check_split else None
 
     def _begin(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_train_begin`, any of which may freeze layers."""
@@ -274,18 +280,25 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         handler = trainer.callback_handler
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
         self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
-        if not self._records:  # Or `auto_find_batch_size` has started again.
-            self._records = Records(trainer, is_fork)
-        with self._weights.starting():
-            control = type(handler).on_train_begin(handler, *arguments, **keywords)
+        assert self._training
+        if not self._tracker:  # Or `auto_find_batch_size` has started again.
+            roots = partial(
+                _state_roots, trainer, self._weights, [*self._weights.tensors().values()]
+            )
+            self._tracker = Tracker(roots, self._ignored, is_fork, self._training.refuse)
+        self._training.note_loaded(trainer.model)
+        control = type(handler).on_train_begin(handler, *arguments, **keywords)
+        self._training.check_loaded(trainer.model)
+        self._weights.begin()
         self._switches.begin(self._saved.get("switches"), is_fork)
         self._exported.begin()
-        self._records.begin()
+        self._tracker.after_start_hooks()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
             self._exported.restore("before epoch")
+            self._tracker.restore_epoch_start(self._own_part()[0])
         elif self._saved:
-            self._restore_records()
+            self._restore_state()
             trainer.model.eval()  # As the checkpoint's evaluation left it.
             self._draws.resume_between_epochs()
             if self._saved["is_in_epoch"]:  # The checkpoint came at the last step, before this.
@@ -293,9 +306,19 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._exported.note_before_epoch()
         return control
 
-    def _restore_records(self) -> None:
+    def _own_part(self) -> Any:
+        """This rank's state, its sample of the training rows, and the batch that it had read."""
         assert self._training and self._training.start
-        self._records.restore(Path(self._training.start))
+        path = Path(self._training.start, _RANKS_FILE.format(self._trainer.args.process_index))
+        path = path if path.exists() else path.with_name(_RANKS_FILE.format(0))  # Fewer ranks.
+        return torch.load(path, weights_only=False)
+
+    def _restore_state(self) -> dict[str, Any]:
+        assert self._training
+        state, rows, ahead = self._own_part()
+        self._tracker.restore(state)
+        self._training.refuse(training_rows.difference(rows, self._training_rows()))
+        return {} if self._training.is_fork else dict(ahead)
 
     def _find_batch_size(self, batch_size: int, **arguments: Any) -> Any:
         """The trainer would start from the checkpoint's, also in a fork that is to have another."""
@@ -317,19 +340,17 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
     def _run_epoch(self, **arguments: Any) -> None:
         epoch, self._facts["is_in_epoch"] = arguments["epoch"], True
         self._start_time = arguments["start_time"]
-        self._records.tallies.note(Cause.TRAINING)  # What `on_epoch_begin` did is no set-up.
         if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
             self._repeats_epoch = False
             self._switches.restore()
             self._exported.restore("now")
-            self._restore_records()
+            self._draws.once_in_place = self._restore_state
         self._draws.begin_epoch(epoch)
         type(self._trainer)._run_epoch(self._trainer, **arguments)
         self._exported.note_before_epoch()
 
     def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
         """The speeds count the steps of every run, so `train_runtime` has their time too."""
-        self._made_late()  # A run from the last checkpoint has made no report.
         finalize = type(self._trainer)._finalize_training
         return finalize(self._trainer, trial, samples, start_time - self._seconds_before)
 
@@ -400,6 +421,24 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
                 torch_state.apply_settings(*pair, self._saved["settings"], self._facts["settings"])
                 if self._stretch is not None and counts_steps(trainer.lr_scheduler):
                     stretch(trainer.lr_scheduler, self._stretch)
+
+
+def _state_roots(trainer: Any, weights: Weights, saved: list[Any]) -> Roots:
+    """`saved` are the tensors that there were before the start hooks."""
+    handler = trainer.callback_handler
+    own = [it for it in handler.callbacks if package_of(type(it)) not in ("transformers", "atune")]
+    parts = {name: getattr(trainer, name) for name in _SAVED_PARTS}
+    parts["inner optimizer"] = getattr(trainer.optimizer, "optimizer", None)  # Accelerate wraps it.
+    data = {name: getattr(trainer, name) for name in ("train_dataset", "data_collator")}
+    functions = {name: getattr(trainer, name) for name in ("compute_loss_func", "compute_metrics")}
+    return Roots(
+        own={"model": trainer.model, **by_class(own), "trainer": trainer, **functions},
+        data=data | {"sampler": (*torch_state.samplers_of([handler.train_dataloader]),)},
+        closed=parts | {"callback_handler": handler},
+        weights=saved,
+        learning=[*weights.in_optimizer()],
+        packages=["transformers"],
+    )
 
 
 def _saves_at(args: Any, state: Any) -> bool:

@@ -4,8 +4,9 @@ The trainer saves only the global generators, as they are at the checkpoint. By 
 drawn the epoch's order, and the loader has read, and so augmented or masked, one batch ahead.
 """
 
+import inspect
 import multiprocessing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -24,6 +25,10 @@ class Draws:
         self._to_repeat, self._is_restored, self._is_mid_epoch = 0, False, False
         # Of the generators, at three moments: "epoch start", "read ahead" and "checkpoint".
         self._states: dict[str, Any] = {}
+        # It is called after a resume in mid-epoch, when the batches before have been read again.
+        # It gives what `read_ahead` gave.
+        self.once_in_place: Callable[[], dict[str, Any]] | None = None
+        self._batches: Any = None
 
     def overrides(self) -> dict[str, Any]:
         return {
@@ -35,6 +40,13 @@ class Draws:
     def gathered(self) -> list[Any]:
         self._note("checkpoint")
         return torch_state.from_all_ranks(dict(self._states))
+
+    def read_ahead(self) -> dict[str, Any]:
+        """The tensors of the batch that waits. A callback may have changed the data since."""
+        is_loader = inspect.isgenerator(self._batches)
+        batch = inspect.getgeneratorlocals(self._batches).get("next_batch") if is_loader else None
+        fields = batch.items() if isinstance(batch, Mapping) else ()
+        return {name: it.clone() for name, it in fields if torch_state.is_plain(it)}
 
     def resume_between_epochs(self) -> None:
         """The trainer would wait until after the hooks, and so undo their draws."""
@@ -58,10 +70,14 @@ class Draws:
         return skip(self._trainer, loader, done - self._to_repeat)
 
     def _fetch(self, batches: Iterator[Any], *arguments: Any, **keywords: Any) -> Any:
+        for _ in range(self._to_repeat):
+            next(batches, None)  # A fork with larger batches may be past a stream's end.
+            self._restore("read ahead")
+        self._batches, then, self.once_in_place = batches, self.once_in_place, None
+        fields = then() if then else {}
         if self._to_repeat:
-            for _ in range(self._to_repeat):
-                next(batches, None)  # A fork with larger batches may be past a stream's end.
-                self._restore("read ahead")
+            if fields and self.read_ahead().keys() == fields.keys():
+                inspect.getgeneratorlocals(self._batches)["next_batch"].update(fields)
             # The trainer would do this after the next batches, and so undo their draws.
             self._load_random_state(self._start)
             self._to_repeat, self._is_restored = 0, True

@@ -17,7 +17,6 @@ import numpy as np
 from atune.integrations import torch_state
 from atune.integrations.batches import Batches
 from atune.integrations.same_rows import Summary, are_same, summary
-from atune.model.errors import UsageError
 
 _CHANGED = (
     "the validation data is not recognized as the checkpoint's, so the model may be scored on rows "
@@ -36,7 +35,10 @@ Read = Callable[[], Iterable[tuple[str, Any]]]
 class ValidationRows:
     """Of one attempt. `history` goes into each checkpoint, and comes from the one before."""
 
-    def __init__(self, history: Mapping[str, Any] | None, is_on: bool) -> None:
+    def __init__(
+        self, history: Mapping[str, Any] | None, is_on: bool, refuse: Callable[[str], None]
+    ) -> None:
+        self._refuse = refuse
         self.history, self._is_on, self._is_first = history if is_on else None, is_on, True
         self._passes: dict[str, _Pass] = {}
 
@@ -72,14 +74,14 @@ class ValidationRows:
         seen = [it["in_order"] for each in now.values() for it in each["rows"].values()]
         if not (seen and all(seen)):
             if then is not None:
-                raise UsageError(f"{_UNSEEN}. {_OPT_OUT}")
+                self._refuse(f"{_UNSEEN}. {_OPT_OUT}")
             log = logging.getLogger("atune")
             log.warning("this trial could not resume: %s. %s", _UNSEEN, _OPT_OUT)
         elif then is not None:
             # A user's callback may evaluate further data sets now and then.
             names = sorted(then.keys() & now.keys())
             if not (names and all(self._passes[it].repeats(then[it], now[it]) for it in names)):
-                raise UsageError(f"{_CHANGED}. {_OPT_OUT}")
+                self._refuse(f"{_CHANGED}. {_OPT_OUT}")
 
 
 class _Pass:

@@ -41,6 +41,9 @@ class Owner(Protocol):
     def note_checkpoint_first(self) -> None:
         """The objective has read its checkpoint before its first parameter. See `Rerun`."""
 
+    def abandon_checkpoint(self, reason: str) -> None:
+        """However this call of the objective ends, the next is to start from the beginning."""
+
     def ask_study(self, message: str, *arguments: Any) -> Any:
         """A message for the `Exposed` study."""
 

@@ -240,7 +240,7 @@ class _Following:
         return None
 
     set_attr = set_constraints = set_cost = record_file = _ignore
-    note_checkpoint_first = stand_in = _ignore
+    note_checkpoint_first = abandon_checkpoint = stand_in = _ignore
 
 
 class Follower:

@@ -304,6 +304,9 @@ class _Comparison:
     def note_checkpoint_first(self) -> None:
         pass
 
+    def abandon_checkpoint(self, reason: str) -> None:
+        pass
+
     def record_file(self, path: str, content: Content) -> None:
         self._spared.claim(path)
 

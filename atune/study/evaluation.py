@@ -55,13 +55,12 @@ def evaluate(attempt: Attempt, config: StudyConfig, home: Home, call: Call) -> O
 def _run(run: Run, call: Call) -> Outcome:
     ended = call(run.trial())
     run.catch_up()
-    if ended.state is not WAITING and ended.why not in _FINAL and run.go_back():
+    if ended.state is not WAITING and ended.why not in _FINAL and (why := run.go_back(ended)):
         logging.getLogger("atune").warning(
-            "trial %d resumed and ended without a report (%s), so it may have had no step left: "
-            "it runs again from step %d",
+            "trial %d runs again from step %d. It %s",
             run.attempt.number,
-            printable(ended.error or ended.state),
             (run.checkpoint() or (0,))[0],
+            printable(why),
         )
         del ended
         return _run(run, call)

@@ -28,6 +28,8 @@ from atune.study.resuming import earlier_checkpoint, has_steps_left, starting_po
 # Makes the run with that number, epoch, replicate and boundary again, in any process.
 Reopen = Callable[[int, int, int | None, int | None], "Run"]
 
+_NO_STEP = "resumed and ended without a report ({}), so it may have had no step left"
+
 
 class Home(NamedTuple):
     """What a run needs of its study, beyond its attempt."""
@@ -62,6 +64,7 @@ class Run:
         self._home, self._replicate, self._boundary = home, replicate, boundary
         self.folders, self._folder = home.folders, ""
         self.last: tuple[int, Values] | None = None
+        self._abandoned: str | None = None
         # Whether `should_prune` has said yes since the last report. Only then is `TrialPruned`
         # an answer to us.
         self.told_to_stop = self.at_boundary = self._has_stand_in = self._is_stopping = False
@@ -175,6 +178,9 @@ class Run:
                 earlier_checkpoint(study, trial, self._replicate, self.folders)
             )
 
+    def abandon_checkpoint(self, reason: str) -> None:
+        self._checkpoint, self._abandoned = None, reason
+
     def folder(self) -> str:
         if not self._folder:
             self._folder = str(self.folders.make(self.attempt.number, self._replicate))
@@ -209,17 +215,23 @@ class Run:
                     self.attempt.verdict = self.attempt.verdict or trial.verdict
                     self.should_stop()
 
-    def go_back(self) -> bool:
-        """Whether to run again, from the checkpoint before: perhaps no step remained."""
+    def go_back(self, ended: Outcome) -> str | None:
+        """Why to run again, from the beginning or the checkpoint before. None if it is not to."""
         attempt, resumed, before = self.attempt, self._resumed, self._extras
-        if self.last or self._is_sure or attempt.lost or not resumed or self._checkpoint != resumed:
-            return False
+        if attempt.lost or not resumed:
+            return None
+        if self._abandoned:
+            why, self._abandoned = f"cannot resume: {self._abandoned}", None
+        elif self.last or self._is_sure or self._checkpoint != resumed:
+            return None
+        else:
+            why = _NO_STEP.format(ended.error or ended.state)
+            self._checkpoint = self.earlier_checkpoint()
         with attempt.worker.read() as study:
             trial = study.trials[attempt.number]
-            self._checkpoint = self.earlier_checkpoint()
             if trial.extras.constraints != before.constraints:
                 attempt.add("constraints", values=encode_floats(before.constraints))
-        return True
+        return why
 
     def conclude(self, ended: Outcome) -> Outcome:
         """What a result or a `TrialPruned` means, given what the scheduler and the sampler want."""

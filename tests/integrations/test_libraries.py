@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import io
 import os
 import pickle
 import subprocess
@@ -166,13 +165,12 @@ def test_a_module_that_a_callback_makes_at_the_first_step_outlasts_a_pause(pull,
 @pytest.mark.parametrize(
     "beside",
     [
-        lambda head, shared: io.StringIO(),
         lambda head, shared: head.state_dict(),
         lambda head, shared: shared.update(teacher=head),
     ],
-    ids=["a file", "its own tensors", "another holder"],
+    ids=["its own tensors", "another holder"],
 )
-def test_a_late_module_fails_a_resume_if_a_copy_of_it_would_not_do(beside, tmp_path):
+def test_a_late_module_outlasts_a_pause_with_what_shares_it(beside, tmp_path):
     import transformers
 
     class Best(transformers.TrainerCallback):
@@ -180,53 +178,17 @@ def test_a_late_module_fails_a_resume_if_a_copy_of_it_would_not_do(beside, tmp_p
             self.head = copy.deepcopy(model.classifier)
             self.other = beside(self.head, shared)
 
+        def on_step_end(self, *arguments, model, **more):
+            if head := shared.get("teacher", getattr(self, "head", None)):
+                head.bias.data += 1
+                bias = self.other["bias"] if isinstance(self.other, dict) else self.head.bias.data
+                model.classifier.bias.data[0] += bias[0]
+
+        def on_train_begin(self, *arguments, **more):
+            shared.clear()
+
     shared, objective = {}, transformers_objective(tmp_path, also=[lambda trial: Best()])
-    assert_a_resume_fails_over("Best.head", objective)
-
-
-@pytest.mark.parametrize(
-    ("pull", "message"),
-    [(0, "Anchor.head.bias' was made after"), (0.5, "Anchor.head.weight', which training has")],
-)
-def test_a_module_that_is_made_too_late_to_be_restored_fails_a_resume(pull, message, tmp_path):
-    def equip(trainer):
-        with_an_anchor(trainer, "on_step_begin", pull)
-        anchor = trainer.callback_handler.callbacks[-1]
-        # An open file, so that the checkpoint cannot hold the callback.
-        type(anchor).on_log = lambda self, *_, **more: setattr(self, "log", io.StringIO())
-
-    assert_a_resume_fails_over(message, transformers_objective(tmp_path, equip=equip))
-
-
-def assert_a_resume_fails_over(message, objective):
-    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
-    calm.optimize(objective, 1)
-    with pytest.raises(atune.TooManyFailures, match=f"'{message}.* Make it before train"):
-        paused.optimize(objective, 1)
-    reported = paused.trials[0].intermediates
-    assert reported and reported == calm.best_trial.intermediates[: len(reported)]
-
-
-def with_a_late_module(trainer, hook, is_due):
-    import torch
-    import transformers
-
-    def make(self, args, state, *more, **others):
-        if is_due(state):
-            self.judge, self.log = torch.nn.LayerNorm(2), io.StringIO()
-
-    trainer.add_callback(type("Late", (transformers.TrainerCallback,), {hook: make}))
-
-
-@pytest.mark.parametrize("hook", ["on_step_begin", "on_evaluate"])
-def test_a_late_module_that_each_run_makes_alike_resumes(hook, tmp_path):
-    equip = partial(with_a_late_module, hook=hook, is_due=lambda state: True)
-    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
-
-
-def test_a_late_module_that_a_resumed_run_does_not_make_fails_it(tmp_path):
-    equip = partial(with_a_late_module, hook="on_epoch_begin", is_due=lambda it: it.epoch == 1)
-    assert_a_resume_fails_over("Late.judge", transformers_objective(tmp_path, equip=equip))
+    assert_a_pause_changes_nothing(objective)
 
 
 @pytest.mark.parametrize("wrap", [experts, lora_with_norms, added_adapter])
@@ -283,19 +245,26 @@ def test_a_loss_that_is_built_for_each_batch_resumes(tmp_path):
     assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
 
 
-def test_a_fork_is_not_given_its_parents_teacher_in_place_of_another(tmp_path):
+@pytest.mark.parametrize("size", [3, 300_000])
+def test_a_fork_has_the_teacher_that_its_own_start_hook_loads(size, tmp_path):
     import torch
     import transformers
 
     def teaching(value):
         class Load(transformers.TrainerCallback):
             def on_train_begin(self, *arguments, **more):
-                self.teacher = torch.nn.ParameterList([torch.full((3,), value)])
+                self.teacher = torch.nn.ParameterList([torch.full((size,), value)])
+
+            def on_train_end(self, args, *arguments, **more):
+                Path(args.output_dir, "teacher").write_text(str(self.teacher[0].mean().item()))
 
         return transformers_objective(tmp_path, also=[lambda trial: Load()])
 
-    assert fork_of(teaching(2.0), teaching(2.0)).state == "complete"
-    assert "Make it before train" in fork_of(teaching(2.0), teaching(3.0)).error
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
+    study.optimize(lambda trial: teaching(float(trial.number))(trial), 3)
+    fork = study.trials[2]
+    assert fork.parent is not None and (fork.saved_folder / "teacher").read_text() == "2.0"
+    assert Path(fork.checkpoint.reference, "atune-state-0.pt").stat().st_size < 100_000
 
 
 ON_TWO_RANKS = """

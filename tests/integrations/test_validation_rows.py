@@ -1,4 +1,4 @@
-"""A trial that resumes, or a fork, keeps its split, or fails if its validation rows change."""
+"""A trial that resumes, or a fork, keeps its split, or does not go on if its rows change."""
 
 import random
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import atune
-from tests.integrations.trainings import PauseEachStep, fork_of, lightning_objective
+from tests.integrations.trainings import PauseEachStep, fork_of, lightning_objective, starting_again
 from tests.support import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -123,7 +123,7 @@ def test_a_first_call_gets_the_generators_as_the_user_left_them(train):
     assert drawn == [random.Random(5).random()]
 
 
-def resumed_after(step, objective):
+def resumed_after(step, objective, refused=None):
     """As after a kill. A longer trial shows that there are steps left."""
 
     class PauseOnce(PauseEachStep):
@@ -134,14 +134,50 @@ def resumed_after(step, objective):
     study = atune.create_study(scheduler=PauseOnce())
     (longer := study.ask()).report(9.0, 9, checkpoint="elsewhere")
     study.tell(longer, 9.0)
-    study.optimize(objective, 2)
+    with starting_again(refused):
+        study.optimize(objective, 2)
+    assert study.trials[1].state == "complete"
     return study.trials[1]
 
 
 @pytest.mark.parametrize("step", [1, 3])
-def test_other_rows_with_the_same_labels_fail_the_trial(step, train):
-    trial = resumed_after(step, lambda t: train(t, rows_of(np.arange(9) + 2 * bool(t.checkpoint))))
-    assert CHANGED in trial.error
+def test_other_rows_with_the_same_labels_are_not_scored(step, train):
+    resumed_after(step, lambda t: train(t, rows_of(np.arange(9) + 2 * bool(t.checkpoint))), CHANGED)
+
+
+def training_data(places):
+    """Each holds the rows at those places, in a way of its own."""
+    import pandas
+    from torch.utils.data import ConcatDataset, Dataset, Subset
+
+    class Rows(Dataset):
+        def __init__(self, table, places_in):
+            self.table, self.places_in = table, places_in
+
+        def __len__(self):
+            return len(places)
+
+        def __getitem__(self, index):
+            return rows_of(self.places_in(self.table))[index]
+
+    folder = f"/scratch/{random.SystemRandom().random()}"
+    return [
+        rows_of(places),
+        ConcatDataset([Subset(rows_of(range(80)), places)]),
+        Rows({"ids": np.array(places)}, lambda it: it["ids"]),
+        Rows(pandas.DataFrame({"id": places}), lambda it: it["id"]),
+        Rows([(f"{folder}/{it}", 0) for it in places], lambda _: places),
+    ]
+
+
+@pytest.mark.parametrize("is_split_anew", [True, False])
+@pytest.mark.parametrize("form", range(5))
+def test_other_training_rows_are_noticed_beside_a_fixed_validation(form, is_split_anew, train):
+    def objective(trial):
+        start = 8 * (is_split_anew and bool(trial.checkpoint))
+        return train(trial, rows_of(range(70, 80)), training_data([*range(start, start + 8)])[form])
+
+    resumed_after(1, objective, is_split_anew and "the training data has other rows")
 
 
 @pytest.mark.parametrize("is_split_anew", [True, False])
@@ -150,8 +186,7 @@ def test_a_fixed_data_set_does_not_vouch_for_another(is_split_anew, train):
         start = 40 * (is_split_anew and bool(trial.checkpoint))
         return train(trial, {"a": rows_of(range(40)), "b": rows_of(range(start, start + 40))})
 
-    trial = resumed_after(1, objective)
-    assert CHANGED in trial.error if is_split_anew else trial.state == "complete"
+    resumed_after(1, objective, is_split_anew and CHANGED)
 
 
 @pytest.mark.parametrize("is_split_anew", [True, False])
@@ -167,8 +202,8 @@ def test_a_lightning_training_that_resumes_after_its_last_validation_is_checked(
 
         return lightning_objective(fit=fit, max_epochs=3, check_val_every_n_epoch=2)(trial)
 
-    trial = resumed_after(1, objective)
-    assert CHANGED in trial.error if is_split_anew else trial.value == trial.intermediate_values[1]
+    trial = resumed_after(1, objective, is_split_anew and CHANGED)
+    assert trial.value == trial.intermediate_values[1]
 
 
 def test_a_fork_on_other_rows_fails(train):
@@ -214,16 +249,15 @@ READINGS = {
 
 @pytest.mark.parametrize("name", READINGS)
 def test_only_the_same_rows_resume_however_they_are_read(name, train):
-    def resumed_with(others):
+    def resumed_with(others, refused=None):
         def objective(trial):
             rows = rows_of(others if trial.checkpoint else range(9))
             return train(trial, **READINGS[name](rows, int(bool(trial.checkpoint))))
 
-        return resumed_after(1, objective)
+        return resumed_after(1, objective, refused)
 
-    same, other = resumed_with(range(9)), resumed_with(range(2, 11))
-    assert same.state == "complete" and len(same.intermediates) == 4
-    assert CHANGED in other.error and len(other.intermediates) == 1
+    same, other = resumed_with(range(9)), resumed_with(range(2, 11), CHANGED)
+    assert len(same.intermediates) == len(other.intermediates) == 4
 
 
 @pytest.mark.parametrize("step", [1, 3])
@@ -234,14 +268,13 @@ def test_a_field_that_every_split_has_in_place_does_not_vouch_for_the_rest(step,
         rows = rows_of(2 * np.arange(40) + bool(trial.checkpoint))
         return train(trial, Noisy([row | {"labels": POOL[i, 0]} for i, row in enumerate(rows)]))
 
-    assert CHANGED in resumed_after(step, objective).error
+    resumed_after(step, objective, CHANGED)
 
 
 @pytest.mark.parametrize("check_split", [True, False])
 def test_noise_that_cannot_be_drawn_again_resumes_only_on_the_users_word(check_split, train):
     valid = Noisy(rows_of(range(9)), np.random.default_rng(0))
-    trial = resumed_after(2, lambda t: train(t, valid, check_split=check_split))
-    assert CHANGED in trial.error if check_split else trial.state == "complete"
+    resumed_after(2, lambda t: train(t, valid, check_split=check_split), check_split and CHANGED)
 
 
 def test_reading_the_rows_again_leaves_the_training_as_it_was(train):
@@ -260,9 +293,12 @@ def validated(*attempts):
     """Each attempt has one validation, which is a list of batches."""
     from atune.integrations.validation_rows import ValidationRows
 
+    def refuse(reason):
+        raise atune.UsageError(reason)
+
     history = None
     for batches in attempts:
-        rows = ValidationRows(history, is_on=True)
+        rows = ValidationRows(history, is_on=True, refuse=refuse)
         rows.begin("", [], lambda batches=batches: (("", batch) for batch in batches))
         for batch in batches:
             rows.watch("", "", batch)
@@ -442,5 +478,5 @@ def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place
         trainer.fit(Net(), val_dataloaders=valid)
         return 0.0
 
-    assert resumed_after(1, lambda trial: objective(trial, 0)).state == "complete"
-    assert CHANGED in resumed_after(1, lambda trial: objective(trial, 1)).error
+    resumed_after(1, lambda trial: objective(trial, 0))
+    resumed_after(1, lambda trial: objective(trial, 1), CHANGED)

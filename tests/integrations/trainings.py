@@ -1,6 +1,9 @@
 """Small trainings as users write them, with dropout, shuffled data and a rate that changes."""
 
+import logging
 import socket
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 
 import atune
 
@@ -14,6 +17,7 @@ def lightning_objective(
     also=(),
     fit=None,
     alter=id,
+    ignore=(),
     **options,
 ):
     import importlib
@@ -62,7 +66,7 @@ def lightning_objective(
         torch.manual_seed(trial.seed)
         model = Net(trial.suggest_float("rate", 0.01, 0.1), trial.suggest_float("decay", 0, 0.1))
         alter(model)
-        callbacks = [Callback(trial, "val_loss"), *(make(trial) for make in also)]
+        callbacks = [Callback(trial, "val_loss", ignore=ignore), *(make(trial) for make in also)]
         if patience:
             callbacks.append(pl.callbacks.EarlyStopping("val_loss", 10.0, patience))
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
@@ -280,10 +284,24 @@ class PauseEachStep:
         return None
 
 
-def assert_a_pause_changes_nothing(objective):
+@contextmanager
+def starting_again(because=None):
+    """Checks that trials train again from the start for that reason, or without one never do."""
+    log, handler = logging.getLogger("atune"), BufferingHandler(10**6)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+    lines = [it.getMessage() for it in handler.buffer if "cannot resume" in it.getMessage()]
+    assert (lines and all(because in it for it in lines)) if because else not lines, lines
+
+
+def assert_a_pause_changes_nothing(objective, starts_again_because=None):
     calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
-    for study in (calm, paused):
-        study.optimize(objective, 1)
+    with starting_again(starts_again_because):
+        for study in (calm, paused):
+            study.optimize(objective, 1)
     assert paused.best_trial.intermediates == calm.best_trial.intermediates
     assert paused.best_value == calm.best_value
 

@@ -14,7 +14,6 @@ FORBIDDEN = {
     # These only read, save or restore the user's own generators.
     r"^\s*(import|from) random\b|\b(np|numpy)\.random\b": [
         "atune/integrations/sklearn.py",
-        "atune/integrations/tally_holders.py",
         "atune/integrations/torch_state.py",
         "atune/runners/fork_server.py",
     ],

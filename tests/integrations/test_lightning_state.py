@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, OrderedDict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from operator import itemgetter
 from types import SimpleNamespace
 
@@ -16,7 +16,13 @@ import numpy as np
 import pytest
 
 import atune
-from tests.integrations.trainings import PauseEachStep, fork_of, lightning_objective
+from tests.integrations.trainings import (
+    PauseEachStep,
+    assert_a_pause_changes_nothing,
+    fork_of,
+    lightning_objective,
+    starting_again,
+)
 from tests.support import need_module
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -67,7 +73,7 @@ def training(alter, interval, **options):
     return lightning_objective(alter=alter, val_check_interval=interval, max_epochs=3, **options)
 
 
-def calm_and_paused(build, interval, **options):
+def calm_and_paused(build, interval, starts_again_because=None, **options):
     """`build` alters a model, and returns a function that is asked before each batch."""
 
     def run(**settings):
@@ -82,7 +88,8 @@ def calm_and_paused(build, interval, **options):
         assert len(seen) == 12
         return seen, study.best_trial.intermediate_values
 
-    return run(), run(scheduler=PauseEachStep())
+    with starting_again(starts_again_because):
+        return run(), run(scheduler=PauseEachStep())
 
 
 def forked(build, parents, own, interval, **options):
@@ -99,11 +106,12 @@ def forked(build, parents, own, interval, **options):
 
     fork = fork_of(with_setting(parents, {}), with_setting(own, seen := {}), INTERVALS[interval])
     assert fork.error is None
-    return seen
+    start = {1.0: 4, 2: 6}[interval]  # The fork has its parent's record of those before.
+    return {batch: it for batch, it in seen.items() if batch >= start}
 
 
 @pytest.mark.parametrize("interval", INTERVALS)
-def test_values_of_any_plain_kind_outlast_a_pause(interval, torch, caplog):
+def test_values_of_any_plain_kind_outlast_a_pause(interval, torch):
     def build(model):
         def trained(output, batch, index):
             loss = output["loss"].item()
@@ -134,7 +142,7 @@ def test_values_of_any_plain_kind_outlast_a_pause(interval, torch, caplog):
         ]
 
     calm, paused = calm_and_paused(build, interval)
-    assert paused == calm and "cannot restore" not in caplog.text
+    assert paused == calm
 
 
 @pytest.mark.parametrize("interval", INTERVALS)
@@ -187,7 +195,7 @@ def test_a_callback_makes_again_a_mask_that_its_first_batch_made_with_a_hook(pl,
     assert paused == calm
 
 
-def test_a_callback_that_saves_nothing_keeps_its_history_but_not_its_clock(pl):
+def test_a_callback_that_saves_nothing_keeps_its_history_and_its_time_without_the_pauses(pl):
     import torchmetrics
 
     class History(pl.Callback):
@@ -204,6 +212,7 @@ def test_a_callback_that_saves_nothing_keeps_its_history_but_not_its_clock(pl):
                 self.mean.update(self.losses[-1])
 
     def objective(trial):
+        time.sleep(0.1)
         histories.append(history := History())
         return lightning_objective(also=[lambda _: history])(trial)
 
@@ -211,10 +220,10 @@ def test_a_callback_that_saves_nothing_keeps_its_history_but_not_its_clock(pl):
     study.optimize(objective, 1)
     last, curve = histories[-1], [*study.best_trial.intermediate_values.values()]
     assert last.losses == curve and last.mean.compute() == pytest.approx(np.mean(curve))
-    assert last.start == starts[-1]
+    assert starts[0] + 0.1 * (len(starts) - 1) < last.start < starts[-1]
 
 
-def test_what_cannot_be_restored_is_named_and_harms_nothing_shared(caplog):
+def test_objects_that_training_swaps_or_makes_outlast_a_pause_and_harm_nothing_shared():
     def alter(model):
         def ended():
             model.settings, model.activation = late, np.tanh if model.current_epoch else abs
@@ -228,8 +237,7 @@ def test_what_cannot_be_restored_is_named_and_harms_nothing_shared(caplog):
 
     early, late, items, ends = SimpleNamespace(size=1), SimpleNamespace(size=2), [1, 2, 3, 4], []
     atune.create_study(scheduler=PauseEachStep()).optimize(training(alter, 1.0), 1)
-    assert (early.size, items, ends[-1]) == (1, [1, 2, 3, 4], (1, 1, [4]))
-    assert "activation, meter.seen, meter.total, settings.size, which" in caplog.text
+    assert (early.size, items, ends[-1]) == (1, [1, 2, 3, 4], (3, 3, [4]))
 
 
 def test_epoch_hooks_set_their_data_again_and_count_once(pl, torch):
@@ -330,14 +338,15 @@ def test_a_forks_scores_and_caches_are_its_own(interval, torch):
 
         def validated():
             if not model.trainer.sanity_checking:
-                model.best = min(model.best, setting)
+                model.best = min(model.best, model.trainer.callback_metrics["val_loss"].item())
 
         model._mask, model.best = None, 99.0
         model.on_train_batch_end, model.on_validation_end = trained, validated
         model.on_train_start = lambda: setattr(model, "limit", setting)
         return lambda: (model._mask is not None and model._mask.tolist(), model.best, model.limit)
 
-    assert forked(build, 2.0, 10.0, interval)[11] == ([10, 10, 10], 10, 10)
+    seen = forked(build, 2.0, 10.0, interval)
+    assert seen[min(seen)] == (False, 99, 10) and seen[11][::2] == ([10, 10, 10], 10)
 
 
 def test_a_forks_sanity_check_does_not_rescale_what_every_batch_moves():
@@ -411,14 +420,14 @@ def test_lists_of_the_weights_still_reach_them_after_a_pause(is_part, torch):
     assert paused == calm
 
 
-def test_a_few_writes_to_a_large_array_that_began_unfilled_outlast_a_pause():
+def test_a_few_writes_to_a_large_array_that_began_unfilled_are_not_lost():
     def build(model):
         model.ring = Ring(np.zeros((50, 1001)) + next(rubbish))
         model.on_train_batch_end = model.ring.add
         return model.ring.written
 
     rubbish = iter(range(99))
-    calm, paused = calm_and_paused(build, 2)
+    calm, paused = calm_and_paused(build, 2, "module.ring.rows, which each run begins otherwise")
     assert paused == calm
 
 
@@ -562,15 +571,15 @@ def test_what_the_user_saves_is_not_advanced_twice(saver, pl):
 
 
 @pytest.mark.parametrize("interval", INTERVALS)
-def test_a_fork_takes_a_buffer_whole_or_not_at_all(interval, caplog):
+def test_a_fork_takes_a_buffer_whole_or_fails(interval):
     def build(model, size):
         model.ring = Ring(np.zeros((size, 2)))
         model.on_train_batch_end, model.on_train_epoch_start = model.ring.add, lambda: None
         return model.ring.written
 
-    assert forked(build, 20, 20, interval)[11] == [*range(1, 12)] and not caplog.text.count("ring.")
-    seen = forked(build, 20, 30, interval)
-    assert seen[11] == [*range(1, len(seen))] and "ring.rows, ring.size" in caplog.text
+    assert forked(build, 20, 20, interval)[11] == [*range(1, 12)]
+    with pytest.raises(AssertionError, match=r"changed module\.ring\.rows, which each run begins"):
+        forked(build, 20, 30, interval)
 
 
 def test_a_fork_does_not_overshoot_a_ramp_nor_decay_twice():
@@ -586,10 +595,10 @@ def test_a_fork_does_not_overshoot_a_ramp_nor_decay_twice():
         model.on_train_start = model.on_train_epoch_end = cool
         return lambda: (model.weight, model.heat, len(model.losses))
 
-    assert forked(build, 0.01, 0.1, 1.0)[4] == (1, 0.05, 0)
+    assert forked(build, 0.01, 0.1, 1.0)[4] == (1, 0.05, 4)
 
 
-def test_a_fork_with_another_batch_size_takes_no_state_with_a_row_for_each():
+def test_a_fork_starts_afresh_with_what_is_ignored():
     from torch.utils.data import DataLoader
 
     def with_batches_of(size):
@@ -602,7 +611,7 @@ def test_a_fork_with_another_batch_size_takes_no_state_with_a_row_for_each():
         def fit(trainer, model, train, valid):
             trainer.fit(model, DataLoader(train.dataset, size), valid)
 
-        return lightning_objective(alter=alter, fit=fit)
+        return lightning_objective(alter=alter, fit=fit, ignore=["module.hidden"])
 
     assert fork_of(with_batches_of(6), with_batches_of(4)).error is None
 
@@ -632,7 +641,7 @@ def test_odd_values_neither_stop_a_training_nor_its_resume(pl, torch):
         cycle.append(cycle)
         return look
 
-    calm, paused = calm_and_paused(build, 2, also=[lambda _: Late()])
+    calm, paused = calm_and_paused(build, 2, also=[lambda _: Late()], ignore="module.wrapped")
     assert paused == calm
 
 
@@ -640,19 +649,17 @@ def test_a_key_or_a_path_is_not_restored_without_what_it_names(torch, tmp_path):
     def build(model):
         def started():
             model.scratch = tempfile.TemporaryDirectory(dir=tmp_path)
-            model.folder, model._clock = model.scratch.name, (now := time.monotonic())
-            starts.append(now)
+            model.folder = model.scratch.name
 
         def look():
             if model._size != 3:
                 model._size, model._identity = 3, torch.eye(3).to_sparse()
-            is_new = model.folder == model.scratch.name and model._clock == starts[-1]
+            is_new = model.folder == model.scratch.name and os.path.isdir(model.folder)
             return model._identity.shape, is_new
 
         model._size, model._identity, model.on_fit_start = 0, None, started
         return look
 
-    starts = []
     calm, paused = calm_and_paused(build, 1.0)
     assert paused == calm
 
@@ -745,7 +752,7 @@ def few_changes(torch):
 
 
 @pytest.mark.parametrize("interval", INTERVALS)
-def test_one_change_among_many_members_outlasts_a_pause(interval, torch, caplog):
+def test_one_change_among_many_members_outlasts_a_pause(interval, torch):
     def build(model):
         def trained(*_):
             for name, (_, change, _) in cases.items():
@@ -758,22 +765,17 @@ def test_one_change_among_many_members_outlasts_a_pause(interval, torch, caplog)
 
     cases = few_changes(torch)
     calm, paused = calm_and_paused(build, interval)
-    assert paused == calm and "cannot restore" not in caplog.text
+    assert paused == calm
 
 
 @pytest.mark.parametrize("interval", INTERVALS)
-def test_a_forks_few_scores_and_settings_in_a_long_list_are_its_own(interval):
+def test_a_forks_epoch_hook_sets_its_own_member_of_a_long_list(interval):
     def build(model, setting):
-        def validated():
-            if not model.trainer.sanity_checking:
-                model.bests[1] = min(model.bests[1], setting)
-
-        model.bests, model.weights, model.on_validation_end = [99] * 1000, [1] * 1000, validated
+        model.weights = [1] * 1000
         model.on_train_epoch_start = lambda: model.weights.__setitem__(1, setting)
-        return lambda: (model.bests[1], model.weights[1])
+        return lambda: model.weights[1]
 
-    seen = forked(build, 2, 10, interval)
-    assert seen[min(seen)] == (99, 10) and seen[11] == (10, 10)
+    assert {*forked(build, 2, 10, interval).values()} == {10}
 
 
 def test_a_helper_counts_on_beside_a_long_list_that_each_run_builds_differently():
@@ -787,7 +789,7 @@ def test_a_helper_counts_on_beside_a_long_list_that_each_run_builds_differently(
         return lambda: helper.calls
 
     starts = iter(range(99))
-    calm, paused = calm_and_paused(build, 1.0)
+    calm, paused = calm_and_paused(build, 1.0, ignore=["module.helper.order"])
     assert paused == calm
 
 
@@ -811,14 +813,209 @@ def test_a_resume_leaves_other_trials_entries_in_a_long_list_that_they_share():
     assert shared[2] == len(attempts) > 2
 
 
-def test_a_long_set_and_a_dict_made_from_it_have_one_checksum_in_any_process():
+def test_a_long_set_has_one_outline_in_any_process():
     script = """
-from atune.integrations.tally_outlines import checksum
-words = {*map(str, range(999))}
-print(checksum(words), checksum(dict.fromkeys(words, 0)))
+from atune.integrations.state import nodes, pickles
+(words,) = nodes.Container({*map(str, range(999))}).values().values()
+print(pickles.Names().outline(words, False).text)
 """
     first, second = (
         subprocess.check_output([sys.executable, "-c", script], env=os.environ | seed)
         for seed in ({"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2"})
     )
     assert first == second
+
+
+class Slotted:
+    __slots__ = ("count", "late")
+
+
+class Log(list):
+    pass
+
+
+def kinds_of_state(model):
+    """Each makes a value, and gives a function that moves it and returns what it then is."""
+    import torch
+    from sklearn.preprocessing import StandardScaler
+
+    def slots():
+        model.it = Slotted()
+        model.it.count = 0
+
+        def move():
+            model.it.count += 1
+            model.it.late = getattr(model.it, "late", 0) + 2
+            return model.it.count, model.it.late
+
+        return move
+
+    def a_subclass_of_list():
+        model.it = Log()
+        return lambda: (model.it.append(1), len(model.it))
+
+    def a_librarys_object():
+        model.it = StandardScaler()
+        return lambda: model.it.partial_fit([[model.global_step]]).mean_.item()
+
+    def a_closure():
+        def move():
+            nonlocal count
+            return (count := count + 1)
+
+        count = 0
+        return move
+
+    def a_class_attribute():
+        class Counting:
+            count = 0
+
+        model.it = Counting()
+        return lambda: (setattr(Counting, "count", Counting.count + 1), model.it.count)
+
+    def a_list_that_two_share():
+        model.one = model.other = None
+
+        def move():
+            if model.one is None:
+                model.one = model.other = []
+            model.one.append(1)
+            return len(model.other)
+
+        return move
+
+    def a_deleted_attribute():
+        model.it = 1
+        return lambda: vars(model).pop("it", 0)
+
+    def a_table_by_id():
+        model.it, model.other = defaultdict(lambda: 1), Counter()
+
+        def move():
+            for weights in model.parameters():
+                model.it[id(weights)] += 1
+                model.other[weights] += 1
+            return [*model.it.values(), *model.other.values()]
+
+        return move
+
+    def hooks_that_come_and_go():
+        layer = model.layers[0]
+        model.handles = [layer.register_forward_hook(lambda _, __, output: output * 2)]
+
+        def move():
+            if model.global_step in (2, 3):
+                step = model.global_step
+                model.handles.append(layer.register_forward_hook(lambda *a: a[2] + step))
+            if model.global_step in (6, 9):
+                model.handles.pop(0).remove()
+            return layer(torch.ones(4)).sum().item()
+
+        return move
+
+    def a_data_set():
+        def move():
+            rows = model.trainer.train_dataloader.dataset
+            rows.tensors[1][0] += 1
+            return rows.tensors[1][0].item()
+
+        return move
+
+    found = dict(locals())
+    return {name: it for name, it in found.items() if name.startswith(("a_", "slots", "hooks"))}
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_state_of_any_kind_that_pickle_takes_outlasts_a_pause(interval):
+    def build(model):
+        return kinds_of_state(model)[name]()
+
+    def fit(trainer, model, train, valid):
+        fit_on_a_copy(trainer, model, copy.deepcopy(train), valid)
+
+    for name in kinds_of_state(None):
+        calm, paused = calm_and_paused(build, interval, fit=fit)
+        assert paused[0] == calm[0], name
+
+
+def a_file_that_is_opened_late(model):
+    def write():
+        model.file = model.file or tempfile.TemporaryFile()  # noqa: SIM115
+        return model.file.write(b"a"), model.file.tell()
+
+    model.file = None
+    return write
+
+
+def a_generator(model):
+    model.rates = (1 / n for n in range(1, 99))
+    return lambda: next(model.rates)
+
+
+def a_start_hook_that_scales_weights(model):
+    model.on_train_start = lambda: model.layers[0].weight.data.mul_(0.5)
+    return int
+
+
+def a_late_layer(model):
+    def add():
+        model.best = copy.deepcopy(model.layers)
+
+    model.on_validation_end = add
+    return int
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (a_file_that_is_opened_late, "ignore=['module.file']"),
+        (a_generator, "ignore=['module.rates']"),
+        (a_start_hook_that_scales_weights, "changed the loaded weights 'layers.0.weight'"),
+        (a_late_layer, "Unexpected key"),
+    ],
+)
+def test_a_trial_trains_again_from_the_start_if_its_checkpoint_would_lose_state(build, reason):
+    calm, paused = calm_and_paused(build, 1.0, reason, num_sanity_val_steps=0)
+    assert paused == calm
+
+
+def with_a_late_file(**options):
+    def alter(model):
+        write = a_file_that_is_opened_late(model)
+        model.on_train_batch_end = lambda *_: write()
+
+    return lightning_objective(alter=alter, **options)
+
+
+def test_a_trial_trains_again_though_its_objective_swallows_the_error():
+    def objective(trial):
+        try:
+            return with_a_late_file()(trial)
+        except Exception:
+            return 99.0
+
+    assert_a_pause_changes_nothing(objective, "module.file")
+
+
+def test_a_trial_that_trained_again_equals_an_undisturbed_one_and_can_be_reproduced(tmp_path):
+    def run(name, objective):
+        scheduler = atune.schedulers.Asha(max_resource=4, reduction_factor=2, promote=True)
+        study = atune.create_study("s", tmp_path / name, scheduler=scheduler)
+        study.optimize(objective, 4)
+        return study
+
+    with starting_again("module.file"):
+        again = run("again.jsonl", with_a_late_file())
+    with starting_again(None):
+        resumed = run("resumed.jsonl", with_a_late_file(ignore=["module.file"]))
+    assert [(t.state, t.intermediates) for t in again.trials] == [
+        (t.state, t.intermediates) for t in resumed.trials
+    ]
+    assert again.reproduce(with_a_late_file(), again.best_trial.number).same
+
+
+def test_a_population_fails_with_the_cause_unless_that_is_ignored():
+    with pytest.raises(atune.TooManyFailures, match=r"ignore=\['module.file'\]"):
+        fork_of(with_a_late_file(), None)
+    objective = with_a_late_file(ignore=["module.file"])
+    assert fork_of(objective, objective).state == "complete"

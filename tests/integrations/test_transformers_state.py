@@ -1,12 +1,14 @@
 """The plain attributes of a Transformers training's callbacks, through a resume."""
 
 import io
+import os
 import subprocess
 import sys
+import time
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import count, cycle
+from itertools import cycle
 
 import pytest
 
@@ -264,16 +266,15 @@ def count_over_a_clock(Base):
         count = 0
 
         def on_train_begin(self, *_, **more):
-            self.began = next(seconds)
+            self.began = time.monotonic()
 
         def on_step_end(self, *_, **more):
             self.count += 1
-            speeds.append(self.count / (next(seconds) - self.began))
+            time.sleep(0.01)
 
         def result(self):
-            return max(speeds, default=1)
+            return self.count / (time.monotonic() - self.began) < 100
 
-    seconds, speeds = count(0.0), []
     return Speed()
 
 
@@ -461,7 +462,7 @@ def test_a_callback_that_generates_with_an_adapter_keeps_its_samples(Base, tmp_p
     assert_a_pause_changes_nothing(objective)
 
 
-def test_a_forks_callback_starts_its_count_with_its_scores(Base, tmp_path):
+def test_a_forks_callback_goes_on_with_its_count_and_its_scores(Base, tmp_path):
     class Watch(Base):
         def __init__(self, trial):
             self.steps, self.scores = 0, []
@@ -475,7 +476,8 @@ def test_a_forks_callback_starts_its_count_with_its_scores(Base, tmp_path):
 
     made, objective = {}, transformers_objective(tmp_path, also=[Watch], result=lambda _: 0.0)
     fork = fork_of(objective, objective)
-    assert made[2].steps == 8 and made[2].scores == [*fork.intermediate_values.values()][-2:]
+    assert made[2].steps == 16 and len(made[2].scores) == 4
+    assert made[2].scores[2:] == [*fork.intermediate_values.values()][-2:]
 
 
 def test_a_fork_anneals_on_from_its_parents_count_by_its_own_setting(Base, tmp_path):
@@ -491,7 +493,7 @@ def test_a_fork_anneals_on_from_its_parents_count_by_its_own_setting(Base, tmp_p
     assert models[32].dropout.p == 16 / 64
 
 
-def test_a_fork_sets_its_own_value_of_what_a_counting_callback_sets_once(Base, tmp_path):
+def test_a_fork_fails_if_only_its_parents_first_step_has_set_a_number(Base, tmp_path):
     def objective(dropout):
         class Once(Base):
             count = 0
@@ -499,13 +501,11 @@ def test_a_fork_sets_its_own_value_of_what_a_counting_callback_sets_once(Base, t
             def on_step_begin(self, *_, model, **more):
                 if self.count == 0:
                     model.dropout.p = dropout
-                self.count, seen[dropout] = self.count + 1, model.dropout.p
+                self.count += 1
 
         return transformers_objective(tmp_path, also=[lambda trial: Once()])
 
-    seen = {}
-    fork_of(objective(0.2), objective(0.4))
-    assert seen == {0.2: 0.2, 0.4: 0.4}
+    assert "has set model.dropout.p, which may be" in fork_of(objective(0.2), objective(0.4)).error
 
 
 def test_a_fork_ends_its_parents_epoch_and_makes_a_stages_change_again(Base, tmp_path):
@@ -524,3 +524,51 @@ def test_the_callback_needs_neither_lightning_nor_torchmetrics():
     code = "import sys, atune.integrations.transformers; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "torch" in loaded and {"lightning", "torchmetrics"}.isdisjoint(loaded)
+
+
+def test_the_batch_that_was_read_ahead_has_the_stage_that_it_was_read_in(Base, tmp_path):
+    def equip(trainer):
+        def collate(rows):
+            batch = transformers.default_data_collator(rows)
+            return batch | {"input_ids": (batch["input_ids"] + stage * (len(rows) == 6)) % 20}
+
+        class Harder(Base):
+            def on_step_end(self, *_, **more):
+                nonlocal stage
+                stage += 1
+
+        stage, trainer.data_collator = 0, collate
+        trainer.add_callback(Harder())
+
+    import transformers
+
+    options = {"eval_strategy": "steps", "eval_steps": 3}
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip, **options))
+
+
+def test_a_subclass_of_the_trainer_keeps_its_own_attributes(tmp_path):
+    import transformers
+
+    class Annealing(transformers.Trainer):
+        step = 0
+
+        def training_step(self, *arguments, **keywords):
+            self.step += 1
+            self.model.dropout.p = self.step / 32
+            return super().training_step(*arguments, **keywords)
+
+    def equip(trainer):
+        trainer.__class__ = Annealing
+
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, equip=equip))
+
+
+def test_a_trial_with_a_file_that_it_opens_late_trains_again_from_the_start(Base, tmp_path):
+    class Writer(Base):
+        file = None
+
+        def on_log(self, *_, **more):
+            self.file = self.file or open(os.devnull, "w")  # noqa: SIM115
+
+    objective = transformers_objective(tmp_path, also=[lambda _: Writer()])
+    assert_a_pause_changes_nothing(objective, "ignore=['Writer.file']")

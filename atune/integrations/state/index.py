@@ -1,0 +1,228 @@
+"""The objects that a training begins with, each under a path by which another run finds its own."""
+
+import inspect
+import io
+import re
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from enum import IntEnum
+from functools import cache, partial
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from atune.integrations.state import nodes
+from atune.integrations.state.nodes import WHOLE, Key, Node, is_array
+from atune.integrations.state.pickles import IMMUTABLE, Names, Path, storage_of
+from atune.integrations.torch_state import torch
+from atune.runners.fingerprints import is_library
+
+# An object's path, and a key in it.
+Place = tuple[Path, Key]
+
+_DATA = torch.utils.data
+_DATA_KINDS = (_DATA.Dataset, _DATA.Sampler, _DATA.DataLoader)
+_LOADERS_PARTS = {"dataset", "sampler", "batch_sampler", "collate_fn"}
+_HOOK_TABLES = {name for name in vars(torch.nn.Module()) if "_hooks" in name}
+# The switch has its own owner, `Switches`. Each run chooses its own device.
+_MODULES_OWN = {"training", "_device"}
+# They are in the paths, but users do not write them.
+_UNSPOKEN = {"_modules", "_parameters", "_buffers", "__class__", "__bases__", "__reduce__", "'"}
+# What holds or feeds a training without being part of it.
+_CLOSED = (io.IOBase, np.memmap, torch.utils.hooks.RemovableHandle)
+_CLOSED_PACKAGES = ("atune", "accelerate", "tqdm")
+
+
+class Role(IntEnum):
+    OWN = 0
+    DATA = 1
+    # It is reached through a global, a closure or a class, so trials may share it.
+    OUTER = 2
+
+
+class Roots(NamedTuple):
+    """Where a framework's training keeps its objects."""
+
+    own: Mapping[str, Any]
+    data: Mapping[str, Any]
+    # What the framework or atune saves in another way, or each run makes again.
+    closed: Mapping[str, Any]
+    # The tensors that the framework saves.
+    weights: Collection[Any]
+    # The tensors that its optimizers hold.
+    learning: Collection[Any]
+    # Its packages. What their classes hold is their own affair, even in a subclass.
+    packages: Collection[str]
+
+
+class Index:
+    """An object that comes later is only a part of the value that holds it."""
+
+    def __init__(self, ignored: Collection[str]) -> None:
+        self.nodes: dict[Path, Node] = {}
+        self.roles: dict[Path, Role] = {}
+        self.names, self._ignored = Names(), {*ignored}
+
+    def extend(self, roots: Roots) -> None:
+        self._packages, self._weights = roots.packages, {*map(storage_of, roots.weights)}
+        for name, it in roots.closed.items():
+            if known := self.names.paths.get(id(it)):
+                self._close(known)
+            elif not isinstance(it, IMMUTABLE):
+                self._add((name,), Node(it), Role.OWN)
+        waiting: dict[Role, deque[tuple[Path, Any, Key]]] = {role: deque() for role in Role}
+        for role, named in ((Role.OWN, roots.own), (Role.DATA, roots.data)):
+            waiting[role] += [((name,), it, WHOLE) for name, it in named.items()]
+        seen = set[int]()
+        # What the training holds itself gets its path first, since that is the same in every run.
+        while (role := next((it for it in Role if waiting[it]), None)) is not None:  # type: ignore[assignment]
+            path, target, key = waiting[role].popleft()
+            if isinstance(target, IMMUTABLE) or id(target) in seen:
+                continue
+            if (parts := _immutable_parts(target)) is None:
+                seen.add(id(target))
+                path = self.names.paths.get(id(target)) or self._add_new(path, target, key, role)
+                role, parts = self.roles[path], self.nodes[path].parts()
+                role = Role.OUTER if _is_code(target) else role
+            for key, it in parts:
+                if not isinstance(it, IMMUTABLE):
+                    waiting[role].append(((*path, *_segments(key)), it, key))
+
+    def values(self, only: Collection[Path] | None = None) -> Iterator[tuple[Place, Any]]:
+        for path, node in self.nodes.items():
+            for key, value in node.values().items() if only is None or path in only else ():
+                if not self.is_ignored((path, key)):
+                    yield (path, key), value
+
+    def is_ignored(self, place: Place) -> bool:
+        if not self._ignored:
+            return False
+        name = name_of(place) + "."
+        return any(name.startswith(f"{each}.") for each in self._ignored)
+
+    def is_closed(self, path: Path) -> bool:
+        return type(self.nodes[path]) is Node
+
+    def _close(self, top: Path) -> None:
+        """As for an optimizer that was made before the framework got it."""
+        for path, node in () if self.is_closed(top) else self.nodes.items():
+            if path[: len(top)] == top and not isinstance(node, nodes.Array):
+                self.nodes[path] = Node(node.target)
+
+    def _add_new(self, path: Path, target: Any, key: Key, role: Role) -> Path:
+        while path in self.nodes:  # A start hook has put it in the place of another.
+            path = (*path, "'")
+        if isinstance(target, _DATA_KINDS):
+            role = Role.DATA
+        elif _is_code(target):
+            role = Role.OUTER
+        is_ignored = self.is_ignored((path, WHOLE))
+        self._add(
+            path, Node(target) if is_ignored else self._node(target, key, len(path) == 1), role
+        )
+        return path
+
+    def _add(self, path: Path, node: Node, role: Role) -> None:
+        self.nodes[path], self.roles[path] = node, role
+        self.names.add(path, node.target)
+
+    def _node(self, it: Any, key: Key, is_root: bool) -> Node:
+        kind: Any = type(it)
+        if is_array(it):
+            is_weight = isinstance(it, torch.Tensor) and storage_of(it) in self._weights
+            return nodes.Array(it, has_cells=not is_weight)
+        if kind in (FunctionType, CellType):
+            return nodes.Function(it) if kind is FunctionType else nodes.Variable(it)
+        if isinstance(it, type | ModuleType):
+            module = it.__module__ if isinstance(it, type) else it.__name__
+            return Node(it) if is_library(module) or _is_ours(module) else nodes.Namespace(it)
+        if isinstance(it, _CLOSED) or package_of(kind) in _CLOSED_PACKAGES:
+            return Node(it)
+        if isinstance(it, dict | list | deque | set):
+            return nodes.Hooks(it) if key in _HOOK_TABLES else nodes.Container(it)
+        if isinstance(it, _DATA.DataLoader):
+            return nodes.Attributes(it, {"_iterator", *vars(it)} - _LOADERS_PARTS)
+        if isinstance(it, torch.nn.Module):
+            return nodes.Attributes(it, _MODULES_OWN | _modules_names(kind))
+        bases = [base for base in kind.__mro__ if package_of(base) in self._packages]
+        if _is_trainers(bases):
+            is_theirs = kind is bases[0] and not is_root
+            return Node(it) if is_theirs else nodes.Attributes(it, _names_used(*bases))
+        if not is_library(kind.__module__) or isinstance(it, torch.optim.Optimizer):
+            return nodes.Attributes(it)
+        return self._library_node(it)
+
+    def _library_node(self, it: Any) -> Node:
+        """One that pickle refuses is taken for a connection to the outside, as a logger is."""
+        if not self.names.can_pickle(it):
+            return nodes.Position(it) if isinstance(it, Iterator) else Node(it)
+        if isinstance(it.__reduce_ex__(4), str):  # A global, which is pickled as its name.
+            return Node(it)
+        is_usual = hasattr(it, "__dict__") and not hasattr(type(it), "__setstate__")
+        return nodes.Attributes(it) if is_usual else nodes.Reduced(it)
+
+
+def name_of(place: Place) -> str:
+    """As a message shows it, and as `ignore` takes it."""
+    return ".".join(it for it in (*place[0], *_segments(place[1])) if it not in _UNSPOKEN)
+
+
+def by_class(objects: Iterable[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for each in objects:
+        name = type(each).__name__
+        while name in named:
+            name += "'"
+        named[name] = each
+    return named
+
+
+def package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _segments(key: Key) -> Path:
+    return (key,) if isinstance(key, str) else (*map(str, key),)
+
+
+def _is_code(value: Any) -> bool:
+    return isinstance(value, FunctionType | CellType | type | ModuleType)
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "atune"
+
+
+def _immutable_parts(value: Any) -> Iterable[tuple[Key, Any]] | None:
+    """None if it has an identity of its own."""
+    kind = type(value)
+    if issubclass(kind, tuple | frozenset):
+        is_short = issubclass(kind, tuple) and len(value) <= nodes.MOST_MEMBERS
+        return [((at,), it) for at, it in enumerate(value)] if is_short else ()
+    if kind is MethodType:
+        return [("self", value.__self__), ("method", value.__func__)]
+    if kind is partial:
+        return [("func", value.func), ("args", (*value.args, *value.keywords.values()))]
+    if kind in (staticmethod, classmethod):
+        return [(WHOLE, value.__func__)]
+    return [(WHOLE, value.fget)] if kind is property else None
+
+
+def _is_trainers(bases: Iterable[type]) -> bool:
+    return any(
+        base.__name__.endswith(("Trainer", "Callback", "Logger", "DataModule")) for base in bases
+    )
+
+
+@cache
+def _modules_names(kind: type) -> Set[str]:
+    """What Lightning gives to every module."""
+    bases = [it for it in kind.__mro__ if it.__name__ == "LightningModule"]
+    return {*vars(bases[0]())} - {*vars(torch.nn.Module())} if bases else set()
+
+
+@cache
+def _names_used(*bases: type) -> Set[str]:
+    sources = "".join(map(inspect.getsource, bases))
+    return {*re.findall(r"\bself\.(\w+)", sources)}

@@ -1,0 +1,280 @@
+"""One object as a table of values, which can be read and written in place."""
+
+import inspect
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from inspect import ismodule
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from atune.integrations.torch_state import is_plain, torch
+from atune.runners.fingerprints import is_library
+
+# An attribute's name, a dict's key in a tuple of one, or `WHOLE`.
+Key = str | tuple[Any, ...]
+WHOLE: Key = ()
+# A longer container may be a whole data set, so it is one value.
+MOST_MEMBERS = 256
+LEAST_ID = 2**32
+_CONTAINERS = (OrderedDict, dict, list, deque, set)
+
+
+class Absent:
+    """Stands for a value that an object does not have. A class, so that a pickle keeps it."""
+
+
+class Node:
+    """Nothing inside it is read, as for a file or an object that the framework saves."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def values(self) -> dict[Key, Any]:
+        return {}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        """The objects that it holds."""
+        return iter(self.values().items())
+
+    def can_put(self, key: Key) -> bool:
+        return type(self).put is not Node.put
+
+    def put(self, key: Key, value: Any) -> None:
+        raise NotImplementedError
+
+
+class Attributes(Node):
+    def __init__(self, target: Any, skipped: Set[str] = frozenset()) -> None:
+        super().__init__(target)
+        self._skipped = skipped
+        kinds = (vars(kind).items() for kind in type(target).__mro__[:-1])
+        self._slots = {k: it for each in kinds for k, it in each if inspect.ismemberdescriptor(it)}
+
+    def values(self) -> dict[Key, Any]:
+        found = {"__class__": type(self.target), **getattr(self.target, "__dict__", {})}
+        for name, slot in self._slots.items():
+            with suppress(AttributeError):
+                found[name] = slot.__get__(self.target)
+        return {name: it for name, it in found.items() if name not in self._skipped}
+
+    def put(self, key: Any, value: Any) -> None:
+        """Past the class's own `__setattr__`, whose work is in the other values."""
+        if key != "__class__" and key not in self._slots:
+            _put(vars(self.target), key, value)
+        elif value is not Absent:
+            object.__setattr__(self.target, key, value)
+        elif hasattr(self.target, key):
+            object.__delattr__(self.target, key)
+
+
+class Container(Attributes):
+    """A list, deque, set or dict. A short dict has a value for each key that every run shares."""
+
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self._kind: Any = next(it for it in _CONTAINERS if isinstance(target, it))
+        self._has_keys = self._kind is dict and len(target) <= MOST_MEMBERS
+
+    def values(self) -> dict[Key, Any]:
+        is_builtin = type(self.target) in (self._kind, defaultdict, Counter)
+        own, members = {} if is_builtin else super().values(), self._members()
+        if not self._has_keys:
+            return own | {WHOLE: members}
+        own |= {(key,): it for key, it in members if _is_name(key)}
+        return own | {WHOLE: [(key, it) for key, it in members if not _is_name(key)]}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        for key, value in self.values().items():
+            if key != WHOLE:
+                yield key, value
+            elif len(value) <= MOST_MEMBERS:
+                yield from (((place,), it) for place, it in enumerate(value))
+
+    def put(self, key: Any, value: Any) -> None:
+        if isinstance(key, str):
+            super().put(key, value)
+        elif key and value is Absent:
+            dict.pop(self.target, key[0], None)
+        elif key:
+            dict.__setitem__(self.target, key[0], value)
+        else:
+            named = [it for it in self._members() if _is_name(it[0])] if self._has_keys else []
+            self._kind.clear(self.target)
+            (getattr(self._kind, "extend", None) or self._kind.update)(self.target, named + value)
+
+    def _members(self) -> list[Any]:
+        """At once, since a thread may be adding to it. A set's order differs between processes."""
+        if isinstance(self.target, dict):
+            return [*self._kind.items(self.target)]
+        members = [*self._kind.__iter__(self.target)]
+        return sorted(members, key=repr) if self._kind is set else members
+
+
+class Hooks(Node):
+    """One of a module's tables of hooks. Each process numbers them otherwise."""
+
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self._keys: dict[int, str] = {}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        for number in self.target:
+            self._keys.setdefault(number, f"hook {len(self._keys)}")
+        return super().parts()
+
+    def values(self) -> dict[Key, Any]:
+        return {(self._keys.get(number, number),): it for number, it in self.target.items()}
+
+    def put(self, key: Any, value: Any) -> None:
+        if key[0] in self._keys:
+            raise ValueError("this run has given the hook's number to another")
+        numbers = {name: number for number, name in self._keys.items()}
+        _put(self.target, numbers.get(key[0], key[0]), value)
+
+
+class Array(Node):
+    """With `has_cells` false it is a weight, whose values the framework saves."""
+
+    def __init__(self, target: Any, has_cells: bool = True) -> None:
+        super().__init__(target)
+        self._has_cells = has_cells
+
+    def values(self) -> dict[Key, Any]:
+        if isinstance(it := self.target, np.ndarray):
+            return {WHOLE: it.view()}
+        names = ("requires_grad",) * self._has_cells + ("_backward_hooks",)
+        found: dict[Key, Any] = {name: getattr(it, name) for name in names if it.is_leaf}
+        return found | ({WHOLE: Cells(it)} if self._has_cells else {})
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        return ((key, it) for key, it in self.values().items() if key != WHOLE)
+
+    def put(self, key: Any, value: Any) -> None:
+        if key != WHOLE:
+            setattr(self.target, key, value)
+        elif isinstance(self.target, np.ndarray):
+            self.target[...] = value
+        elif (self.target.shape, self.target.dtype) != (value.shape, value.dtype):
+            self.target.data = value.to(self.target.device)
+        else:
+            with torch.inference_mode():  # A validation may have made it.
+                self.target.copy_(value)
+
+
+class Cells:
+    """A tensor's values, where the tensor itself would be pickled as a reference."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+
+class Reduced(Node):
+    """A library's object that has its own way to give and take its state."""
+
+    def values(self) -> dict[Key, Any]:
+        reduced = [*self.target.__reduce_ex__(4), None]
+        return {"__reduce__": reduced[1], WHOLE: reduced[2]}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        """One of numpy's generators keeps its state in its argument."""
+        arguments = enumerate(self.values()["__reduce__"])
+        return (((at,), it) for at, it in arguments if hasattr(it, "__setstate__"))
+
+    def can_put(self, key: Key) -> bool:
+        return key == WHOLE and hasattr(self.target, "__setstate__")
+
+    def put(self, key: Key, value: Any) -> None:
+        self.target.__setstate__(value)
+
+
+class Position(Node):
+    """An iterator that pickle refuses. One can see that it has moved, but not move it."""
+
+    def values(self) -> dict[Key, Any]:
+        frame = getattr(self.target, "gi_frame", None)
+        found = frame.f_locals if frame else getattr(self.target, "__dict__", {})
+        numbers = [it for it in found.values() if isinstance(it, int | float)]
+        return {WHOLE: (frame and frame.f_lasti, *numbers)}
+
+
+class Variable(Node):
+    """Of a closure."""
+
+    target: CellType
+
+    def values(self) -> dict[Key, Any]:
+        with suppress(ValueError):  # It is still empty.
+            return {WHOLE: self.target.cell_contents}
+        return {}
+
+    def put(self, key: Key, value: Any) -> None:
+        if value is Absent:
+            del self.target.cell_contents
+        else:
+            self.target.cell_contents = value
+
+
+class Function(Node):
+    """Its values are the globals that it names, unless it is a library's."""
+
+    def __init__(self, target: FunctionType) -> None:
+        super().__init__(target)
+        is_own = not is_library(target.__globals__.get("__name__", "__main__"))
+        self._names = sorted({*_names_in(target.__code__)}) if is_own else []
+
+    def values(self) -> dict[Key, Any]:
+        scope = self.target.__globals__
+        return {name: scope[name] for name in self._names if name in scope}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        yield from zip(self.target.__code__.co_freevars, self.target.__closure__ or (), strict=True)
+        yield "defaults", self.target.__defaults__
+        yield from super().parts()
+
+    def put(self, key: Any, value: Any) -> None:
+        _put(self.target.__globals__, key, value)
+
+
+class Namespace(Node):
+    """A class or a module of the user's."""
+
+    def values(self) -> dict[Key, Any]:
+        return {k: it for k, it in [*vars(self.target).items()] if not k.startswith(("__", "_abc"))}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        if isinstance(self.target, ModuleType):  # Its code would lead through the whole project.
+            return ((k, it) for k, it in super().parts() if not (callable(it) or ismodule(it)))
+        methods = [(k, it) for k, it in vars(self.target).items() if inspect.isfunction(it)]
+        return iter([*super().parts(), *methods, ("__bases__", self.target.__bases__)])
+
+    def put(self, key: Any, value: Any) -> None:
+        if value is not Absent:
+            setattr(self.target, key, value)
+        elif key in vars(self.target):
+            delattr(self.target, key)
+
+
+def is_array(value: Any) -> bool:
+    return type(value) is np.ndarray or (isinstance(value, torch.Tensor) and is_plain(value))
+
+
+def _is_name(key: Any) -> bool:
+    """Not an object, nor what may be its `id`."""
+    return type(key) is str or (type(key) is int and key < LEAST_ID)
+
+
+def _put(table: Any, key: Any, value: Any) -> None:
+    if value is Absent:
+        table.pop(key, None)
+    else:
+        table[key] = value
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)

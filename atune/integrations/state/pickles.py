@@ -1,0 +1,270 @@
+"""Pickles and outlines of values, in which each object that a run begins with is only its path."""
+
+import io
+import marshal
+import pickle
+import sys
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, timedelta
+from enum import Enum
+from hashlib import sha256
+from importlib import import_module
+from pathlib import PurePath
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from atune.integrations.state.nodes import MOST_MEMBERS, Absent, Cells, is_array
+from atune.integrations.torch_state import checksum, is_plain, packed, torch, unpacked
+
+Path = tuple[str, ...]
+
+SCALARS = (bool, int, float, str, type(None))
+IMMUTABLE = (*SCALARS, complex, bytes, range, Enum, PurePath, date, timedelta, np.generic)
+# Of one array or list in the data, or in a global. Of a larger one, only a sample is read.
+_MOST_BYTES = 2**25
+
+
+class Digest(NamedTuple):
+    """The outline of anything but a scalar or a short list of them."""
+
+    # None if pickle refuses it.
+    text: str | None
+    # Of a list.
+    length: int = 0
+    # The objects that it refers to.
+    paths: frozenset[Path] = frozenset()
+
+
+class Names:
+    def __init__(self) -> None:
+        self.paths: dict[int, Path] = {}
+        self.objects: dict[Path, Any] = {}
+        self.storages: dict[int, Path] = {}
+        # The ids of tensors that an optimizer holds, for which a copy would not do.
+        self.learning: set[int] = set()
+
+    def add(self, path: Path, target: Any) -> None:
+        self.paths[id(target)], self.objects[path] = path, target
+
+    def refresh(self, learning: Iterable[Any]) -> None:
+        """A tensor keeps its identity when its storage is replaced."""
+        self.learning = {*map(id, learning)}
+        tensors = ((k, it) for k, it in self.objects.items() if type(it) in _TENSORS)
+        self.storages = {storage_of(it): path for path, it in reversed([*tensors])}
+        self.storages.pop(0, None)
+
+    def can_pickle(self, value: Any) -> bool:
+        return self._digest(value, is_sampled=True).text is not None
+
+    def outline(self, value: Any, is_sampled: bool) -> Any:
+        """Equal for equal values, in any process."""
+        if isinstance(value, np.number) and not isinstance(value, np.timedelta64):
+            value = value.item()
+        if type(value) in (*SCALARS, datetime):
+            return value if value == value else "nan"
+        if path := self.paths.get(id(value)):
+            return Digest("", paths=frozenset([path]))
+        is_short = type(value) is list and len(value) <= MOST_MEMBERS
+        if is_short and all(type(it) in SCALARS for it in value):
+            return [self.outline(it, False) for it in value]
+        return self._digest(value, is_sampled)
+
+    def dumped(self, value: Any) -> Any:
+        (pickler := _Saver(self, file := io.BytesIO())).dump(value)
+        return packed((file.getvalue(), pickler.storages))
+
+    def loaded(self, dumped: Any) -> Any:
+        data, storages = unpacked(dumped)
+        # What torch loads cannot be resized.
+        return _Loader(data, self.objects, [it.clone() for it in storages]).load()
+
+    def _digest(self, value: Any, is_sampled: bool) -> Digest:
+        length, sha = len(value) if type(value) is list else 0, sha256()
+        kind = _Digester if length > MOST_MEMBERS else _ExactDigester
+        digester = kind(self, sha.update, is_sampled)
+        try:
+            if is_sampled and length > MOST_MEMBERS:
+                kind(self, (sizes := bytearray()).extend, False).dump(value[:: length // 8])
+                value = value[:: len(sizes) * length // 8 // _MOST_BYTES + 1]
+            digester.dump(value)
+        except Exception:  # An object's own `__reduce__` may raise anything.
+            return Digest(None, length)
+        return Digest(sha.hexdigest(), length, frozenset(digester.paths))
+
+
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+
+
+def storage_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr()) if is_plain(tensor) else 0
+
+
+class _Pickler(pickle.Pickler):
+    """It also takes closures, and tensors that are part of a graph."""
+
+    def __init__(self, names: Names, file: Any, **options: Any) -> None:
+        super().__init__(file, protocol=5, **options)
+        self.names = names
+
+    def reducer_override(self, it: Any) -> Any:
+        kind = type(it)
+        if kind is FunctionType and "<" in it.__qualname__:
+            module = it.__globals__.get("__name__")
+            if getattr(sys.modules.get(module), "__dict__", None) is not it.__globals__:
+                raise pickle.PicklingError(it)
+            parts = it.__code__, module, it.__defaults__, it.__closure__, it.__kwdefaults__
+            return _function, parts, vars(it) or None
+        if kind is CellType:
+            return _cell, (), (it.cell_contents,), None, None, _fill
+        if kind is MethodType:
+            return _method, (it.__func__, it.__self__)
+        if isinstance(it, torch.Tensor) or kind is Cells:
+            if id(it) in self.names.learning:
+                raise pickle.PicklingError(it)
+            return self.tensor(it)
+        if (bars := sys.modules.get("tqdm")) and isinstance(it, bars.std.tqdm):
+            return _hidden_bar, ()
+        return self.code(it) if kind is CodeType else NotImplemented
+
+    def code(self, it: CodeType) -> Any:
+        return _code, (sys.implementation.cache_tag, marshal.dumps(it))
+
+    def tensor(self, it: Any) -> Any:
+        raise NotImplementedError
+
+
+class _Saver(_Pickler):
+    def __init__(self, names: Names, file: Any) -> None:
+        super().__init__(names, file)
+        self.storages: list[Any] = []
+        self._numbers: dict[int, int] = {}
+
+    def persistent_id(self, it: Any) -> Any:
+        if type(it) is int:  # A table may be keyed by the `id` of each weight.
+            return [self.names.paths[it]] if it in self.names.paths else None
+        return it.number if type(it) is _Stored else self.names.paths.get(id(it))
+
+    def tensor(self, it: Any) -> Any:
+        """Views stay views, but for a slice of something new, such as a batch."""
+        if type(it) is Cells:
+            return _same, (self._stored(it.tensor.detach()),)
+        if not is_plain(it):
+            return NotImplemented if it.is_leaf else (_same, (it.detach(),))
+        data = it.detach()
+        if path := self.names.storages.get(storage := storage_of(it)):
+            base = self.names.objects[path]
+        elif storage and data.nbytes == data.untyped_storage().nbytes():
+            if storage not in self._numbers:
+                self._numbers[storage] = self._stored(data, is_whole=True).number
+            base = _Stored(self._numbers[storage])
+        else:
+            base = self._stored(data := data.clone())
+        layout = data.dtype, data.storage_offset(), (*data.shape,), data.stride()
+        return _view, (base, *layout, type(it), it.requires_grad and it.is_leaf)
+
+    def _stored(self, tensor: Any, is_whole: bool = False) -> "_Stored":
+        is_whole |= tensor.nbytes == tensor.untyped_storage().nbytes()
+        self.storages.append(tensor if is_whole else tensor.clone())
+        return _Stored(len(self.storages) - 1)
+
+
+class _Loader(pickle.Unpickler):
+    def __init__(self, data: bytes, objects: dict[Path, Any], storages: list[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._objects, self._storages = objects, storages
+
+    def persistent_load(self, key: Any) -> Any:
+        if type(key) is list:
+            return id(self._objects.get(key[0]))
+        return self._storages[key] if type(key) is int else self._objects.get(key, Absent)
+
+
+class _Stored(NamedTuple):
+    number: int
+
+
+class _Digester(_Pickler):
+    """For long lists. Pickle does not call it for built-in types, so it is quick."""
+
+    def __init__(self, names: Names, write: Callable[[Any], None], is_sampled: bool) -> None:
+        def read(buffer: pickle.PickleBuffer) -> None:
+            write(crc32(buffer.raw()[: _MOST_BYTES if is_sampled else None]).to_bytes(4))
+
+        super().__init__(names, SimpleNamespace(write=write), buffer_callback=read)
+        self._is_sampled = is_sampled
+        self.paths: set[Path] = set()
+
+    def reducer_override(self, it: Any) -> Any:
+        if path := self._path(it):
+            return _same, (path,)
+        if type(it) is np.ndarray:
+            sample = self._sample(it)
+            return _same, (it.shape, sample.tolist() if it.dtype.hasobject else checksum(sample))
+        return super().reducer_override(it)
+
+    def code(self, it: CodeType) -> Any:
+        return _same, (it.co_qualname, it.co_code)
+
+    def tensor(self, it: Any) -> Any:
+        if type(it) is not Cells and (path := self.names.storages.get(storage_of(it))):
+            self.paths.add(path)
+            return _same, (path, it.storage_offset(), (*it.shape,))
+        if not is_array(it := it.tensor if type(it) is Cells else it):
+            return NotImplemented if it.is_leaf else (_same, (it.detach(),))
+        return _same, ((*it.shape,), checksum(self._sample(it)))
+
+    def _path(self, it: Any) -> Path | None:
+        if path := self.names.paths.get(it if type(it) is int else id(it)):
+            self.paths.add(path)
+        return path
+
+    def _sample(self, array: Any) -> Any:
+        is_large = self._is_sampled and array.nbytes > _MOST_BYTES
+        return array[:: array.nbytes // _MOST_BYTES + 1] if is_large else array
+
+
+class _ExactDigester(_Digester):
+    persistent_id = _Digester._path
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _view(base: Any, dtype: Any, *more: Any) -> Any:
+    *layout, kind, learns = more
+    if base is Absent:
+        return Absent
+    view = torch.empty(0, dtype=dtype, device=base.device).set_(base.untyped_storage(), *layout)
+    return view.requires_grad_(learns) if kind is torch.Tensor else kind(view, learns)
+
+
+def _code(python: str, data: bytes) -> Any:
+    if python != sys.implementation.cache_tag:
+        raise pickle.UnpicklingError(f"it has a function from {python}")
+    return marshal.loads(data)
+
+
+def _function(code: CodeType, module: str, defaults: Any, cells: Any, keywords: Any) -> Any:
+    function = FunctionType(code, vars(sys.modules[module]), None, defaults, cells)
+    function.__kwdefaults__ = keywords
+    return function
+
+
+def _method(function: Any, owner: Any) -> Any:
+    return MethodType(function, owner) if callable(function) else Absent
+
+
+def _cell() -> CellType:
+    return CellType()
+
+
+def _fill(cell: CellType, contents: tuple[Any]) -> None:
+    (cell.cell_contents,) = contents
+
+
+def _hidden_bar() -> Any:
+    return import_module("tqdm").tqdm(disable=True)

@@ -1,0 +1,170 @@
+"""Carrying a training's values from one run to the next, or saying why that cannot be done."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from atune.integrations.state import clocks, rules, snapshots
+from atune.integrations.state.index import Place, Role, Roots, name_of
+from atune.integrations.state.nodes import WHOLE, Absent
+from atune.integrations.state.rules import Cause, Choice, History
+from atune.integrations.state.snapshots import Snapshot
+from atune.integrations.state.watch import Watch
+
+_MOST_NAMES = 9
+
+
+class Saved(NamedTuple):
+    now: Snapshot
+    # In mid-epoch: before the hooks that began the epoch, and the outlines after them.
+    before_hooks: Snapshot | None = None
+    after_hooks: Mapping[Place, Any] | None = None
+
+
+class Tracker:
+    """Make it before a checkpoint is loaded, and tell it of each phase that the training enters.
+
+    `refuse` is called on every rank, with the reason why a checkpoint will not do or with None.
+    """
+
+    def __init__(
+        self,
+        roots: Callable[[], Roots],
+        ignored: Collection[str],
+        is_fork: bool,
+        refuse: Callable[[str | None], None],
+    ) -> None:
+        self._watch, self._is_fork, self._refuse = Watch(roots, ignored), is_fork, refuse
+        self._index = self._watch.index
+        self._epoch: tuple[Any, ...] = ()
+        self._waiting: dict[Place, tuple[History, Any]] = {}
+        self._is_new = self._awaits_batch = True
+
+    def after_early_hooks(self) -> None:
+        """Those that start a training, and do not see its progress yet."""
+        self._watch.note_start_hooks()
+
+    def after_sanity_check(self) -> None:
+        self._watch.note(Cause.FIRST_USE)
+
+    def after_start_hooks(self) -> None:
+        self._set_last = {*self._watch.note_start_hooks()}
+        self._firsts = {place: it for place, it in self._index.values() if place[1] != WHOLE}
+        self._compared = snapshots.only_compared(self._watch)
+
+    @contextmanager
+    def epoch_hooks(self) -> Iterator[None]:
+        """Around those that begin an epoch, if a run may resume within it and repeat them."""
+        watch = self._watch
+        watch.note(Cause.TRAINING)
+        before = snapshots.take(watch, self._compared)
+        yield
+        watch.note(Cause.TRAINING)
+        self._epoch = before, {place: watch.history(place).reached for place in watch.causes}
+
+    def before_batch(self) -> None:
+        if self._awaits_batch:
+            self._watch.note(Cause.TRAINING)
+
+    def after_batch(self) -> None:
+        """A later run's first batch may also be the one at which a phase begins."""
+        if not self._awaits_batch:
+            return
+        watch, waiting, self._awaits_batch, self._waiting = self._watch, self._waiting, False, {}
+        set_up = {place for place, it in watch.causes.items() if it & Cause.FIRST_USE}
+        for place in watch.note(Cause.FIRST_USE):
+            if not (self._is_new or place in waiting or place in set_up):
+                watch.add(place, Cause.TRAINING)
+        if self._is_fork:
+            choices = {k: rules.after_waiting(it[0], watch.history(k)) for k, it in waiting.items()}
+            self._apply(choices, {place: value for place, (_, value) in waiting.items()})
+            for place in waiting:
+                watch.add(place, Cause.FIRST_USE)
+
+    def saved(self, scores: Collection[float], is_in_epoch: bool) -> Saved:
+        """For a report of `scores`. A hook may still take up those of the one before."""
+        self._watch.scores = [*scores, *self._watch.scores][: 2 * len(scores)]
+        self._watch.note(Cause.TRAINING)
+        now = snapshots.take(self._watch, self._compared)
+        return Saved(now, *(self._epoch if is_in_epoch else ()))
+
+    def restore_epoch_start(self, saved: Saved) -> None:
+        """For the epoch's hooks and for the batches that are read again. `restore` follows."""
+        if saved.before_hooks:
+            self._restore(saved.before_hooks, saved.now, None)
+
+    def restore(self, saved: Saved) -> None:
+        watch = self._watch
+        watch.note(Cause.TRAINING)
+        # Hooks that ran again may have decided otherwise, by the later weights.
+        for place in () if self._is_fork else watch.causes.keys() - saved.now.histories.keys():
+            path, key = place
+            if watch.history(place).has_moved and self._index.roles[path] is Role.OWN and key:
+                self._index.nodes[path].put(key, self._firsts.get(place, Absent))
+        self._restore(saved.now, saved.now, saved.after_hooks)
+        watch.scores = saved.now.scores
+
+    def _restore(
+        self, snapshot: Snapshot, last: Snapshot, after_hooks: Mapping[Place, Any] | None
+    ) -> None:
+        """`last` is the checkpoint's own."""
+        self._is_new = False
+        try:
+            values = self._index.names.loaded(snapshot.values)
+        except Exception as error:  # The user's classes may have changed since.
+            self._refuse(f"what training had changed cannot be loaded: {error!r}")
+            raise
+        choices, watch = {}, self._watch
+        for place, then in snapshot.histories.items():
+            then, now = then._replace(cause=last.histories[place].cause), watch.history(place)
+            choice = self._choice(place, then, snapshot, place in values)
+            if choice is Choice.TAKE and place in last.clocks:
+                watch.clocks[place] = clock = last.clocks[place]
+                values[place] = clocks.without_pause(values[place], clock, last.taken)
+            elif choice is Choice.TAKE and self._is_fork:
+                starts = rules.starts(then, now, place in self._set_last, place, after_hooks)
+                choice = choice if starts else Choice.LEAVE
+                values[place] = starts and rules.carried(values[place], *starts)
+            if choice is Choice.WAIT:
+                self._waiting[place] = then, values[place]
+            elif choice is Choice.TAKE or (place in values and then.reached == now.reached):
+                watch.add(place, then.cause) if self._is_fork else watch.take_over(place, then)
+            choices[place] = choice
+        self._apply(choices, values)
+
+    def _choice(self, place: Place, then: History, snapshot: Snapshot, is_saved: bool) -> Choice:
+        now, role = self._watch.history(place), self._index.roles.get(place[0])
+        if role is None or self._index.is_ignored(place):  # What held a missing one is named.
+            return Choice.LEAVE
+        is_saved &= self._index.nodes[place[0]].can_put(place[1])
+        begun = (then.begun, snapshot.since), (now.begun, self._watch.since)
+        if place not in snapshot.clocks and clocks.are_readings(*begun):
+            return Choice.TAKE if then.has_moved and is_saved else Choice.LEAVE
+        rule = rules.for_a_fork if self._is_fork else rules.for_a_resume
+        if (choice := rule(then, now, place[1], role)) not in (Choice.TAKE, Choice.WAIT):
+            return choice
+        if not (is_saved and self._index.nodes.keys() >= getattr(then.reached, "paths", set())):
+            return Choice.LEAVE if choice is Choice.WAIT else rules.without_a_value(then, now)
+        files = snapshot.files.get(place, ())
+        if self._is_fork and files and role is not Role.DATA:  # They are its parent's.
+            return Choice.LEAVE
+        return choice if all(map(os.path.exists, files)) else Choice.GONE
+
+    def _apply(self, choices: dict[Place, Choice], values: Mapping[Place, Any]) -> None:
+        """Nothing is written if the checkpoint will not do, since trials may share some of it."""
+        reasons = {place: it for place, it in choices.items() if isinstance(it.value, str)}
+        for place in () if reasons else [k for k, it in choices.items() if it is Choice.TAKE]:
+            try:
+                self._index.nodes[place[0]].put(place[1], values[place])
+            except Exception:
+                reasons[place] = Choice.UNSAVED
+        self._refuse(_explained(reasons) if reasons else None)
+        self._watch.look()
+
+
+def _explained(reasons: Mapping[Place, Choice]) -> str:
+    place, reason = next(iter(reasons.items()))
+    names = [*dict.fromkeys(map(name_of, reasons))][:_MOST_NAMES]
+    advice = f"If it need not be restored, give the callback ignore={names!r}"
+    return f"{reason.value.format(name_of(place))}. {advice}"

@@ -1,0 +1,83 @@
+"""Seeing which values a training changes, and in which part of it."""
+
+from collections.abc import Callable, Collection
+from itertools import islice
+from typing import Any
+
+from atune.integrations.state import clocks
+from atune.integrations.state.index import Index, Place, Role, Roots
+from atune.integrations.state.nodes import Absent, is_array
+from atune.integrations.state.pickles import Digest
+from atune.integrations.state.rules import Cause, History
+
+
+class Watch:
+    def __init__(self, roots: Callable[[], Roots], ignored: Collection[str]) -> None:
+        self.roots, self.index, self.since = roots, Index(ignored), clocks.now()
+        self.index.extend(roots())
+        self._now = self._outlines()
+        self._built, self._begun = dict(self._now), dict(self._now)
+        self.causes: dict[Place, int] = {}
+        # Of the values that the set-up has read from a clock.
+        self.clocks: dict[Place, int] = {}
+        # The reported metric's latest values.
+        self.scores: list[float] = []
+
+    def history(self, place: Place) -> History:
+        built, begun, now = (it.get(place, Absent) for it in (self._built, self._begun, self._now))
+        return History(built, begun, now, self.causes.get(place, 0))
+
+    def look(self) -> list[Place]:
+        """What has changed since the last look."""
+        before, self._now = self._now, self._outlines()
+        places = [*self._now, *(place for place in before if place not in self._now)]
+        return [it for it in places if before.get(it, Absent) != self._now.get(it, Absent)]
+
+    def note(self, cause: Cause) -> list[Place]:
+        """It is behind every change since the last look."""
+        for place in (changed := self.look()):
+            if cause == Cause.TRAINING:
+                self.add(place, Cause.SCORE if self._number(place) in self.scores else cause)
+                continue
+            self.add(place, cause)
+            if (clock := clocks.clock_of(self._now.get(place), self.since)) is not None:
+                self.clocks[place] = clock
+        return changed
+
+    def note_start_hooks(self) -> list[Place]:
+        """They give a value its start, and what they make has a path in every run."""
+        known = len(self.index.nodes)
+        self.index.extend(self.roots())
+        self._now = {k: it for k, it in self._now.items() if not self.index.is_closed(k[0])}
+        new = islice(self.index.roles.items(), known, None)
+        # A framework asks for the data late, but no hook has computed it.
+        if data := {path for path, role in new if role is Role.DATA}:
+            firsts = self._outlines(data)
+            for table in (self._now, self._built, self._begun):
+                table.update(firsts)
+        changed = self.note(Cause.START_HOOKS)
+        self._begun |= {place: self._now.get(place, Absent) for place in changed}
+        return changed
+
+    def add(self, place: Place, cause: int) -> None:
+        self.causes[place] = self.causes.get(place, 0) | int(cause)
+
+    def take_over(self, place: Place, earlier: History) -> None:
+        """From an earlier run of the same trial."""
+        self._built[place], self._begun[place] = earlier.built, earlier.begun
+        self.add(place, earlier.cause)
+
+    def _outlines(self, only: Collection[Any] | None = None) -> dict[Place, Any]:
+        names, roles = self.index.names, self.index.roles
+        names.refresh(self.roots().learning)
+        return {
+            place: names.outline(value, is_sampled=roles[place[0]] is not Role.OWN)
+            for place, value in self.index.values(only)
+        }
+
+    def _number(self, place: Place) -> float | None:
+        value = self._now.get(place)
+        if self.scores and isinstance(value, Digest) and isinstance(place[1], str):
+            held: Any = self.index.nodes[place[0]].values().get(place[1])
+            value = held.item() if is_array(held) and held.ndim == 0 else None
+        return value if type(value) is float else None

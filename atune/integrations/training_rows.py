@@ -1,0 +1,91 @@
+"""Whether a training's data has the rows that its checkpoint was trained on.
+
+If the data has been split anew, rows that the model knows may be among those that score it, even
+where no validation shows that. Nothing is loaded: it reads the tables in which a data set keeps its
+rows or their places.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from pathlib import PurePath
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from atune.integrations.torch_state import is_plain, samplers_of, torch
+
+_CHANGED = (
+    "the training data has other rows than the checkpoint's, so the model may be scored on rows "
+    "that it has trained on. Seed the split. If it is fixed, give the callback check_split=False"
+)
+# Another split changes nearly all of them.
+_ROWS = 64
+# Far above the rounding of data that another host has prepared.
+_TOLERANCE = 1e-3
+
+
+def sample(loaders: Sequence[Any]) -> list[float]:
+    """A number for each of some rows of each table."""
+    tables = [getattr(each, "indices", ()) for each in samplers_of(loaders)]
+    tables += [it for each in loaders for it in _tables(getattr(each, "dataset", None))]
+    return [_number(row) for table in tables for row in _some_rows(table)]
+
+
+def difference(then: Sequence[float] | None, now: Sequence[float] | None) -> str | None:
+    """The reason not to resume, if both runs have a sample and these differ."""
+    if then is None or now is None:
+        return None
+    are_same = len(then) == len(now) and np.allclose(then, now, _TOLERANCE, _TOLERANCE)
+    return None if are_same else _CHANGED
+
+
+def _tables(data: Any, levels: int = 4) -> Iterator[Any]:
+    if not isinstance(data, Sized) or isinstance(data, torch.utils.data.IterableDataset):
+        return
+    if _is_table(data):
+        yield data
+        return
+    for it in _members(getattr(data, "__dict__", {}).values()):
+        if isinstance(it, torch.utils.data.Dataset) or hasattr(it, "with_format"):
+            yield from _tables(it, levels - 1) if levels else ()
+        elif _is_table(it) and len(it) == len(data):
+            yield it
+
+
+def _members(values: Iterable[Any]) -> Iterator[Any]:
+    """Also of a few tables that are kept together, as a tokenizer's are."""
+    for it in values:
+        yield it
+        if isinstance(it, Mapping | list | tuple) and len(it) < _ROWS:
+            yield from it.values() if isinstance(it, Mapping) else it
+
+
+def _is_table(it: Any) -> bool:
+    if isinstance(it, np.ndarray) or is_plain(it):
+        return bool(it.ndim)
+    has_rows = hasattr(type(it), "iloc") or hasattr(type(it), "with_format")
+    return has_rows or isinstance(it, list | tuple | range)
+
+
+def _some_rows(table: Any) -> Iterable[Any]:
+    places = range(0, len(table), len(table) // _ROWS + 1)
+    if hasattr(table, "iloc"):  # A frame.
+        return [*table.iloc[[*places]].to_numpy()]
+    if hasattr(table, "with_format"):  # One of Hugging Face's, without its transform.
+        return [*table.with_format("arrow")[[*places]].to_pylist()]
+    return (table[at] for at in places)
+
+
+def _number(row: Any, levels: int = 3) -> float:
+    if isinstance(row, str | PurePath):  # Each job may copy the data to another folder.
+        return crc32(str(row).rpartition("/")[2].encode(errors="replace")) % 1000
+    if is_plain(row):
+        row = row.detach().flatten()[:_ROWS].cpu().to(torch.cfloat).real.numpy()
+    if isinstance(row, np.ndarray | np.generic):
+        row = row.ravel()[:_ROWS].tolist()
+    if isinstance(row, int | float):
+        return float(np.nan_to_num(float(row), posinf=0, neginf=0))
+    if not (levels and isinstance(row, Mapping | list | tuple)):
+        return 0
+    members = [*row.values()] if isinstance(row, Mapping) else row
+    return sum(at * _number(it, levels - 1) for at, it in enumerate(members[:_ROWS], 1))
