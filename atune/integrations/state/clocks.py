@@ -22,11 +22,9 @@ def now() -> Moment:
 def clock_of(value: Any, since: Moment) -> int | None:
     """The field of a moment from which it was read, if that was done `since`."""
     seconds = value.timestamp() if type(value) is datetime else value
-    if type(seconds) is not float:
-        return None
-    if since.wall <= seconds <= since.wall + _YEAR:
+    if type(seconds) in (int, float) and int(since.wall) <= seconds <= since.wall + _YEAR:
         return 0
-    return 1 if since.monotonic <= seconds <= time.monotonic() else None
+    return 1 if type(seconds) is float and since.monotonic <= seconds <= time.monotonic() else None
 
 
 def are_readings(then: tuple[Any, Moment], now: tuple[Any, Moment]) -> bool:
@@ -44,4 +42,4 @@ def are_readings(then: tuple[Any, Moment], now: tuple[Any, Moment]) -> bool:
 
 def without_pause(value: Any, clock: int, since: Moment) -> Any:
     seconds = now()[clock] - since[clock]
-    return value + (timedelta(seconds=seconds) if type(value) is datetime else seconds)
+    return value + (timedelta(seconds=seconds) if type(value) is datetime else type(value)(seconds))

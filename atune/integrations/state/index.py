@@ -36,9 +36,11 @@ _CLOSED_PACKAGES = ("atune", "accelerate", "tqdm")
 
 class Role(IntEnum):
     OWN = 0
-    DATA = 1
+    # Of a module that the framework does not save. It may begin at random.
+    WEIGHT = 1
+    DATA = 2
     # It is reached through a global, a closure or a class, so trials may share it.
-    OUTER = 2
+    OUTER = 3
 
 
 class Roots(NamedTuple):
@@ -117,6 +119,8 @@ class Index:
             role = Role.DATA
         elif _is_code(target):
             role = Role.OUTER
+        elif role is Role.OWN and isinstance(target, torch.nn.Parameter):
+            role = Role.WEIGHT
         is_ignored = self.is_ignored((path, WHOLE))
         self._add(
             path, Node(target) if is_ignored else self._node(target, key, len(path) == 1), role

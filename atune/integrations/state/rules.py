@@ -50,7 +50,7 @@ class Choice(Enum):
 def for_a_resume(then: History, now: History, key: Key, role: Role) -> Choice:
     if _is_shared(then, now, key, role):
         return Choice.LEAVE
-    if _is_unlike(then, now) and role is not Role.DATA:
+    if _is_unlike(then, now) and role is Role.OWN:
         return Choice.LEAVE if now.reached == then.reached else Choice.UNLIKE
     # A name or a folder is better new.
     is_text = isinstance(then.reached, str) and isinstance(now.begun, str)
@@ -68,7 +68,7 @@ def for_a_fork(then: History, now: History, key: Key, role: Role) -> Choice:
         return Choice.WAIT if then.cause & Cause.FIRST_USE else after_waiting(then, now)
     if _is_shared(then, now, key, role):
         return Choice.LEAVE
-    is_whole = isinstance(then.built, Digest) and key == WHOLE and role is not Role.DATA
+    is_whole = isinstance(then.built, Digest) and key == WHOLE and role is Role.OWN
     return Choice.UNLIKE if is_whole and _is_unlike(then, now) else Choice.TAKE
 
 

@@ -71,7 +71,7 @@ class Watch:
         names, roles = self.index.names, self.index.roles
         names.refresh(self.roots().learning)
         return {
-            place: names.outline(value, is_sampled=roles[place[0]] is not Role.OWN)
+            place: names.outline(value, is_sampled=roles[place[0]] in (Role.DATA, Role.OUTER))
             for place, value in self.index.values(only)
         }
 
