@@ -22,7 +22,6 @@ from atune.integrations.state.tracker import Tracker
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
 from atune.integrations.transformers_draws import Draws
-from atune.integrations.transformers_exported import Exported
 from atune.integrations.transformers_weights import Weights, adapter_scales, loading_whole_best
 from atune.integrations.validation_rows import ValidationRows
 from atune.model.errors import UsageError
@@ -140,7 +139,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             for name in hooks:
                 delattr(handler, name)
             # Or the trainer would refer to itself, and its model would outlast the trial.
-            for name in ("_draws", "_exported", "_schedules", "_switches", "_tracker", "_weights"):
+            for name in ("_draws", "_schedules", "_switches", "_tracker", "_weights"):
                 setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
@@ -250,7 +249,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._metrics, self._has_stepped = {}, False
         self._rows.end()
         self._facts |= {"draws": self._draws.gathered(), "switches": self._switches.saved()}
-        self._facts["callbacks"] = self._exported.saved()
+        self._facts["waits"] = [it.early_stopping_patience_counter for it in self._stoppers()]
         path = self._training.folder / f"checkpoint-{state.global_step}"
         is_in_epoch = bool(self._facts["is_in_epoch"] and state.epoch % 1)
         ahead = self._draws.read_ahead() if is_in_epoch else {}
@@ -279,7 +278,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
         handler = trainer.callback_handler
         self._switches = Switches(trainer.model, has_modes=False)  # Each step sets the modes.
-        self._exported = Exported(handler.callbacks, self._saved.get("callbacks"), is_fork)
         assert self._training
         if not self._tracker:  # Or `auto_find_batch_size` has started again.
             roots = partial(
@@ -291,11 +289,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         self._training.check_loaded(trainer.model)
         self._weights.begin()
         self._switches.begin(self._saved.get("switches"), is_fork)
-        self._exported.begin()
+        for stopper, count in zip(self._stoppers(), self._saved.get("waits", ()), strict=False):
+            stopper.early_stopping_patience_counter = count
         self._tracker.after_start_hooks()
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
-            self._exported.restore("before epoch")
             self._tracker.restore_epoch_start(self._own_part()[0])
         elif self._saved:
             self._restore_state()
@@ -303,8 +301,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             self._draws.resume_between_epochs()
             if self._saved["is_in_epoch"]:  # The checkpoint came at the last step, before this.
                 control = handler.on_epoch_end(trainer.args, trainer.state, control)
-        self._exported.note_before_epoch()
         return control
+
+    def _stoppers(self) -> list[Any]:
+        callbacks = self._trainer.callback_handler.callbacks
+        return [it for it in callbacks if isinstance(it, transformers.EarlyStoppingCallback)]
 
     def _own_part(self) -> Any:
         """This rank's state, its sample of the training rows, and the batch that it had read."""
@@ -343,11 +344,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
             self._repeats_epoch = False
             self._switches.restore()
-            self._exported.restore("now")
             self._draws.once_in_place = self._restore_state
         self._draws.begin_epoch(epoch)
         type(self._trainer)._run_epoch(self._trainer, **arguments)
-        self._exported.note_before_epoch()
 
     def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
         """The speeds count the steps of every run, so `train_runtime` has their time too."""
@@ -401,6 +400,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             constants.restore(self._saved["constants"])
 
     def _load_callbacks(self) -> None:
+        """The trainer would build new ones, and a fork would get its parent's arguments."""
         trainer = self._trainer
         if not self._saved:  # The checkpoint is the user's own.
             type(trainer)._load_callback_state(trainer)

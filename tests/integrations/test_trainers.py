@@ -223,6 +223,24 @@ def stopping_at_the_most(trial):
 
 
 @pytest.mark.parametrize(
+    ("metric", "refused"),
+    [
+        *(("val_acc", "minimize"), ("val/F1", "minimize"), ("eval_rougeL", "minimize")),
+        *(("val_rmse", "maximize"), ("logloss", "maximize"), ("neg_log_loss", None)),
+        *(("one_minus_acc", None), ("acc_gap", None), ("score", None)),
+    ],
+)
+def test_a_metrics_last_word_gives_its_direction(metric, refused):
+    from atune.integrations.directions import check_trainer
+
+    for direction in {"minimize", "maximize"} - {refused}:
+        check_trainer([metric], [direction], {})
+    if refused:
+        with pytest.raises(atune.UsageError, match="by its name"):
+            check_trainer([metric], [refused], {})
+
+
+@pytest.mark.parametrize(
     ("framework", "declared", "source"),
     [
         ("lightning", {"also": [stopping_at_the_most]}, "the mode of your EarlyStopping"),
