@@ -582,20 +582,38 @@ def test_a_fork_takes_a_buffer_whole_or_fails(interval):
         forked(build, 20, 30, interval)
 
 
-def test_a_fork_does_not_overshoot_a_ramp_nor_decay_twice():
+def test_a_fork_does_not_overshoot_a_ramp():
     def build(model, setting):
-        def cool():
-            model.heat = setting / 2 ** (model.global_step // 4)
-
         def trained(*_):
             model.weight = min(1.0, model.weight + 0.25)
-            model.losses.append(0.0)
 
-        model.weight, model.losses, model.on_train_batch_end = setting, [], trained
-        model.on_train_start = model.on_train_epoch_end = cool
-        return lambda: (model.weight, model.heat, len(model.losses))
+        model.weight, model.on_train_batch_end = setting, trained
+        return lambda: model.weight
 
-    assert forked(build, 0.01, 0.1, 1.0)[4] == (1, 0.05, 4)
+    assert forked(build, 0.01, 0.1, 1.0)[4] == 1
+
+
+@pytest.mark.parametrize("goes_by_progress", [True, False])
+def test_a_fork_decays_once_from_what_a_start_hook_sets_or_fails(goes_by_progress):
+    def objective(trial):
+        def alter(model):
+            def start():
+                model.heat = first / 2 ** (model.current_epoch * goes_by_progress)
+
+            def ended():
+                model.heat /= 2
+                assert model.heat == pytest.approx(first / 2 ** (model.current_epoch + 1))
+
+            model.on_train_start, model.on_train_epoch_end = start, ended
+
+        first = 1.0 + trial.number
+        return lightning_objective(alter=alter)(trial)
+
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 1, max_resource=4))
+    study.optimize(objective, 6)
+    errors = {trial.error for trial in study.trials if trial.parent is not None}
+    (unclear,) = errors - {None}  # Until its parent has resumed, nothing shows what the hook does.
+    assert None in errors and "a start hook sets module.heat" in unclear
 
 
 def test_a_fork_starts_afresh_with_what_is_ignored():

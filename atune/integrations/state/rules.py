@@ -1,10 +1,9 @@
 """What a resumed trial or a fork does with each value that its checkpoint has."""
 
-from collections.abc import Mapping
 from enum import Enum, IntFlag, auto
 from typing import Any, NamedTuple
 
-from atune.integrations.state.index import Place, Role
+from atune.integrations.state.index import Role
 from atune.integrations.state.nodes import WHOLE, Absent, Key
 from atune.integrations.state.pickles import SCALARS, Digest
 
@@ -18,6 +17,9 @@ class Cause(IntFlag):
     TRAINING = auto()
     # It has become the reported metric, as a best score does.
     SCORE = auto()
+    # What a resume has shown of the last start hooks: they set it as at first, or by the progress.
+    RESET = auto()
+    DERIVED = auto()
 
 
 class History(NamedTuple):
@@ -44,6 +46,7 @@ class Choice(Enum):
     UNSAVED = "training has changed {}, which cannot be saved"
     UNLIKE = "training has changed {}, which each run begins otherwise, as if shared or random"
     GONE = "training has set {} to the path of a file that is gone"
+    UNCLEAR = "a start hook sets {}, and this fork cannot tell if that allows for its progress"
     UNSURE = "only the set-up of this fork's parent has set {}, which may be tuned"
 
 
@@ -86,20 +89,13 @@ def without_a_value(then: History, now: History) -> Choice:
     return Choice.LEAVE if is_loaded or now.reached == then.reached else Choice.UNSAVED
 
 
-def starts(
-    then: History,
-    now: History,
-    is_set_last: bool,
-    place: Place,
-    after_hooks: Mapping[Place, Any] | None,
-) -> tuple[Any, Any] | None:
-    """The outlines from which a parent and its fork go on, or None if the fork's value stands."""
-    if after_hooks is not None:  # The fork has begun this epoch by its own parameters.
-        old = after_hooks.get(place, then.begun)
-        return None if old == then.reached else (old, now.reached)
-    # The last of the start hooks may go by the progress.
-    is_derived = is_set_last and type(now.begun) is float and now.begun != then.begun
-    return None if is_derived else (then.begun, now.begun)
+def after_last_hooks(then: History, now: History) -> Choice:
+    """For a fork's value that training moves, and the hooks that see the progress have set."""
+    if type(now.begun) is not float or now.begun == then.begun:
+        return Choice.TAKE
+    if now.begun == then.reached or then.cause & Cause.DERIVED:
+        return Choice.LEAVE
+    return Choice.TAKE if then.cause & Cause.RESET else Choice.UNCLEAR
 
 
 def carried(value: Any, old: Any, new: Any) -> Any:

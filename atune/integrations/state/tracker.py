@@ -123,15 +123,27 @@ class Tracker:
                 watch.clocks[place] = clock = last.clocks[place]
                 values[place] = clocks.without_pause(values[place], clock, last.taken)
             elif choice is Choice.TAKE and self._is_fork:
-                starts = rules.starts(then, now, place in self._set_last, place, after_hooks)
-                choice = choice if starts else Choice.LEAVE
-                values[place] = starts and rules.carried(values[place], *starts)
+                old, new = then.begun, now.begun
+                if after_hooks is not None:  # It has begun this epoch by its own parameters.
+                    old, new = after_hooks.get(place, old), now.reached
+                    choice = Choice.LEAVE if old == then.reached else choice
+                elif place in self._set_last:
+                    choice = rules.after_last_hooks(then, now)
+                values[place] = rules.carried(values[place], old, new)
             if choice is Choice.WAIT:
                 self._waiting[place] = then, values[place]
             elif choice is Choice.TAKE or (place in values and then.reached == now.reached):
-                watch.add(place, then.cause) if self._is_fork else watch.take_over(place, then)
+                self._take_over(place, then, now)
             choices[place] = choice
         self._apply(choices, values)
+
+    def _take_over(self, place: Place, then: History, now: History) -> None:
+        if self._is_fork:
+            self._watch.add(place, then.cause)
+            return
+        self._watch.take_over(place, then)
+        if then.has_moved and place in self._set_last:
+            self._watch.add(place, Cause.RESET if now.begun == then.begun else Cause.DERIVED)
 
     def _choice(self, place: Place, then: History, snapshot: Snapshot, is_saved: bool) -> Choice:
         now, role = self._watch.history(place), self._index.roles.get(place[0])
