@@ -106,13 +106,9 @@ class Training:
         self._needed += others
 
     def refuse(self, reason: str | None) -> None:
-        """If any rank has a reason why the checkpoint will not do, train again from the start.
-
-        A fork has no start of its own, and a population would repeat every round.
-        """
+        """If any rank has a reason why the checkpoint will not do, train again from the start."""
         if reason := next(filter(None, from_all_ranks(reason)), None):
-            if not self._trial._facts.may_fork and not self.is_fork:
-                self._trial._owner.abandon_checkpoint(reason)
+            self._trial._owner.abandon_checkpoint(reason)
             raise UsageError(f"the trial cannot go on from its checkpoint: {reason}")
 
     def note_loaded(self, model: Any) -> None:

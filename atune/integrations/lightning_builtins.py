@@ -90,8 +90,10 @@ def state_roots(trainer: Any, module: Any) -> Roots:
     buffers = (it for part in module.modules() for it in saved_buffers(part).values())
     groups = (group for each in trainer.optimizers for group in each.param_groups)
     own = [it for it in trainer.callbacks if not is_builtin(type(it))]
+    own += _callbacks(trainer, "LambdaCallback")
     return Roots(
-        own={"module": module, **by_class(own), "datamodule": trainer.datamodule},
+        own={"module": module, **by_class(own), "datamodule": trainer.datamodule}
+        | {"callbacks": trainer.callbacks},
         data={"data": None if is_reloaded else (*loaders.flattened,)},
         closed=by_class((*closed, *schedulers(trainer))),
         weights=[*module.parameters(), *buffers],

@@ -5,7 +5,7 @@ where no validation shows that. Nothing is loaded: it reads the tables in which 
 rows or their places.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 from zlib import crc32
@@ -26,7 +26,9 @@ _TOLERANCE = 1e-3
 
 def sample(loaders: Sequence[Any]) -> list[float]:
     """A number for each of some rows of each table."""
-    tables = [getattr(each, "indices", ()) for each in samplers_of(loaders)]
+    subsets = torch.utils.data.SubsetRandomSampler
+    tables = [it.indices for it in samplers_of(loaders) if isinstance(it, subsets)]
+    tables = [*filter(_is_table, tables)]
     tables += [it for each in loaders for it in _tables(getattr(each, "dataset", None))]
     return [_number(row) for table in tables for row in _some_rows(table)]
 
@@ -40,15 +42,17 @@ def difference(then: Sequence[float] | None, now: Sequence[float] | None) -> str
 
 
 def _tables(data: Any, levels: int = 4) -> Iterator[Any]:
-    if not isinstance(data, Sized) or isinstance(data, torch.utils.data.IterableDataset):
-        return
     if _is_table(data):
         yield data
         return
-    for it in _members(getattr(data, "__dict__", {}).values()):
-        if isinstance(it, torch.utils.data.Dataset) or hasattr(it, "with_format"):
+    try:
+        length = None if isinstance(data, torch.utils.data.IterableDataset) else len(data)
+    except (TypeError, NotImplementedError):
+        length = None
+    for it in _members(getattr(data, "__dict__", {}).values()) if length else ():
+        if isinstance(it, torch.utils.data.Dataset) or _is_arrow(it):
             yield from _tables(it, levels - 1) if levels else ()
-        elif _is_table(it) and len(it) == len(data):
+        elif _is_table(it) and len(it) == length:
             yield it
 
 
@@ -63,20 +67,26 @@ def _members(values: Iterable[Any]) -> Iterator[Any]:
 def _is_table(it: Any) -> bool:
     if isinstance(it, np.ndarray) or is_plain(it):
         return bool(it.ndim)
-    has_rows = hasattr(type(it), "iloc") or hasattr(type(it), "with_format")
-    return has_rows or isinstance(it, list | tuple | range)
+    return hasattr(type(it), "iloc") or _is_arrow(it) or isinstance(it, list | tuple | range)
+
+
+def _is_arrow(it: Any) -> bool:
+    """One of Hugging Face's data sets."""
+    return hasattr(type(it), "with_format") and hasattr(it, "_indices")
 
 
 def _some_rows(table: Any) -> Iterable[Any]:
     places = range(0, len(table), len(table) // _ROWS + 1)
     if hasattr(table, "iloc"):  # A frame.
         return [*table.iloc[[*places]].to_numpy()]
-    if hasattr(table, "with_format"):  # One of Hugging Face's, without its transform.
-        return [*table.with_format("arrow")[[*places]].to_pylist()]
+    if _is_arrow(table):  # Without its transform.
+        order = table._indices and table._indices.column(0)
+        rows = (order[at].as_py() if order else at for at in places)
+        return [table.data.fast_slice(at, 1).to_pylist() for at in rows]
     return (table[at] for at in places)
 
 
-def _number(row: Any, levels: int = 3) -> float:
+def _number(row: Any, levels: int = 4) -> float:
     if isinstance(row, str | PurePath):  # Each job may copy the data to another folder.
         return crc32(str(row).rpartition("/")[2].encode(errors="replace")) % 1000
     if is_plain(row):

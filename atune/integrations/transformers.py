@@ -32,7 +32,8 @@ transformers = import_extra("transformers")
 
 _OUR_FILE, _STATE_FILE = "atune.pt", "trainer_state.json"
 _RANKS_FILE = "atune-state-{}.pt"
-_SAVED_PARTS = ("args", "state", "control", "optimizer", "lr_scheduler", "processing_class")
+_SAVED_PARTS = ("state", "control", "optimizer", "lr_scheduler", "processing_class")
+_USERS_PARTS = ("args", "compute_loss_func", "compute_metrics", "label_smoother")
 # Without these, `training_loss` and the next logged loss would be of the last run alone.
 _LOSS_COUNTS = ("_total_loss_scalar", "_initial_global_step", "_globalstep_last_logged")
 # While it trains, the trainer saves when we say so, and all that a resume needs.
@@ -430,9 +431,10 @@ def _state_roots(trainer: Any, weights: Weights, saved: list[Any]) -> Roots:
     parts = {name: getattr(trainer, name) for name in _SAVED_PARTS}
     parts["inner optimizer"] = getattr(trainer.optimizer, "optimizer", None)  # Accelerate wraps it.
     data = {name: getattr(trainer, name) for name in ("train_dataset", "data_collator")}
-    functions = {name: getattr(trainer, name) for name in ("compute_loss_func", "compute_metrics")}
+    others = {name: getattr(trainer, name) for name in _USERS_PARTS}
+    others["callbacks"] = handler.callbacks
     return Roots(
-        own={"model": trainer.model, **by_class(own), "trainer": trainer, **functions},
+        own={"model": trainer.model, **by_class(own), "trainer": trainer, **others},
         data=data | {"sampler": (*torch_state.samplers_of([handler.train_dataloader]),)},
         closed=parts | {"callback_handler": handler},
         weights=saved,

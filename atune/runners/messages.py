@@ -42,7 +42,7 @@ class Owner(Protocol):
         """The objective has read its checkpoint before its first parameter. See `Rerun`."""
 
     def abandon_checkpoint(self, reason: str) -> None:
-        """However this call of the objective ends, the next is to start from the beginning."""
+        """However this call of the objective ends, call it again from the beginning, if it can."""
 
     def ask_study(self, message: str, *arguments: Any) -> Any:
         """A message for the `Exposed` study."""

@@ -179,7 +179,10 @@ class Run:
             )
 
     def abandon_checkpoint(self, reason: str) -> None:
-        self._checkpoint, self._abandoned = None, reason
+        """A fork has no beginning of its own, and a population would repeat every round."""
+        self._is_sure = True
+        if not self.attempt.components.scheduler_traits.forks and self._extras.parent is None:
+            self._checkpoint, self._abandoned = None, reason
 
     def folder(self) -> str:
         if not self._folder:

@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import itertools
 import os
 import random
 import subprocess
@@ -834,7 +835,7 @@ def test_a_resume_leaves_other_trials_entries_in_a_long_list_that_they_share():
 def test_a_long_set_has_one_outline_in_any_process():
     script = """
 from atune.integrations.state import nodes, pickles
-(words,) = nodes.Container({*map(str, range(999))}).values().values()
+(words,) = nodes.Container({*map(str, range(999))}, True).values().values()
 print(pickles.Names().outline(words, False).text)
 """
     first, second = (
@@ -1037,3 +1038,90 @@ def test_a_population_fails_with_the_cause_unless_that_is_ignored():
         fork_of(with_a_late_file(), None)
     objective = with_a_late_file(ignore=["module.file"])
     assert fork_of(objective, objective).state == "complete"
+
+
+def test_what_the_sanity_check_makes_outlasts_a_pause(torch):
+    import torchmetrics
+
+    def build(model):
+        def validated():
+            model.mask = torch.ones(2) if model.mask is None else model.mask
+            model.losses.append(model.means(model.lazy(model.mask))["MeanMetric"])
+
+        model.mask, model.losses, model.lazy = None, [], torch.nn.LazyLinear(1)
+        model.means = torchmetrics.MetricCollection([torchmetrics.MeanMetric()])
+        model.on_validation_epoch_end = validated
+        return lambda: [it.item() for it in model.losses]
+
+    calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm
+
+
+def test_every_layer_of_a_deep_model_keeps_its_count(torch):
+    def build(model):
+        def count():
+            last.count = getattr(last, "count", 0) + 1
+            return last.count
+
+        model.deep = torch.nn.Sequential(*(torch.nn.Linear(1, 1) for _ in range(300)))
+        last = model.deep[-1]
+        return count
+
+    calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm
+
+
+@pytest.mark.parametrize("is_lambda", [True, False])
+def test_a_callbacks_closure_and_the_clipping_that_it_sets_outlast_a_pause(is_lambda, pl):
+    def clipping(_):
+        def clip(trainer, module):
+            nonlocal limit
+            trainer.gradient_clip_val = limit = limit / 100
+
+        class Clip(pl.Callback):
+            def on_train_epoch_end(self, trainer, module):
+                clip(trainer, module)
+
+        limit = 1e-4
+        return pl.callbacks.LambdaCallback(on_train_epoch_end=clip) if is_lambda else Clip()
+
+    assert_a_pause_changes_nothing(lightning_objective(also=[clipping]))
+
+
+def test_an_optimizer_of_ones_own_keeps_its_count(torch):
+    class Slowing(torch.optim.SGD):
+        count = 0
+
+        def step(self, closure):
+            self.count += 1
+            self.param_groups[0]["lr"] = 0.1 / self.count
+            return super().step(closure)
+
+    def alter(model):
+        model.configure_optimizers = lambda: Slowing(model.parameters())
+
+    assert_a_pause_changes_nothing(lightning_objective(alter=alter))
+
+
+def test_a_fork_scales_a_tuned_variable_of_a_closure():
+    def build(model, noise):
+        def ended():
+            nonlocal noise
+            noise /= 2
+
+        model.on_train_epoch_end = ended
+        return lambda: noise
+
+    assert forked(build, 1.0, 8.0, 1.0)[8] == 2
+
+
+def test_a_log_that_all_trials_share_loses_no_entry():
+    def alter(model):
+        def write(*_):
+            log.append(next(numbers))
+
+        model.on_train_start = model.on_train_epoch_end = write
+
+    log, numbers, objective = [], itertools.count(), lightning_objective(alter=alter)
+    assert fork_of(objective, objective).state == "complete"
+    assert log == [*range(next(numbers))]

@@ -12,7 +12,9 @@ from itertools import cycle
 
 import pytest
 
+import atune
 from tests.integrations.trainings import (
+    PauseEachStep,
     assert_a_pause_changes_nothing,
     fork_of,
     transformers_objective,
@@ -572,3 +574,31 @@ def test_a_trial_with_a_file_that_it_opens_late_trains_again_from_the_start(Base
 
     objective = transformers_objective(tmp_path, also=[lambda _: Writer()])
     assert_a_pause_changes_nothing(objective, "ignore=['Writer.file']")
+
+
+def test_what_a_callback_sets_in_the_trainers_own_parts_outlasts_a_pause(Base, tmp_path):
+    def equip(trainer):
+        class Once(Base):
+            def on_epoch_end(self, args, state, *_, **more):
+                args.max_grad_norm /= 1e7
+                trainer.label_smoother.epsilon *= 2
+                state.mine = 1
+                trainer.remove_callback(self)
+
+        trainer.add_callback(Once())
+        trainers.append(trainer)
+
+    trainers, options = [], {"equip": equip, "label_smoothing_factor": 0.1}
+    assert_a_pause_changes_nothing(transformers_objective(tmp_path, **options))
+    assert trainers[-1].state.mine == 1
+
+
+def masking(trial):
+    return transformers_objective(trial.folder, language_model=True, num_train_epochs=2)(trial)
+
+
+def test_a_collator_with_a_seed_goes_on_in_another_process():
+    calm, paused = atune.create_study(), atune.create_study(scheduler=PauseEachStep())
+    calm.optimize(masking, 1)
+    paused.optimize(masking, 1, isolate=True)
+    assert paused.best_trial.intermediates == calm.best_trial.intermediates

@@ -480,3 +480,11 @@ def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place
 
     resumed_after(1, lambda trial: objective(trial, 0))
     resumed_after(1, lambda trial: objective(trial, 1), CHANGED)
+
+
+@pytest.mark.parametrize("indices", [None, {"odd": [1]}, [1, 0]])
+def test_a_samplers_own_indices_are_no_table_of_rows(indices):
+    need_module("torch")
+    from atune.integrations.training_rows import sample
+
+    assert sample([SimpleNamespace(dataset=[5], sampler=SimpleNamespace(indices=indices))]) == [5]

@@ -3,7 +3,6 @@
 import logging
 import socket
 from contextlib import contextmanager
-from logging.handlers import BufferingHandler
 
 import atune
 
@@ -285,15 +284,20 @@ class PauseEachStep:
 
 
 @contextmanager
-def starting_again(because=None):
+def starting_again(because):
     """Checks that trials train again from the start for that reason, or without one never do."""
-    log, handler = logging.getLogger("atune"), BufferingHandler(10**6)
-    log.addHandler(handler)
+
+    def note(record):
+        if "cannot resume" in record.getMessage() and log.filters[-1] is note:
+            lines.append(record.getMessage())
+        return True
+
+    lines, log = [], logging.getLogger("atune")
+    log.addFilter(note)
     try:
         yield
     finally:
-        log.removeHandler(handler)
-    lines = [it.getMessage() for it in handler.buffer if "cannot resume" in it.getMessage()]
+        log.removeFilter(note)
     assert (lines and all(because in it for it in lines)) if because else not lines, lines
 
 

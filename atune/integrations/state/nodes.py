@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from inspect import ismodule
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -16,6 +16,8 @@ from atune.runners.fingerprints import is_library
 # An attribute's name, a dict's key in a tuple of one, or `WHOLE`.
 Key = str | tuple[Any, ...]
 WHOLE: Key = ()
+# Of an attribute's name and value.
+Filter = Callable[[str, Any], bool]
 # A longer container may be a whole data set, so it is one value.
 MOST_MEMBERS = 256
 LEAST_ID = 2**32
@@ -47,9 +49,9 @@ class Node:
 
 
 class Attributes(Node):
-    def __init__(self, target: Any, skipped: Set[str] = frozenset()) -> None:
+    def __init__(self, target: Any, is_kept: Filter | None = None) -> None:
         super().__init__(target)
-        self._skipped = skipped
+        self._is_kept = is_kept
         kinds = (vars(kind).items() for kind in type(target).__mro__[:-1])
         self._slots = {k: it for each in kinds for k, it in each if inspect.ismemberdescriptor(it)}
 
@@ -58,7 +60,8 @@ class Attributes(Node):
         for name, slot in self._slots.items():
             with suppress(AttributeError):
                 found[name] = slot.__get__(self.target)
-        return {name: it for name, it in found.items() if name not in self._skipped}
+        is_kept = self._is_kept
+        return {name: it for name, it in found.items() if not is_kept or is_kept(name, it)}
 
     def put(self, key: Any, value: Any) -> None:
         """Past the class's own `__setattr__`, whose work is in the other values."""
@@ -71,12 +74,17 @@ class Attributes(Node):
 
 
 class Container(Attributes):
-    """A list, deque, set or dict. A short dict has a value for each key that every run shares."""
+    """A list, deque, set or dict. A dict has a value for each key that every run shares.
 
-    def __init__(self, target: Any) -> None:
+    One that `is_whole` is a single value, and its members have no paths.
+    """
+
+    def __init__(self, target: Any, is_whole: bool) -> None:
         super().__init__(target)
         self._kind: Any = next(it for it in _CONTAINERS if isinstance(target, it))
-        self._has_keys = self._kind is dict and len(target) <= MOST_MEMBERS
+        self._has_keys = self._kind is dict and not is_whole
+        # Or a start hook may have filled it.
+        self._most_parts = -1 if is_whole else max(len(target), MOST_MEMBERS)
 
     def values(self) -> dict[Key, Any]:
         is_builtin = type(self.target) in (self._kind, defaultdict, Counter)
@@ -87,10 +95,11 @@ class Container(Attributes):
         return own | {WHOLE: [(key, it) for key, it in members if not _is_name(key)]}
 
     def parts(self) -> Iterator[tuple[Key, Any]]:
+        is_short = len(self.target) <= self._most_parts
         for key, value in self.values().items():
-            if key != WHOLE:
+            if isinstance(key, str) or (key and is_short):
                 yield key, value
-            elif len(value) <= MOST_MEMBERS:
+            elif is_short:
                 yield from (((place,), it) for place, it in enumerate(value))
 
     def put(self, key: Any, value: Any) -> None:
@@ -255,6 +264,15 @@ class Namespace(Node):
             setattr(self.target, key, value)
         elif key in vars(self.target):
             delattr(self.target, key)
+
+
+def leaves(value: Any, levels: int = 4) -> Iterator[Any]:
+    """Of nested built-in containers, with the keys of dicts."""
+    if not (levels and type(value) in (list, tuple, dict)):
+        yield value
+        return
+    for member in [*value.items()] if type(value) is dict else value:
+        yield from leaves(member, levels - (type(value) is not dict))
 
 
 def is_array(value: Any) -> bool:

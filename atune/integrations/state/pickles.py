@@ -24,7 +24,13 @@ Path = tuple[str, ...]
 SCALARS = (bool, int, float, str, type(None))
 IMMUTABLE = (*SCALARS, complex, bytes, range, Enum, PurePath, date, timedelta, np.generic)
 # Of one array or list in the data, or in a global. Of a larger one, only a sample is read.
-_MOST_BYTES = 2**25
+_MOST_BYTES = 2**24
+# An object such as an array takes as long to read as this many bytes.
+_BYTES_OF_AN_OBJECT = 2**10
+# How many times longer a byte takes to pickle than to sum.
+_PICKLING = 4
+# The members by which a list's size is estimated.
+_PROBES = 8
 
 
 class Digest(NamedTuple):
@@ -86,9 +92,13 @@ class Names:
         kind = _Digester if length > MOST_MEMBERS else _ExactDigester
         digester = kind(self, sha.update, is_sampled)
         try:
-            if is_sampled and length > MOST_MEMBERS:
-                kind(self, (sizes := bytearray()).extend, False).dump(value[:: length // 8])
-                value = value[:: len(sizes) * length // 8 // _MOST_BYTES + 1]
+            if is_sampled and length > 2 * _PROBES:
+                (probe := kind(self, (text := bytearray()).extend, True)).dump(
+                    value[:: length // _PROBES]
+                )
+                value = value[
+                    :: (_PICKLING * len(text) + probe.cost) * length // _PROBES // _MOST_BYTES + 1
+                ]
             digester.dump(value)
         except Exception:  # An object's own `__reduce__` may raise anything.
             return Digest(None, length)
@@ -194,10 +204,11 @@ class _Digester(_Pickler):
             write(crc32(buffer.raw()[: _MOST_BYTES if is_sampled else None]).to_bytes(4))
 
         super().__init__(names, SimpleNamespace(write=write), buffer_callback=read)
-        self._is_sampled = is_sampled
+        self._is_sampled, self.cost = is_sampled, 0
         self.paths: set[Path] = set()
 
     def reducer_override(self, it: Any) -> Any:
+        self.cost += _BYTES_OF_AN_OBJECT
         if path := self._path(it):
             return _same, (path,)
         if type(it) is np.ndarray:
@@ -222,12 +233,20 @@ class _Digester(_Pickler):
         return path
 
     def _sample(self, array: Any) -> Any:
+        self.cost += array.nbytes
         is_large = self._is_sampled and array.nbytes > _MOST_BYTES
         return array[:: array.nbytes // _MOST_BYTES + 1] if is_large else array
 
 
 class _ExactDigester(_Digester):
-    persistent_id = _Digester._path
+    def persistent_id(self, it: Any) -> Any:
+        if (path := self._path(it)) or type(it) not in (list, dict) or len(it) <= MOST_MEMBERS:
+            return path
+        inner = self.names._digest([*it.items()] if type(it) is dict else it, self._is_sampled)
+        if inner.text is None:
+            raise pickle.PicklingError
+        self.paths |= inner.paths
+        return inner.text
 
 
 def _same(value: Any) -> Any:

@@ -69,7 +69,9 @@ def for_a_fork(then: History, now: History, key: Key, role: Role) -> Choice:
         if now.reached not in (now.built, Absent) or then.reached == now.reached:
             return Choice.LEAVE
         return Choice.WAIT if then.cause & Cause.FIRST_USE else after_waiting(then, now)
-    if _is_shared(then, now, key, role):
+    # An objective's closure may hold a tuned number.
+    is_variable = key == WHOLE and type(then.built) is type(now.built) is float
+    if _is_shared(then, now, key, role) and not is_variable:
         return Choice.LEAVE
     is_whole = isinstance(then.built, Digest) and key == WHOLE and role is Role.OWN
     return Choice.UNLIKE if is_whole and _is_unlike(then, now) else Choice.TAKE
@@ -85,7 +87,7 @@ def after_waiting(then: History, now: History) -> Choice:
 
 def without_a_value(then: History, now: History) -> Choice:
     """The user's own code may have loaded it, or a hook may have made it again."""
-    is_loaded = then.has_moved and now.begun != then.begun
+    is_loaded = then.has_moved and now.begun not in (then.begun, now.built)
     return Choice.LEAVE if is_loaded or now.reached == then.reached else Choice.UNSAVED
 
 
@@ -125,7 +127,8 @@ def _is_shared(then: History, now: History, key: Key, role: Role) -> bool:
     has_grown = key == WHOLE and _length(then.reached) > _length(then.built)
     is_new_entry = isinstance(key, tuple) and then.built is Absent
     is_log = role is Role.OWN and (has_grown or is_new_entry)
-    return _is_unlike(then, now) and (role is Role.OUTER or is_log)
+    began_otherwise = then.built != now.built and then.begun != now.begun
+    return bool(began_otherwise and (role is Role.OUTER or is_log))
 
 
 def _length(outline: Any) -> int:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from pickle import PicklingError
 from typing import Any, NamedTuple
 
 from atune.integrations.state import clocks, rules, snapshots
@@ -46,6 +47,8 @@ class Tracker:
         self._watch.note_start_hooks()
 
     def after_sanity_check(self) -> None:
+        """A resumed run has none, and so lacks the objects that it has made."""
+        self._index.extend(self._watch.roots(), is_late=True)
         self._watch.note(Cause.FIRST_USE)
 
     def after_start_hooks(self) -> None:
@@ -111,14 +114,18 @@ class Tracker:
         """`last` is the checkpoint's own."""
         self._is_new = False
         try:
+            if isinstance(snapshot.values, str):
+                raise PicklingError(snapshot.values)
             values = self._index.names.loaded(snapshot.values)
         except Exception as error:  # The user's classes may have changed since.
-            self._refuse(f"what training had changed cannot be loaded: {error!r}")
+            self._refuse(f"what training had changed cannot be restored: {error!r}")
             raise
         choices, watch = {}, self._watch
         for place, then in snapshot.histories.items():
             then, now = then._replace(cause=last.histories[place].cause), watch.history(place)
             choice = self._choice(place, then, snapshot, place in values)
+            if choice is Choice.GONE and snapshot is not last:  # The last may name another.
+                choice = Choice.TAKE
             if choice is Choice.TAKE and place in last.clocks:
                 watch.clocks[place] = clock = last.clocks[place]
                 values[place] = clocks.without_pause(values[place], clock, last.taken)

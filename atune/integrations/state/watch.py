@@ -46,9 +46,10 @@ class Watch:
 
     def note_start_hooks(self) -> list[Place]:
         """They give a value its start, and what they make has a path in every run."""
-        known = len(self.index.nodes)
+        known, closed = len(self.index.nodes), {*self.index.closed}
         self.index.extend(self.roots())
-        self._now = {k: it for k, it in self._now.items() if not self.index.is_closed(k[0])}
+        closed ^= self.index.closed
+        self._now = {place: it for place, it in self._now.items() if place[0] not in closed}
         new = islice(self.index.roles.items(), known, None)
         # A framework asks for the data late, but no hook has computed it.
         if data := {path for path, role in new if role is Role.DATA}:
