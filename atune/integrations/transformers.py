@@ -17,7 +17,8 @@ from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.directions import Declared
 from atune.integrations.rate_schedules import Schedules, counts_steps, stretch
-from atune.integrations.state.index import Roots, by_class, package_of
+from atune.integrations.state.index import Roots, by_class
+from atune.integrations.state.kinds import package_of
 from atune.integrations.state.tracker import Tracker
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch

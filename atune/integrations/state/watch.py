@@ -72,7 +72,7 @@ class Watch:
         names, roles = self.index.names, self.index.roles
         names.refresh(self.roots().learning)
         return {
-            place: names.outline(value, is_sampled=roles[place[0]] in (Role.DATA, Role.OUTER))
+            place: names.outline(value, roles[place[0]].is_sampled)
             for place, value in self.index.values(only)
         }
 
