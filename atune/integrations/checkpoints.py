@@ -76,6 +76,10 @@ class Training:
         self._generators = rewinding.at_start(trial)
 
     @property
+    def params(self) -> dict[str, Any]:
+        return self._trial.params
+
+    @property
     def resumes_itself(self) -> bool:
         """And not the trial that it was forked from."""
         return self.start is not None and self._is_own(self.start)

@@ -108,7 +108,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
                 module.double()
             self._constants, self._losses = Constants(module, training.is_fork), Losses(module)
             roots = partial(lightning_builtins.state_roots, trainer, module)
-            self._tracker = Tracker(roots, self._ignored, training.is_fork, training.refuse)
+            self._tracker = Tracker(roots, self._ignored, training)
             self._epoch_hooks = EpochHooks(trainer, self._tracker, self._logged)
             try:
                 connector._restore_modules_and_callbacks(*arguments)

@@ -83,7 +83,9 @@ def _some_rows(table: Any) -> Iterable[Any]:
         order = table._indices and table._indices.column(0)
         rows = (order[at].as_py() if order else at for at in places)
         return [table.data.fast_slice(at, 1).to_pylist() for at in rows]
-    return (table[at] for at in places)
+    # A subclass's own method may draw random numbers.
+    read = next((it for it in (list, tuple) if isinstance(table, it)), type(table)).__getitem__
+    return (read(table, at) for at in places)
 
 
 def _number(row: Any, levels: int = 4) -> float:

@@ -285,7 +285,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             roots = partial(
                 _state_roots, trainer, self._weights, [*self._weights.tensors().values()]
             )
-            self._tracker = Tracker(roots, self._ignored, is_fork, self._training.refuse)
+            self._tracker = Tracker(roots, self._ignored, self._training)
         self._training.note_loaded(trainer.model)
         control = type(handler).on_train_begin(handler, *arguments, **keywords)
         self._training.check_loaded(trainer.model)

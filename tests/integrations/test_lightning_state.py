@@ -2,16 +2,23 @@
 
 import copy
 import enum
+import io
 import itertools
+import multiprocessing
 import os
+import queue
 import random
+import re
 import subprocess
 import sys
 import tempfile
 import time
+import weakref
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from datetime import datetime
 from operator import itemgetter
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -821,14 +828,16 @@ def test_a_tensor_that_is_watched_can_still_be_resized(torch):
     assert paused == calm
 
 
-def test_a_resume_leaves_other_trials_entries_in_a_long_list_that_they_share():
+def test_a_resume_leaves_other_trials_entries_in_a_list_that_is_ignored():
     def alter(model):
         model.shared, model.on_train_batch_end = shared, lambda *_: add_one(shared, None)
         shared[2] += 1  # As another trial would, between this one's attempts.
         attempts.append(model)
 
     shared, attempts = [0] * 1000, []
-    atune.create_study(scheduler=PauseEachStep()).optimize(training(alter, 1.0), 1)
+    atune.create_study(scheduler=PauseEachStep()).optimize(
+        training(alter, 1.0, ignore="module.shared"), 1
+    )
     assert shared[2] == len(attempts) > 2
 
 
@@ -932,6 +941,40 @@ def kinds_of_state(model):
 
         return move
 
+    def a_cache_that_drops_its_oldest():
+        model.it = dict.fromkeys("abc")
+        return lambda: (model.it.update({(key := next(iter(model.it))): model.it.pop(key)}), key)
+
+    def a_count_for_workers():
+        model.it = multiprocessing.Value("i")
+        return lambda: (setattr(model.it, "value", model.it.value + 1), model.it.value)
+
+    def a_weights_attribute():
+        bias = model.layers[0].bias
+        return lambda: (setattr(bias, "count", getattr(bias, "count", 0) + 1), bias.count)
+
+    def a_view_of_an_array():
+        def move():
+            if model.global_step == 0:
+                model.whole = np.zeros(4)
+                model.part = model.whole[1::2]
+            model.part += 1
+            return model.whole.tolist()
+
+        return move
+
+    def a_queue_and_a_text():
+        model.it, model.text = queue.Queue(), io.StringIO()
+        return lambda: (model.it.put(1), model.it.qsize(), model.text.write("a"), model.text.tell())
+
+    def a_few_objects_that_defy_reading():
+        def start():
+            model.dead, model.earliest = [weakref.proxy(Meter())], datetime.min
+
+        model.odd = re.compile("a"), np.exp, MagicMock(), weakref.proxy(model), int | None
+        model.on_train_start = start
+        return int
+
     def a_data_set():
         def move():
             rows = model.trainer.train_dataloader.dataset
@@ -988,7 +1031,7 @@ def a_late_layer(model):
     ("build", "reason"),
     [
         (a_file_that_is_opened_late, "ignore=['module.file']"),
-        (a_generator, "ignore=['module.rates']"),
+        (a_generator, "ignore=['module.rates'"),
         (a_start_hook_that_scales_weights, "changed the loaded weights 'layers.0.weight'"),
         (a_late_layer, "Unexpected key"),
     ],
@@ -1115,13 +1158,42 @@ def test_a_fork_scales_a_tuned_variable_of_a_closure():
     assert forked(build, 1.0, 8.0, 1.0)[8] == 2
 
 
-def test_a_log_that_all_trials_share_loses_no_entry():
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_log_that_all_trials_share_loses_no_entry(is_held):
     def alter(model):
         def write(*_):
-            log.append(next(numbers))
+            log.append(number := next(numbers))
+            shared.rows = [*shared.rows, number]
 
-        model.on_train_start = model.on_train_epoch_end = write
+        model.on_train_epoch_end, model.held = write, is_held and (log, shared)
+        model.on_train_start = write
 
-    log, numbers, objective = [], itertools.count(), lightning_objective(alter=alter)
+    log, shared, numbers = [], SimpleNamespace(rows=[]), itertools.count()
+    objective = lightning_objective(alter=alter)
     assert fork_of(objective, objective).state == "complete"
-    assert log == [*range(next(numbers))]
+    assert log == shared.rows == [*range(next(numbers))]
+
+
+def test_a_fork_has_its_own_parameter_in_a_helper_that_training_has_made():
+    def alter(model):
+        def ended():
+            model.helper = model.helper or SimpleNamespace(rate=model.hparams.rate, count=0)
+            model.helper.count += 1
+            assert vars(model.helper) == {"rate": rate, "count": model.current_epoch + 1}
+
+        model.helper, model.on_train_epoch_end, rate = None, ended, model.hparams.rate
+
+    objective = lightning_objective(alter=alter)
+    assert fork_of(objective, objective).state == "complete"
+
+
+def test_a_fork_fails_if_training_has_replaced_an_object_that_it_builds_otherwise():
+    def build(model, setting):
+        def ended():
+            model.settings = model.settings | {"count": model.settings["count"] + 1}
+
+        model.settings, model.on_train_epoch_end = {"tuned": setting, "count": 0}, ended
+        return int
+
+    with pytest.raises(AssertionError, match=r"changed module\.settings, which each run begins"):
+        forked(build, 1, 2, 1.0)

@@ -872,7 +872,9 @@ def test_what_a_lightning_module_has_counted_outlasts_a_pause(interval, make):
         models.append(model)
 
     def counted(**settings):
-        objective = make("lightning", alter=alter, val_check_interval=interval)
+        objective = make(
+            "lightning", alter=alter, val_check_interval=interval, ignore="module.calls"
+        )
         atune.create_study(**settings).optimize(objective, 1)
         last = models[-1]
         numbers = [last.best.compute(), last.least, last.trainer.callback_metrics["loss"]]

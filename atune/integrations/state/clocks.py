@@ -21,7 +21,7 @@ def now() -> Moment:
 
 def clock_of(value: Any, since: Moment) -> int | None:
     """The field of a moment from which it was read, if that was done `since`."""
-    seconds = value.timestamp() if type(value) is datetime else value
+    seconds = value.timestamp() if type(value) is datetime and 2000 < value.year < 9000 else value
     if type(seconds) in (int, float) and int(since.wall) <= seconds <= since.wall + _YEAR:
         return 0
     return 1 if type(seconds) is float and since.monotonic <= seconds <= time.monotonic() else None

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from enum import IntEnum
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from atune.integrations.state import nodes
 from atune.integrations.state.kinds import MODULES_TABLES, Kinds, settings_of
 from atune.integrations.state.nodes import WHOLE, Key, Node
-from atune.integrations.state.pickles import IMMUTABLE, Names, Path, storage_of
+from atune.integrations.state.pickles import Names, Path, is_immutable, storage_of
 from atune.integrations.torch_state import torch
 
 # An object's path, and a key in it.
@@ -20,7 +21,7 @@ Place = tuple[Path, Key]
 _DATA = torch.utils.data
 _DATA_KINDS = (_DATA.Dataset, _DATA.Sampler, _DATA.DataLoader)
 # They are in the paths, but users do not write them.
-_UNSPOKEN = {*MODULES_TABLES, "__class__", "__bases__", "__reduce__", "'"}
+_UNSPOKEN = {*MODULES_TABLES, "__class__", "__bases__", "__reduce__", "__dict__", "'"}
 
 
 class Role(IntEnum):
@@ -66,7 +67,7 @@ class Index:
         weights = {*map(storage_of, roots.weights), *map(id, roots.weights)} - {0}
         self._kinds = Kinds(roots.packages, weights, self.names.can_pickle)
         for name, it in roots.closed.items():
-            if not isinstance(it, IMMUTABLE):
+            if not is_immutable(it):
                 self._close((name,), it)
         waiting: dict[Role, deque[tuple[Path, Any, Key]]] = {role: deque() for role in Role}
         for role, named in ((Role.OWN, roots.own), (Role.DATA, roots.data)):
@@ -75,7 +76,7 @@ class Index:
         # What the training holds itself gets its path first, since that is the same in every run.
         while roles := [role for role in Role if waiting[role]]:
             path, target, key = waiting[role := roles[0]].popleft()
-            if isinstance(target, IMMUTABLE) or id(target) in seen:
+            if is_immutable(target) or id(target) in seen:
                 continue
             if (parts := _immutable_parts(target)) is None:
                 seen.add(id(target))
@@ -83,7 +84,7 @@ class Index:
                     self._late[id(target)] = target
                     continue
                 path = self.names.paths.get(id(target)) or self._add_new(path, target, key, role)
-                role, parts = self.roles[path], self.nodes[path].parts()
+                role, parts = self.roles[path], _parts(self.nodes[path])
             waiting[role] += [((*path, *_segments(key)), it, key) for key, it in parts]
 
     def values(self, only: Collection[Path] | None = None) -> Iterator[tuple[Place, Any]]:
@@ -112,15 +113,16 @@ class Index:
     def _add_new(self, path: Path, target: Any, key: Key, role: Role) -> Path:
         while path in self.nodes:  # A start hook has put it in the place of another.
             path = (*path, "'")
-        if isinstance(target, _DATA_KINDS):
+        if issubclass(type(target), _DATA_KINDS):
             role = Role.DATA
-        elif _is_code(target):
+        elif is_code(target):
             role = Role.OUTER
-        elif role is Role.OWN and isinstance(target, torch.nn.Parameter):
+        elif role is Role.OWN and type(target) is torch.nn.Parameter:
             role = Role.WEIGHT
         node = Node(target)
         if not self.is_ignored((path, WHOLE)):
-            node = self._kinds.node(target, key, role.is_sampled, is_root=len(path) == 1)
+            with suppress(Exception):  # A proxy or a mock may answer anything with an error.
+                node = self._kinds.node(target, key, role.is_sampled, is_root=len(path) == 1)
         self._add(path, node, role)
         return path
 
@@ -148,8 +150,8 @@ def _segments(key: Key) -> Path:
     return (key,) if isinstance(key, str) else (*map(str, key),)
 
 
-def _is_code(value: Any) -> bool:
-    return isinstance(value, FunctionType | CellType | type | ModuleType)
+def is_code(value: Any) -> bool:
+    return issubclass(type(value), FunctionType | CellType | type | ModuleType)
 
 
 def _immutable_parts(value: Any) -> Iterable[tuple[Key, Any]] | None:
@@ -165,6 +167,12 @@ def _immutable_parts(value: Any) -> Iterable[tuple[Key, Any]] | None:
     if kind in (staticmethod, classmethod):
         return [(WHOLE, value.__func__)]
     return [(WHOLE, value.fget)] if kind is property else None
+
+
+def _parts(node: Node) -> list[tuple[Key, Any]]:
+    with suppress(Exception):
+        return [*node.parts()]
+    return []
 
 
 def _values(node: Node) -> dict[Key, Any]:

@@ -1,13 +1,17 @@
 """Which of an object's values are a training's own, and how they are read."""
 
 import ast
+import copyreg
 import inspect
 import io
+import queue
+import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from dataclasses import is_dataclass
 from functools import cache, partial
 from itertools import islice
+from multiprocessing.sharedctypes import Synchronized
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -31,6 +35,7 @@ _SETTINGS = {
 }
 # What serves a training without being part of it.
 _CLOSED = (io.IOBase, np.memmap, torch.utils.hooks.RemovableHandle)
+_PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
 _CLOSED_PACKAGES = {"accelerate", "evaluate", "tqdm"}
 # Nested data with more values than this is one value.
 _MOST_LEAVES = 1000
@@ -46,6 +51,14 @@ class Kinds(NamedTuple):
     def node(self, it: Any, key: Key, is_sampled: bool, is_root: bool) -> Node:
         """For an object that another holds under `key`."""
         kind: Any = type(it)
+        if kind in _PROXIES or kind in copyreg.dispatch_table:  # The latter are such as a regex.
+            return Node(it)
+        if isinstance(it, queue.Queue):
+            return nodes.Attributes(it, lambda name, _: name == "queue")
+        if kind in (io.StringIO, io.BytesIO):
+            return nodes.Reduced(it) if self.can_pickle(it) else Node(it)
+        if kind is Synchronized:
+            return nodes.SharedNumber(it)
         if isinstance(it, torch.Tensor) and self.weights & {id(it), storage_of(it)}:
             return nodes.Array(it, has_cells=False)
         if is_array(it):
@@ -87,9 +100,11 @@ class Kinds(NamedTuple):
         """One that pickle refuses is taken for a connection to the outside, as a logger is."""
         if not self.can_pickle(it):
             return nodes.Position(it) if isinstance(it, Iterator) else Node(it)
-        if isinstance(it.__reduce_ex__(4), str):  # A global, which is pickled as its name.
+        if isinstance(reduced := it.__reduce_ex__(4), str):  # A global, pickled by name.
             return Node(it)
-        is_usual = hasattr(it, "__dict__") and not hasattr(type(it), "__setstate__")
+        state, is_usual = [*reduced, None][2], type(it).__dictoffset__ != 0
+        if is_usual and hasattr(type(it), "__setstate__"):
+            is_usual = type(state) is dict and bool(state) and state.keys() <= vars(it).keys()
         return nodes.Attributes(it) if is_usual else nodes.Reduced(it)
 
 
@@ -118,7 +133,9 @@ def _is_trainers(bases: Iterable[type]) -> bool:
 
 
 def _all_but(target: Any, names: Set[str]) -> Node:
-    return nodes.Attributes(target, lambda name, _: name not in names)
+    """A traced module caches its methods as they are called."""
+    cached = torch.ScriptMethod
+    return nodes.Attributes(target, lambda name, it: name not in names and type(it) is not cached)
 
 
 @cache

@@ -16,6 +16,8 @@ from atune.runners.fingerprints import is_library
 # An attribute's name, a dict's key in a tuple of one, or `WHOLE`.
 Key = str | tuple[Any, ...]
 WHOLE: Key = ()
+# Of a dict's keys. It is written after them.
+ORDER: Key = "__order__"
 # Of an attribute's name and value.
 Filter = Callable[[str, Any], bool]
 # A longer container may be a whole data set, so it is one value.
@@ -82,7 +84,7 @@ class Container(Attributes):
     def __init__(self, target: Any, is_whole: bool) -> None:
         super().__init__(target)
         self._kind: Any = next(it for it in _CONTAINERS if isinstance(target, it))
-        self._has_keys = self._kind is dict and not is_whole
+        self._has_keys = isinstance(target, dict) and not is_whole
         # Or a start hook may have filled it.
         self._most_parts = -1 if is_whole else max(len(target), MOST_MEMBERS)
 
@@ -92,23 +94,29 @@ class Container(Attributes):
         if not self._has_keys:
             return own | {WHOLE: members}
         own |= {(key,): it for key, it in members if _is_name(key)}
+        own[ORDER] = [key for key, _ in members if _is_name(key)]
         return own | {WHOLE: [(key, it) for key, it in members if not _is_name(key)]}
 
     def parts(self) -> Iterator[tuple[Key, Any]]:
         is_short = len(self.target) <= self._most_parts
         for key, value in self.values().items():
+            if key == ORDER:
+                continue
             if isinstance(key, str) or (key and is_short):
                 yield key, value
             elif is_short:
                 yield from (((place,), it) for place, it in enumerate(value))
 
     def put(self, key: Any, value: Any) -> None:
-        if isinstance(key, str):
+        if key == ORDER:
+            for name in (it for it in value if it in self.target):
+                self._kind.__setitem__(self.target, name, self._kind.pop(self.target, name))
+        elif isinstance(key, str):
             super().put(key, value)
         elif key and value is Absent:
-            dict.pop(self.target, key[0], None)
+            self._kind.pop(self.target, key[0], None)
         elif key:
-            dict.__setitem__(self.target, key[0], value)
+            self._kind.__setitem__(self.target, key[0], value)
         else:
             named = [it for it in self._members() if _is_name(it[0])] if self._has_keys else []
             self._kind.clear(self.target)
@@ -153,16 +161,19 @@ class Array(Node):
 
     def values(self) -> dict[Key, Any]:
         if isinstance(it := self.target, np.ndarray):
-            return {WHOLE: it.view()}
+            return {WHOLE: Cells(it)}
         names = ("requires_grad",) * self._has_cells + ("_backward_hooks",)
         found: dict[Key, Any] = {name: getattr(it, name) for name in names if it.is_leaf}
+        found.update(vars(it))
         return found | ({WHOLE: Cells(it)} if self._has_cells else {})
 
     def parts(self) -> Iterator[tuple[Key, Any]]:
         return ((key, it) for key, it in self.values().items() if key != WHOLE)
 
     def put(self, key: Any, value: Any) -> None:
-        if key != WHOLE:
+        if value is Absent:
+            vars(self.target).pop(key, None)
+        elif key != WHOLE:
             setattr(self.target, key, value)
         elif isinstance(self.target, np.ndarray):
             self.target[...] = value
@@ -174,10 +185,20 @@ class Array(Node):
 
 
 class Cells:
-    """A tensor's values, where the tensor itself would be pickled as a reference."""
+    """An array's values, where the array itself would be pickled as a reference."""
 
-    def __init__(self, tensor: Any) -> None:
-        self.tensor = tensor
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+class SharedNumber(Node):
+    """A `multiprocessing.Value`, by which a loader's workers count together."""
+
+    def values(self) -> dict[Key, Any]:
+        return {"value": self.target.value}
+
+    def put(self, key: Key, value: Any) -> None:
+        self.target.value = value
 
 
 class Reduced(Node):
@@ -203,10 +224,11 @@ class Position(Node):
     """An iterator that pickle refuses. One can see that it has moved, but not move it."""
 
     def values(self) -> dict[Key, Any]:
-        frame = getattr(self.target, "gi_frame", None)
-        found = frame.f_locals if frame else getattr(self.target, "__dict__", {})
-        numbers = [it for it in found.values() if isinstance(it, int | float)]
-        return {WHOLE: (frame and frame.f_lasti, *numbers)}
+        if not inspect.isgenerator(it := self.target):
+            found = getattr(it, "__dict__", {})
+            return {name: value for name, value in found.items() if type(value) in (int, float)}
+        place = it.gi_suspended, it.gi_yieldfrom
+        return dict([(WHOLE, place), *inspect.getgeneratorlocals(it).items()])
 
 
 class Variable(Node):
@@ -231,8 +253,8 @@ class Function(Node):
 
     def __init__(self, target: FunctionType) -> None:
         super().__init__(target)
-        is_own = not is_library(target.__globals__.get("__name__", "__main__"))
-        self._names = sorted({*_names_in(target.__code__)}) if is_own else []
+        self._is_own = not is_library(target.__globals__.get("__name__", "__main__"))
+        self._names = sorted({*_names_in(target.__code__)}) if self._is_own else []
 
     def values(self) -> dict[Key, Any]:
         scope = self.target.__globals__
@@ -240,7 +262,9 @@ class Function(Node):
 
     def parts(self) -> Iterator[tuple[Key, Any]]:
         yield from zip(self.target.__code__.co_freevars, self.target.__closure__ or (), strict=True)
-        yield "defaults", self.target.__defaults__
+        if self._is_own:
+            yield "defaults", (self.target.__defaults__, self.target.__kwdefaults__)
+            yield "__dict__", vars(self.target)
         yield from super().parts()
 
     def put(self, key: Any, value: Any) -> None:
@@ -276,7 +300,7 @@ def leaves(value: Any, levels: int = 4) -> Iterator[Any]:
 
 
 def is_array(value: Any) -> bool:
-    return type(value) is np.ndarray or (isinstance(value, torch.Tensor) and is_plain(value))
+    return type(value) is np.ndarray or is_plain(value)
 
 
 def _is_name(key: Any) -> bool:

@@ -22,9 +22,10 @@ from atune.integrations.torch_state import checksum, is_plain, packed, torch, un
 Path = tuple[str, ...]
 
 SCALARS = (bool, int, float, str, type(None))
-IMMUTABLE = (*SCALARS, complex, bytes, range, Enum, PurePath, date, timedelta, np.generic)
+_IMMUTABLE = (*SCALARS, complex, bytes, range, Enum, PurePath, date, timedelta, np.generic)
 # Of one array or list in the data, or in a global. Of a larger one, only a sample is read.
 _MOST_BYTES = 2**24
+_MOST_OF_A_BASE = 2**16
 # An object such as an array takes as long to read as this many bytes.
 _BYTES_OF_AN_OBJECT = 2**10
 # How many times longer a byte takes to pickle than to sum.
@@ -42,6 +43,11 @@ class Digest(NamedTuple):
     length: int = 0
     # The objects that it refers to.
     paths: frozenset[Path] = frozenset()
+
+
+def is_immutable(value: Any) -> bool:
+    """By its type, since a proxy's `__class__` may raise."""
+    return issubclass(type(value), _IMMUTABLE)
 
 
 class Names:
@@ -67,7 +73,7 @@ class Names:
 
     def outline(self, value: Any, is_sampled: bool) -> Any:
         """Equal for equal values, in any process."""
-        if isinstance(value, np.number) and not isinstance(value, np.timedelta64):
+        if issubclass(type(value), np.integer | np.floating) and value.dtype.kind != "m":
             value = value.item()
         if type(value) in (*SCALARS, datetime):
             return value if value == value else "nan"
@@ -131,6 +137,10 @@ class _Pickler(pickle.Pickler):
             return _cell, (), (it.cell_contents,), None, None, _fill
         if kind is MethodType:
             return _method, (it.__func__, it.__self__)
+        if kind is Cells and type(it.array) is np.ndarray:
+            return self.array(it.array.view(), is_cells=True)
+        if kind is np.ndarray:
+            return self.array(it, is_cells=False)
         if isinstance(it, torch.Tensor) or kind is Cells:
             if id(it) in self.names.learning:
                 raise pickle.PicklingError(it)
@@ -141,6 +151,9 @@ class _Pickler(pickle.Pickler):
 
     def code(self, it: CodeType) -> Any:
         return _code, (sys.implementation.cache_tag, marshal.dumps(it))
+
+    def array(self, it: Any, is_cells: bool) -> Any:
+        raise NotImplementedError
 
     def tensor(self, it: Any) -> Any:
         raise NotImplementedError
@@ -157,10 +170,19 @@ class _Saver(_Pickler):
             return [self.names.paths[it]] if it in self.names.paths else None
         return it.number if type(it) is _Stored else self.names.paths.get(id(it))
 
+    def array(self, it: Any, is_cells: bool) -> Any:
+        """A view stays one, unless that would add a large array which may be passing."""
+        base: Any = None if is_cells or it.dtype.hasobject else it.base
+        is_whole = type(base) is np.ndarray and base.flags.c_contiguous and base.size
+        if is_whole and (id(base) in self.names.paths or base.nbytes <= _MOST_OF_A_BASE):
+            offset = it.ctypes.data - base.ctypes.data
+            return np.ndarray, (it.shape, it.dtype, base, offset, it.strides)
+        return it.__reduce_ex__(5)
+
     def tensor(self, it: Any) -> Any:
         """Views stay views, but for a slice of something new, such as a batch."""
         if type(it) is Cells:
-            return _same, (self._stored(it.tensor.detach()),)
+            return _same, (self._stored(it.array.detach()),)
         if not is_plain(it):
             return NotImplemented if it.is_leaf else (_same, (it.detach(),))
         data = it.detach()
@@ -211,10 +233,11 @@ class _Digester(_Pickler):
         self.cost += _BYTES_OF_AN_OBJECT
         if path := self._path(it):
             return _same, (path,)
-        if type(it) is np.ndarray:
-            sample = self._sample(it)
-            return _same, (it.shape, sample.tolist() if it.dtype.hasobject else checksum(sample))
         return super().reducer_override(it)
+
+    def array(self, it: Any, is_cells: bool) -> Any:
+        sample = self._sample(it)
+        return _same, (it.shape, sample.tolist() if it.dtype.hasobject else checksum(sample))
 
     def code(self, it: CodeType) -> Any:
         return _same, (it.co_qualname, it.co_code)
@@ -223,7 +246,7 @@ class _Digester(_Pickler):
         if type(it) is not Cells and (path := self.names.storages.get(storage_of(it))):
             self.paths.add(path)
             return _same, (path, it.storage_offset(), (*it.shape,))
-        if not is_array(it := it.tensor if type(it) is Cells else it):
+        if not is_array(it := it.array if type(it) is Cells else it):
             return NotImplemented if it.is_leaf else (_same, (it.detach(),))
         return _same, ((*it.shape,), checksum(self._sample(it)))
 

@@ -1,10 +1,13 @@
 """What a resumed trial or a fork does with each value that its checkpoint has."""
 
+import math
+from collections.abc import Container, Mapping
 from enum import Enum, IntFlag, auto
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from atune.integrations.state.index import Role
-from atune.integrations.state.nodes import WHOLE, Absent, Key
+from atune.integrations.state.nodes import ORDER, WHOLE, Absent, Key
 from atune.integrations.state.pickles import SCALARS, Digest
 
 
@@ -29,6 +32,8 @@ class History(NamedTuple):
     begun: Any
     reached: Any
     cause: int = 0
+    # If either of the first two is a reference, the values that its object had then.
+    contents: tuple[Any, Any] = (None, None)
 
     @property
     def has_moved(self) -> bool:
@@ -69,11 +74,12 @@ def for_a_fork(then: History, now: History, key: Key, role: Role) -> Choice:
         if now.reached not in (now.built, Absent) or then.reached == now.reached:
             return Choice.LEAVE
         return Choice.WAIT if then.cause & Cause.FIRST_USE else after_waiting(then, now)
-    # An objective's closure may hold a tuned number.
-    is_variable = key == WHOLE and type(then.built) is type(now.built) is float
-    if _is_shared(then, now, key, role) and not is_variable:
+    # An objective may put a tuned number into a closure or a global.
+    are_floats = all(type(it) is float for it in (then.built, then.reached, now.built))
+    is_tuned = are_floats and (key == WHOLE or 0 <= then.reached < then.built < math.inf)
+    if _is_shared(then, now, key, role) and not is_tuned:
         return Choice.LEAVE
-    is_whole = isinstance(then.built, Digest) and key == WHOLE and role is Role.OWN
+    is_whole = isinstance(then.built, Digest) and role is Role.OWN
     return Choice.UNLIKE if is_whole and _is_unlike(then, now) else Choice.TAKE
 
 
@@ -113,22 +119,49 @@ def carried(value: Any, old: Any, new: Any) -> Any:
     return value * (new / old) if are_numbers and old and 0 <= value / old < 1 else value
 
 
+def replacements(parents: Mapping[str, Any], own: Mapping[str, Any]) -> dict[float, Any]:
+    """A fork's parameters by its parent's. A round one, as at a bound, may be any other value."""
+    floats = {name: it for name, it in parents.items() if type(it) is float and name in own}
+    return {it: own[name] for name, it in floats.items() if it != float(f"{it:.6g}")}
+
+
+def retuned(value: Any, by: Mapping[float, Any], known: Container[int], levels: int = 4) -> Any:
+    """With the fork's parameters in what its parent's training has made. A list is a record."""
+    if type(value) is float:
+        return by.get(value, value)
+    if levels and id(value) not in known and not isinstance(value, type | ModuleType):
+        table = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        for key, it in [*table.items()]:
+            table[key] = retuned(it, by, known, levels - 1)
+    return value
+
+
 def is_unsaved(outline: Any) -> bool:
     return isinstance(outline, Digest) and outline.text is None
 
 
 def _is_unlike(then: History, now: History) -> bool:
     """Whether this run began with another value, and has not set it since."""
-    return bool(then.built != now.built == now.begun != then.begun)
+    return bool(now.built == now.begun) and _began_otherwise(then, now)
+
+
+def _began_otherwise(then: History, now: History) -> bool:
+    """Both before and after the start hooks, which may reset what another trial has left."""
+    pairs = zip(
+        (then.built, then.begun), then.contents, (now.built, now.begun), now.contents, strict=True
+    )
+    return all((old, in_old) != (new, in_new) for old, in_old, new, in_new in pairs)
 
 
 def _is_shared(then: History, now: History, key: Key, role: Role) -> bool:
     """Such as a log to which every trial adds. Others' entries must stay."""
-    has_grown = key == WHOLE and _length(then.reached) > _length(then.built)
+    first = then.built if key == WHOLE else (then.contents[0] or {}).get(WHOLE, then.reached)
+    has_grown = _length(then.reached) > _length(first)
     is_new_entry = isinstance(key, tuple) and then.built is Absent
-    is_log = role is Role.OWN and (has_grown or is_new_entry)
-    began_otherwise = then.built != now.built and then.begun != now.begun
-    return bool(began_otherwise and (role is Role.OUTER or is_log))
+    is_log = has_grown or is_new_entry or key == ORDER
+    if key == WHOLE and then.built is Absent:  # A start hook may make it from the one before.
+        return _length(now.begun) > _length(then.begun) > 0
+    return _began_otherwise(then, now) and (role is Role.OUTER or is_log)
 
 
 def _length(outline: Any) -> int:

@@ -76,5 +76,5 @@ def _is_pid(place: Place, value: Any) -> bool:
 def _files_in(value: Any) -> list[str]:
     """Among its first members, since each text costs a look at the disk."""
     found = islice(leaves(value), MOST_MEMBERS)
-    paths = (str(it) for it in found if isinstance(it, str | PurePath))
+    paths = (str(it) for it in found if issubclass(type(it), str | PurePath))
     return [it for it in paths if os.path.isfile(it) or (os.sep in it[1:] and os.path.isdir(it))]

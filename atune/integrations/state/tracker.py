@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pickle import PicklingError
 from typing import Any, NamedTuple
 
+from atune.integrations.checkpoints import Training
 from atune.integrations.state import clocks, rules, snapshots
 from atune.integrations.state.index import Place, Role, Roots, name_of
-from atune.integrations.state.nodes import WHOLE, Absent
+from atune.integrations.state.nodes import ORDER, WHOLE, Absent
 from atune.integrations.state.rules import Cause, Choice, History
 from atune.integrations.state.snapshots import Snapshot
 from atune.integrations.state.watch import Watch
@@ -18,6 +19,7 @@ _MOST_NAMES = 9
 
 class Saved(NamedTuple):
     now: Snapshot
+    params: Mapping[str, Any]
     # In mid-epoch: before the hooks that began the epoch, and the outlines after them.
     before_hooks: Snapshot | None = None
     after_hooks: Mapping[Place, Any] | None = None
@@ -26,17 +28,17 @@ class Saved(NamedTuple):
 class Tracker:
     """Make it before a checkpoint is loaded, and tell it of each phase that the training enters.
 
-    `refuse` is called on every rank, with the reason why a checkpoint will not do or with None.
+    Every rank makes the same calls.
     """
 
     def __init__(
         self,
         roots: Callable[[], Roots],
         ignored: Collection[str],
-        is_fork: bool,
-        refuse: Callable[[str | None], None],
+        training: Training,
     ) -> None:
-        self._watch, self._is_fork, self._refuse = Watch(roots, ignored), is_fork, refuse
+        self._watch, self._training = Watch(roots, ignored), training
+        self._is_fork, self._refuse = training.is_fork, training.refuse
         self._index = self._watch.index
         self._epoch: tuple[Any, ...] = ()
         self._waiting: dict[Place, tuple[History, Any]] = {}
@@ -90,12 +92,12 @@ class Tracker:
         self._watch.scores = [*scores, *self._watch.scores][: 2 * len(scores)]
         self._watch.note(Cause.TRAINING)
         now = snapshots.take(self._watch, self._compared)
-        return Saved(now, *(self._epoch if is_in_epoch else ()))
+        return Saved(now, self._training.params, *(self._epoch if is_in_epoch else ()))
 
     def restore_epoch_start(self, saved: Saved) -> None:
         """For the epoch's hooks and for the batches that are read again. `restore` follows."""
         if saved.before_hooks:
-            self._restore(saved.before_hooks, saved.now, None)
+            self._restore(saved.before_hooks, saved, None)
 
     def restore(self, saved: Saved) -> None:
         watch = self._watch
@@ -105,14 +107,13 @@ class Tracker:
             path, key = place
             if watch.history(place).has_moved and self._index.roles[path] is Role.OWN and key:
                 self._index.nodes[path].put(key, self._firsts.get(place, Absent))
-        self._restore(saved.now, saved.now, saved.after_hooks)
+        self._restore(saved.now, saved, saved.after_hooks)
         watch.scores = saved.now.scores
 
     def _restore(
-        self, snapshot: Snapshot, last: Snapshot, after_hooks: Mapping[Place, Any] | None
+        self, snapshot: Snapshot, saved: Saved, after_hooks: Mapping[Place, Any] | None
     ) -> None:
-        """`last` is the checkpoint's own."""
-        self._is_new = False
+        self._is_new, last = False, saved.now
         try:
             if isinstance(snapshot.values, str):
                 raise PicklingError(snapshot.values)
@@ -121,6 +122,7 @@ class Tracker:
             self._refuse(f"what training had changed cannot be restored: {error!r}")
             raise
         choices, watch = {}, self._watch
+        tuned = rules.replacements(saved.params, self._training.params) if self._is_fork else {}
         for place, then in snapshot.histories.items():
             then, now = then._replace(cause=last.histories[place].cause), watch.history(place)
             choice = self._choice(place, then, snapshot, place in values)
@@ -136,7 +138,9 @@ class Tracker:
                     choice = Choice.LEAVE if old == then.reached else choice
                 elif place in self._set_last:
                     choice = rules.after_last_hooks(then, now)
-                values[place] = rules.carried(values[place], old, new)
+                value = rules.retuned(values[place], tuned, self._index.names.paths)
+                is_tuned = value is not values[place]
+                values[place] = value if is_tuned else rules.carried(value, old, new)
             if choice is Choice.WAIT:
                 self._waiting[place] = then, values[place]
             elif choice is Choice.TAKE or (place in values and then.reached == now.reached):
@@ -173,7 +177,8 @@ class Tracker:
     def _apply(self, choices: dict[Place, Choice], values: Mapping[Place, Any]) -> None:
         """Nothing is written if the checkpoint will not do, since trials may share some of it."""
         reasons = {place: it for place, it in choices.items() if isinstance(it.value, str)}
-        for place in () if reasons else [k for k, it in choices.items() if it is Choice.TAKE]:
+        taken = [place for place, it in choices.items() if it is Choice.TAKE and not reasons]
+        for place in sorted(taken, key=lambda it: it[1] == ORDER):
             try:
                 self._index.nodes[place[0]].put(place[1], values[place])
             except Exception:

@@ -5,10 +5,14 @@ from itertools import islice
 from typing import Any
 
 from atune.integrations.state import clocks
-from atune.integrations.state.index import Index, Place, Role, Roots
-from atune.integrations.state.nodes import Absent, is_array
-from atune.integrations.state.pickles import Digest
+from atune.integrations.state.index import Index, Place, Role, Roots, is_code
+from atune.integrations.state.nodes import Absent, Key, is_array
+from atune.integrations.state.pickles import Digest, Path
 from atune.integrations.state.rules import Cause, History
+
+_MOST_LEVELS = 4
+
+Tables = dict[Path, dict[Key, Any]]
 
 
 class Watch:
@@ -17,6 +21,9 @@ class Watch:
         self.index.extend(roots())
         self._now = self._outlines()
         self._built, self._begun = dict(self._now), dict(self._now)
+        # The same two, by object.
+        self._tables = [_by_path(self._now)] * 2
+        self._earlier: dict[Place, Any] = {}
         self.causes: dict[Place, int] = {}
         # Of the values that the set-up has read from a clock.
         self.clocks: dict[Place, int] = {}
@@ -25,7 +32,8 @@ class Watch:
 
     def history(self, place: Place) -> History:
         built, begun, now = (it.get(place, Absent) for it in (self._built, self._begun, self._now))
-        return History(built, begun, now, self.causes.get(place, 0))
+        contents = self._earlier.get(place) or (*map(self._contents, self._tables, (built, begun)),)
+        return History(built, begun, now, self.causes.get(place, 0), contents)
 
     def look(self) -> list[Place]:
         """What has changed since the last look."""
@@ -58,6 +66,7 @@ class Watch:
                 table.update(firsts)
         changed = self.note(Cause.START_HOOKS)
         self._begun |= {place: self._now.get(place, Absent) for place in changed}
+        self._tables[1] = _by_path(self._begun)
         return changed
 
     def add(self, place: Place, cause: int) -> None:
@@ -66,6 +75,7 @@ class Watch:
     def take_over(self, place: Place, earlier: History) -> None:
         """From an earlier run of the same trial."""
         self._built[place], self._begun[place] = earlier.built, earlier.begun
+        self._earlier[place] = earlier.contents
         self.add(place, earlier.cause)
 
     def _outlines(self, only: Collection[Any] | None = None) -> dict[Place, Any]:
@@ -76,9 +86,27 @@ class Watch:
             for place, value in self.index.values(only)
         }
 
+    def _contents(self, tables: Tables, outline: Any, levels: int = _MOST_LEVELS) -> Any:
+        """The values of the object that it refers to, if it is a reference."""
+        if not (levels and isinstance(outline, Digest) and outline.text == ""):
+            return None
+        (path,) = outline.paths
+        node = self.index.nodes.get(path)
+        if node is None or path in self.index.closed or is_code(node.target):
+            return None
+        values = tables.get(path, {}).items()
+        return {key: self._contents(tables, it, levels - 1) or it for key, it in values}
+
     def _number(self, place: Place) -> float | None:
         value = self._now.get(place)
         if self.scores and isinstance(value, Digest) and isinstance(place[1], str):
             held: Any = self.index.nodes[place[0]].values().get(place[1])
             value = held.item() if is_array(held) and held.ndim == 0 else None
         return value if type(value) is float else None
+
+
+def _by_path(outlines: dict[Place, Any]) -> Tables:
+    tables: Tables = {}
+    for (path, key), it in outlines.items():
+        tables.setdefault(path, {})[key] = it
+    return tables
