@@ -1164,14 +1164,15 @@ def test_a_log_that_all_trials_share_loses_no_entry(is_held):
         def write(*_):
             log.append(number := next(numbers))
             shared.rows = [*shared.rows, number]
+            lists.setdefault("all", []).append(number)
 
-        model.on_train_epoch_end, model.held = write, is_held and (log, shared)
+        model.on_train_epoch_end, model.held = write, is_held and (log, shared, lists)
         model.on_train_start = write
 
-    log, shared, numbers = [], SimpleNamespace(rows=[]), itertools.count()
+    log, shared, lists, numbers = [], SimpleNamespace(rows=[]), {}, itertools.count()
     objective = lightning_objective(alter=alter)
     assert fork_of(objective, objective).state == "complete"
-    assert log == shared.rows == [*range(next(numbers))]
+    assert log == shared.rows == lists["all"] == [*range(next(numbers))]
 
 
 def test_a_fork_has_its_own_parameter_in_a_helper_that_training_has_made():

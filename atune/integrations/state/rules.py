@@ -159,7 +159,8 @@ def _is_shared(then: History, now: History, key: Key, role: Role) -> bool:
     has_grown = _length(then.reached) > _length(first)
     is_new_entry = isinstance(key, tuple) and then.built is Absent
     is_log = has_grown or is_new_entry or key == ORDER
-    if key == WHOLE and then.built is Absent:  # A start hook may make it from the one before.
+    # Each run's start hook may make it from the one before.
+    if key == WHOLE and then.built is now.built is Absent:
         return _length(now.begun) > _length(then.begun) > 0
     return _began_otherwise(then, now) and (role is Role.OUTER or is_log)
 
