@@ -76,7 +76,7 @@ class EpochHooks:
         return {
             "before": dials.read(self._trainer),
             "logged": self._logged.latest(),
-            "states": {k: _on_cpu(early_state(it.state_dict)) for k, it in self._savers().items()},
+            "states": {k: _on_cpu(_early_state(it.state_dict)) for k, it in self._savers().items()},
         }
 
     def _run(self) -> None:
@@ -97,7 +97,9 @@ class EpochHooks:
     def _taken_back(self) -> Iterator[None]:
         """By name and position, since a hook may replace a layer or an optimizer."""
         weights = _on_cpu(_weights(self._module))
-        states = [[_on_cpu(early_state(it.state_dict)) for it in kind] for kind in self._stateful()]
+        states = [
+            [_on_cpu(_early_state(it.state_dict)) for it in kind] for kind in self._stateful()
+        ]
         yield
         for place, it in _weights(self._module).items():
             if place in weights and it.shape == weights[place].shape:
@@ -122,7 +124,7 @@ class EpochHooks:
         }
 
 
-def early_state(get: Callable[[], Any]) -> Any:
+def _early_state(get: Callable[[], Any]) -> Any:
     """None if it has none yet. Its author did not expect to be asked before a checkpoint."""
     try:
         return get()

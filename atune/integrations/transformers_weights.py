@@ -29,7 +29,7 @@ class Weights:
         self._trainer = trainer
         # Those save and load their shards themselves.
         self._is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
-        # Each tensor's first checksum, or None if no run could make it again.
+        # Each tensor's first checksum, or None if it came from a checkpoint.
         self._first: dict[str, int | None] = {}
         # Those that it had after the start hooks.
         self._at_start: set[str] = set()

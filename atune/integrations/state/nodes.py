@@ -4,7 +4,6 @@ import inspect
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from inspect import ismodule
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -22,7 +21,7 @@ ORDER: Key = "__order__"
 Filter = Callable[[str, Any], bool]
 # A longer container may be a whole data set, so it is one value.
 MOST_MEMBERS = 256
-LEAST_ID = 2**32
+_LEAST_ID = 2**32
 _CONTAINERS = (OrderedDict, dict, list, deque, set)
 
 
@@ -93,9 +92,9 @@ class Container(Attributes):
         own, members = {} if is_builtin else super().values(), self._members()
         if not self._has_keys:
             return own | {WHOLE: members}
-        own |= {(key,): it for key, it in members if _is_name(key)}
-        own[ORDER] = [key for key, _ in members if _is_name(key)]
-        return own | {WHOLE: [(key, it) for key, it in members if not _is_name(key)]}
+        named = {key: it for key, it in members if _is_name(key)}
+        others = [(key, it) for key, it in members if not _is_name(key)]
+        return own | {(key,): it for key, it in named.items()} | {ORDER: [*named], WHOLE: others}
 
     def parts(self) -> Iterator[tuple[Key, Any]]:
         is_short = len(self.target) <= self._most_parts
@@ -279,7 +278,8 @@ class Namespace(Node):
 
     def parts(self) -> Iterator[tuple[Key, Any]]:
         if isinstance(self.target, ModuleType):  # Its code would lead through the whole project.
-            return ((k, it) for k, it in super().parts() if not (callable(it) or ismodule(it)))
+            parts = super().parts()
+            return ((k, it) for k, it in parts if not (callable(it) or inspect.ismodule(it)))
         methods = [(k, it) for k, it in vars(self.target).items() if inspect.isfunction(it)]
         return iter([*super().parts(), *methods, ("__bases__", self.target.__bases__)])
 
@@ -305,7 +305,7 @@ def is_array(value: Any) -> bool:
 
 def _is_name(key: Any) -> bool:
     """Not an object, nor what may be its `id`."""
-    return type(key) is str or (type(key) is int and key < LEAST_ID)
+    return type(key) is str or (type(key) is int and key < _LEAST_ID)
 
 
 def _put(table: Any, key: Any, value: Any) -> None:

@@ -99,16 +99,19 @@ class Names:
         digester = kind(self, sha.update, is_sampled)
         try:
             if is_sampled and length > 2 * _PROBES:
-                (probe := kind(self, (text := bytearray()).extend, True)).dump(
-                    value[:: length // _PROBES]
-                )
-                value = value[
-                    :: (_PICKLING * len(text) + probe.cost) * length // _PROBES // _MOST_BYTES + 1
-                ]
+                value = value[:: self._stride(value, kind)]
             digester.dump(value)
         except Exception:  # An object's own `__reduce__` may raise anything.
             return Digest(None, length)
         return Digest(sha.hexdigest(), length, frozenset(digester.paths))
+
+    def _stride(self, members: list[Any], kind: type["_Digester"]) -> int:
+        """That of an even sample which takes about as long to read as `_MOST_BYTES`."""
+        text = bytearray()
+        probe = kind(self, text.extend, is_sampled=True)
+        probe.dump(members[:: len(members) // _PROBES])
+        cost = (_PICKLING * len(text) + probe.cost) * len(members) // _PROBES
+        return cost // _MOST_BYTES + 1
 
 
 _TENSORS = (torch.Tensor, torch.nn.Parameter)

@@ -125,7 +125,7 @@ class Tracker:
         tuned = rules.replacements(saved.params, self._training.params) if self._is_fork else {}
         for place, then in snapshot.histories.items():
             then, now = then._replace(cause=last.histories[place].cause), watch.history(place)
-            choice = self._choice(place, then, snapshot, place in values)
+            choice = self._choice(place, then, now, snapshot, place in values)
             if choice is Choice.GONE and snapshot is not last:  # The last may name another.
                 choice = Choice.TAKE
             if choice is Choice.TAKE and place in last.clocks:
@@ -156,8 +156,10 @@ class Tracker:
         if then.has_moved and place in self._set_last:
             self._watch.add(place, Cause.RESET if now.begun == then.begun else Cause.DERIVED)
 
-    def _choice(self, place: Place, then: History, snapshot: Snapshot, is_saved: bool) -> Choice:
-        now, role = self._watch.history(place), self._index.roles.get(place[0])
+    def _choice(
+        self, place: Place, then: History, now: History, snapshot: Snapshot, is_saved: bool
+    ) -> Choice:
+        role = self._index.roles.get(place[0])
         if role is None or self._index.is_ignored(place):  # What held a missing one is named.
             return Choice.LEAVE
         is_saved &= self._index.nodes[place[0]].can_put(place[1])
