@@ -34,7 +34,11 @@ class Progress:
         is_watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
         has_bar = is_watched if self._wanted is None else self._wanted
         line = _first_line(study, components, is_code_changed)
-        log.info("%s", line)
+        # A batch job with no logging set up shows only warnings, and must not search at random
+        # unawares.
+        is_unseen = self._wanted is None and not (has_bar or log.hasHandlers())
+        is_warning = is_unseen and components.is_default_sampler
+        log.log(logging.WARNING if is_warning else logging.INFO, "%s", line)
         if has_bar:
             if not (log.isEnabledFor(logging.INFO) and log.hasHandlers()):
                 print(line, file=sys.stdout if in_notebook else sys.stderr, flush=True)

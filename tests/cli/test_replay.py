@@ -203,4 +203,14 @@ def test_replaying_loads_nothing_that_writes_audits_or_translates(journal, playe
 def test_optimize_shows_a_progress_bar_on_a_terminal_only():
     command = [sys.executable, "-c", "import atune; atune.create_study().optimize(lambda t: 2, 5)"]
     assert re.search(r"5/5.*best is trial 0 with 2", on_terminal(command))
-    assert subprocess.run(command, capture_output=True).stderr == b""
+    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert "This is random search" in line
+
+
+@pytest.mark.parametrize(
+    ("opening", "running"),
+    [("sampler=atune.samplers.Random()", ""), ("", "show_progress_bar=False")],
+)
+def test_a_batch_job_is_quiet_if_it_names_its_sampler_or_wants_no_bar(opening, running):
+    code = f"import atune; atune.create_study({opening}).optimize(lambda t: 2, 5, {running})"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""

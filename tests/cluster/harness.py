@@ -1,6 +1,7 @@
 """Real worker processes for tests. The `cluster` fixture gives a `Cluster`."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -79,7 +80,8 @@ class Job:
 
     @property
     def output(self):
-        return self._log.read_text()
+        """Without the line that names the default sampler."""
+        return re.sub(r"study .*This is random search.*\n", "", self._log.read_text())
 
     def says(self, text, times=1):
         until(lambda: not self.is_running or self.output.count(text) >= times, repr(text))

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 STUDY = """
 import json, atune
 study = atune.create_study(seed=0)
-study.optimize(objective, 2, {options})
+study.optimize(objective, 2, show_progress_bar=False, {options})
 print(json.dumps([trial.error or trial.value for trial in study.trials]))
 """
 
