@@ -171,6 +171,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
         """If no validation was left after a resume, the user may still score the model."""
+        if self._training:
+            self._tracker.after_training()
         if self._training and self._rows.is_unchecked and trainer.enable_validation:
             before, loop = torch_state.random_state(()), trainer.fit_loop.epoch_loop.val_loop
             trainer.validating = True
@@ -270,7 +272,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         own = self._tracker.saved(values, batches > 0), self._epoch_hooks.saved() if batches else {}
         self._saved["state"] = torch_state.from_all_ranks(torch_state.packed(own))
-        self._saved["training rows"] = torch_state.from_all_ranks(self._training_rows(trainer))
+        rows = self._first_rows, self._training_rows(trainer)
+        self._saved["training rows"] = torch_state.from_all_ranks(rows)
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         path = training.folder / f"checkpoint-{training.step + 1}.ckpt"
         self._saved |= {"models": self._savers.saved(path), "tables": self._tables.saved()}
@@ -324,6 +327,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
         self._tracker.after_start_hooks()
+        is_checked = self._check_split and not trainer.reload_dataloaders_every_n_epochs
+        loaders = trainer.fit_loop._combined_loader.flattened
+        self._first_rows = training_rows.sample_at_start(loaders) if is_checked else None
         if saved:
             self._carry_on(trainer, training, saved)
 
@@ -345,8 +351,10 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         hooks = partial(self._epoch_hooks.repeat, epoch, training.is_fork) if epoch else int
         self._draws.restore(saved["random"], batches, hooks, partial(self._tracker.restore, state))
         self._switches.restore()
+        self._constants.reapply()
         if batches or not trainer.fit_loop._should_reload_train_dl:
-            rows = torch_state.of_this_rank(saved["training rows"])
+            first, rows = torch_state.of_this_rank(saved["training rows"])
+            training.refuse(training_rows.difference(first, self._first_rows))
             training.refuse(training_rows.difference(rows, self._training_rows(trainer)))
         if training.is_fork:
             lightning_builtins.accumulate_by_schedule(trainer)

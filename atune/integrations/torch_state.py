@@ -1,6 +1,7 @@
 """What a PyTorch training needs, beyond its weights, to carry on as a trial should."""
 
 import atexit
+import ctypes
 import io
 import random
 import time
@@ -113,6 +114,8 @@ def is_plain(tensor: Any) -> bool:
 def checksum(array: Any) -> int:
     """Of its bits, summed by rows and by columns. That is quick, and they stay on their device."""
     words: Any
+    if array.nbytes < _WIDTH * 8:  # A data set may have a million such rows.
+        return crc32(_bytes_of(array))
     if isinstance(array, np.ndarray):
         words = np.ascontiguousarray(array.ravel("K")).view(np.uint8)
         if len(words) % 8 == 0:
@@ -130,6 +133,14 @@ def checksum(array: Any) -> int:
     for part in parts:
         total = crc32((part if type(part) is np.ndarray else part.cpu().numpy()).tobytes(), total)
     return total
+
+
+def _bytes_of(array: Any) -> bytes:
+    if isinstance(array, np.ndarray):
+        return array.tobytes()
+    if not (array.is_cpu and array.is_contiguous()) or array.is_conj() or array.is_neg():
+        array = array.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return ctypes.string_at(array.data_ptr(), array.nbytes)
 
 
 def saved_buffers(part: Any) -> dict[str, Any]:

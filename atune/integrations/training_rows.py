@@ -5,6 +5,7 @@ where no validation shows that. Nothing is loaded: it reads the tables in which 
 rows or their places.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -30,7 +31,17 @@ def sample(loaders: Sequence[Any]) -> list[float]:
     tables = [it.indices for it in samplers_of(loaders) if isinstance(it, subsets)]
     tables = [*filter(_is_table, tables)]
     tables += [it for each in loaders for it in _tables(getattr(each, "dataset", None))]
-    return [_number(row) for table in tables for row in _some_rows(table)]
+    return _numbers(tables)
+
+
+def sample_at_start(loaders: Sequence[Any]) -> list[float]:
+    """Of the tables that reading may change: a stream's, and the places that a sampler holds."""
+    held = (it for each in samplers_of(loaders) for it in getattr(each, "__dict__", {}).values())
+    tables: list[Any] = [np.sort(it) for it in map(_places, held) if it is not None]
+    for data in (getattr(each, "dataset", None) for each in loaders):
+        if isinstance(data, torch.utils.data.IterableDataset):
+            tables += _streamed(data)
+    return _numbers(tables)
 
 
 def difference(then: Sequence[float] | None, now: Sequence[float] | None) -> str | None:
@@ -54,6 +65,30 @@ def _tables(data: Any, levels: int = 4) -> Iterator[Any]:
             yield from _tables(it, levels - 1) if levels else ()
         elif _is_table(it) and len(it) == length:
             yield it
+
+
+def _streamed(stream: Any, levels: int = 4) -> Iterator[Any]:
+    for it in _members(getattr(stream, "__dict__", {}).values()):
+        if isinstance(it, torch.utils.data.IterableDataset):
+            yield from _streamed(it, levels - 1) if levels else ()
+        else:
+            yield from _tables(it) if isinstance(it, torch.utils.data.Dataset) else ()
+            yield from [it] if _is_table(it) and not isinstance(it, tuple) else ()
+
+
+def _places(table: Any) -> Any:
+    """As an array, if it is a table of integers that all differ."""
+    if isinstance(table, list) and not all(isinstance(it, int | np.integer) for it in table):
+        return None
+    if not (isinstance(table, list | np.ndarray) or is_plain(table)):
+        return None
+    array = np.asarray(table.tolist() if is_plain(table) else table)
+    are_places = array.ndim == 1 and array.dtype.kind in "iu"
+    return array if are_places and len(np.unique(array)) == len(array) else None
+
+
+def _numbers(tables: Iterable[Any]) -> list[float]:
+    return [_number(row) for table in tables for row in _some_rows(table)]
 
 
 def _members(values: Iterable[Any]) -> Iterator[Any]:
@@ -96,7 +131,7 @@ def _number(row: Any, levels: int = 4) -> float:
     if isinstance(row, np.ndarray | np.generic):
         row = row.ravel()[:_ROWS].tolist()
     if isinstance(row, int | float):
-        return float(np.nan_to_num(float(row), posinf=0, neginf=0))
+        return float(row) if math.isfinite(row) else 0
     if not (levels and isinstance(row, Mapping | list | tuple)):
         return 0
     members = [*row.values()] if isinstance(row, Mapping) else row

@@ -141,7 +141,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             for name in hooks:
                 delattr(handler, name)
             # Or the trainer would refer to itself, and its model would outlast the trial.
-            for name in ("_draws", "_schedules", "_switches", "_tracker", "_weights"):
+            for name in ("_constants", "_draws", "_schedules", "_switches", "_tracker", "_weights"):
                 setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
@@ -255,7 +255,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         path = self._training.folder / f"checkpoint-{state.global_step}"
         is_in_epoch = bool(self._facts["is_in_epoch"] and state.epoch % 1)
         ahead = self._draws.read_ahead() if is_in_epoch else {}
-        own = self._tracker.saved(values, is_in_epoch), self._training_rows(), ahead
+        rows = self._first_rows, self._training_rows()
+        own = self._tracker.saved(values, is_in_epoch), rows, ahead
         torch.save(own, path / _RANKS_FILE.format(args.process_index))
         self._facts["shares"] = self._schedules.saved()
         self._facts["scales"] = adapter_scales(self._trainer.model)
@@ -294,11 +295,15 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         for stopper, count in zip(self._stoppers(), self._saved.get("waits", ()), strict=False):
             stopper.early_stopping_patience_counter = count
         self._tracker.after_start_hooks()
+        loaders = [handler.train_dataloader]
+        self._first_rows = training_rows.sample_at_start(loaders) if self._check_split else None
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
-            self._tracker.restore_epoch_start(self._own_part()[0])
+            own = self._own_part()
+            self._tracker.restore_epoch_start(own[0])
+            self._draws.once_in_place = partial(self._restore_state, *own)
         elif self._saved:
-            self._restore_state()
+            self._restore_state(*self._own_part())
             trainer.model.eval()  # As the checkpoint's evaluation left it.
             self._draws.resume_between_epochs()
             if self._saved["is_in_epoch"]:  # The checkpoint came at the last step, before this.
@@ -310,17 +315,18 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         return [it for it in callbacks if isinstance(it, transformers.EarlyStoppingCallback)]
 
     def _own_part(self) -> Any:
-        """This rank's state, its sample of the training rows, and the batch that it had read."""
+        """This rank's state, its samples of the training rows, and the batch that it had read."""
         assert self._training and self._training.start
         path = Path(self._training.start, _RANKS_FILE.format(self._trainer.args.process_index))
         path = path if path.exists() else path.with_name(_RANKS_FILE.format(0))  # Fewer ranks.
         return torch.load(path, weights_only=False)
 
-    def _restore_state(self) -> dict[str, Any]:
+    def _restore_state(self, state: Any, rows: Any, ahead: Any) -> dict[str, Any]:
         assert self._training
-        state, rows, ahead = self._own_part()
         self._tracker.restore(state)
-        self._training.refuse(training_rows.difference(rows, self._training_rows()))
+        self._constants.reapply()
+        for then, now in zip(rows, (self._first_rows, self._training_rows()), strict=True):
+            self._training.refuse(training_rows.difference(then, now))
         return {} if self._training.is_fork else dict(ahead)
 
     def _find_batch_size(self, batch_size: int, **arguments: Any) -> Any:
@@ -346,12 +352,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         if self._repeats_epoch:  # Its `on_epoch_begin` has run a second time.
             self._repeats_epoch = False
             self._switches.restore()
-            self._draws.once_in_place = self._restore_state
         self._draws.begin_epoch(epoch)
         type(self._trainer)._run_epoch(self._trainer, **arguments)
 
     def _finalize(self, trial: Any, samples: int, start_time: float) -> Any:
         """The speeds count the steps of every run, so `train_runtime` has their time too."""
+        self._tracker.after_training()
         finalize = type(self._trainer)._finalize_training
         return finalize(self._trainer, trial, samples, start_time - self._seconds_before)
 
@@ -395,11 +401,12 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
 
     def _load_weights(self, *arguments: Any) -> None:
         trainer, is_fork = self._trainer, bool(self._training and self._training.is_fork)
-        self._facts["constants"] = (constants := Constants(trainer.model, is_fork)).digests
+        self._constants = Constants(trainer.model, is_fork)
+        self._facts["constants"] = self._constants.digests
         if self._weights.trainer_can_load or not self._saved:
             type(trainer)._load_from_checkpoint(trainer, *arguments)
         if is_fork:
-            constants.restore(self._saved["constants"])
+            self._constants.restore(self._saved["constants"])
 
     def _load_callbacks(self) -> None:
         """The trainer would build new ones, and a fork would get its parent's arguments."""

@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
@@ -975,6 +976,43 @@ def kinds_of_state(model):
         model.on_train_start = start
         return int
 
+    def a_weak_table():
+        def move():
+            model.it[layer] = model.it.get(layer, 0) + 1
+            model.seen.add(model.layers[model.global_step // 5])
+            return model.it[layer], len(model.seen)
+
+        model.it, model.seen = weakref.WeakKeyDictionary(), weakref.WeakSet()
+        layer = model.layers[0]
+        return move
+
+    def a_threads_own_count():
+        model.it = it = threading.local()
+        return lambda: (setattr(it, "count", getattr(it, "count", 0) + 1), it.count)
+
+    def a_scripted_layers_count():
+        class Counting(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.count, self.seen, self.sum = 0, [0], torch.zeros(1)
+
+            def forward(self):
+                self.count += 1
+                self.seen.append(self.count)
+                return self.count, len(self.seen), self.sum.add_(1)
+
+        model.it = torch.jit.script(torch.nn.ModuleList([Counting()]))
+        return next(model.it.children())
+
+    def a_librarys_average_that_pickle_refuses():
+        def move():
+            it.count += 1
+            return it.count, it.sums[0].add_(it.weights[0]()).tolist()
+
+        model.it = it = SimpleNamespace(count=0, sums=[torch.zeros(1)], lock=threading.Lock())
+        it.weights = [weakref.ref(model.layers[2].bias)]
+        return torch.no_grad()(move)
+
     def a_data_set():
         def move():
             rows = model.trainer.train_dataloader.dataset
@@ -998,6 +1036,43 @@ def test_state_of_any_kind_that_pickle_takes_outlasts_a_pause(interval):
     for name in kinds_of_state(None):
         calm, paused = calm_and_paused(build, interval, fit=fit)
         assert paused[0] == calm[0], name
+
+
+def test_what_a_manager_keeps_for_a_training_outlasts_a_pause():
+    def build(model):
+        def move():
+            count.value += 1
+            table[count.value] = len(rows)
+            rows.append(1)
+            return count.value, dict(table)
+
+        model.it = count, table, rows = manager.Value("i", 0), manager.dict(), manager.list()
+        return move
+
+    with multiprocessing.Manager() as manager:
+        calm, paused = calm_and_paused(build, 1.0)
+    assert paused == calm
+
+
+@pytest.mark.parametrize("interval", INTERVALS)
+def test_one_edit_to_large_data_outlasts_a_pause(interval, torch):
+    def build(model):
+        def edit():
+            tables = model.trainer.train_dataloader.dataset.large
+            if model.global_step == 1:
+                for it in tables:
+                    it[-1] = 1
+            return [int(it[-1]) for it in tables]
+
+        return edit
+
+    def fit(trainer, model, train, valid):
+        texts = [f"{n:9000}" for n in range(1000)]
+        train.dataset.large = np.zeros(2**21 + 2), torch.zeros(2**22 + 2), texts
+        trainer.fit(model, train, valid)
+
+    calm, paused = calm_and_paused(build, interval, fit=fit)
+    assert paused == calm and calm[0][11] == "[1, 1, 1]"
 
 
 def a_file_that_is_opened_late(model):
@@ -1146,16 +1221,100 @@ def test_an_optimizer_of_ones_own_keeps_its_count(torch):
     assert_a_pause_changes_nothing(lightning_objective(alter=alter))
 
 
-def test_a_fork_scales_a_tuned_variable_of_a_closure():
-    def build(model, noise):
+def fork_with(alter):
+    """`alter` gets the model and the parameter `heat`, which is 0.5 in the fork's parent."""
+
+    def objective(trial):
+        heat = trial.suggest_float("heat", 0.1, 1)
+        return lightning_objective(alter=lambda model: alter(model, heat))(trial)
+
+    study = atune.create_study(scheduler=atune.schedulers.Pbt(2, 2, max_resource=4))
+    for _ in range(2):
+        study.enqueue_trial({"heat": 0.5})
+    study.optimize(objective, 3)
+    fork = study.trials[2]
+    assert fork.parent is not None and fork.params["heat"] != 0.5
+    return fork
+
+
+def test_a_fork_scales_a_tuned_variable_of_a_closure_and_a_tuned_buffer(torch):
+    def alter(model, heat):
         def ended():
             nonlocal noise
-            noise /= 2
+            noise, model.heat = noise / 2, model.heat / 2
+            model.cold /= 2
+            shares[heat] = noise / heat, model.heat.item() / heat, model.cold.item() / heat
+
+        noise, model.on_train_epoch_end = 3 * heat, ended
+        for name in ("heat", "cold"):
+            model.register_buffer(name, torch.tensor(heat))
+
+    shares = {}
+    assert shares[fork_with(alter).params["heat"]] == pytest.approx((3 / 16, 1 / 16, 1 / 16))
+
+
+def test_a_fork_does_not_write_over_a_best_loss_that_trials_share():
+    def alter(model, heat):
+        def ended():
+            shared.best = min(shared.best, next(losses))
 
         model.on_train_epoch_end = ended
-        return lambda: noise
 
-    assert forked(build, 1.0, 8.0, 1.0)[8] == 2
+    shared, losses = SimpleNamespace(best=99.0), map(float, itertools.count(50, -1))
+    assert "shared.best" in fork_with(alter).error
+    assert shared.best == next(losses) + 1
+
+
+@pytest.mark.parametrize("is_copied_again", [True, False])
+def test_a_fork_does_not_train_on_with_its_parents_round_parameter(is_copied_again):
+    def alter(model, heat):
+        def ended():
+            model.heat = heat if is_copied_again else model.heat or heat
+
+        model.heat, model.on_train_epoch_end = None, ended
+
+    error = fork_with(alter).error
+    assert error is None if is_copied_again else "module.heat still equals a parameter" in error
+
+
+@pytest.mark.parametrize("step", [0, 2])
+def test_a_trial_trains_again_if_another_has_set_its_global(step):
+    def build(model):
+        def look():
+            if model.global_step == step:
+                shared.stage = "late"
+            return shared.stage if model.global_step > step else None
+
+        shared.stage = f"another trial's {random.SystemRandom().random()}"
+        return look
+
+    shared = SimpleNamespace()
+    calm, paused = calm_and_paused(build, 1.0, "other trials have set it otherwise")
+    assert paused == calm
+
+
+def test_a_count_and_a_table_that_trials_share_let_them_resume():
+    def alter(model):
+        def trained(*_):
+            shared.count += 1
+            shared.table = shared.table or SimpleNamespace(words={"a": 1}, rows=np.ones(3))
+
+        shared.count, model.on_train_batch_end = shared.count + 100, trained
+
+    shared, study = (
+        SimpleNamespace(count=0, table=None),
+        atune.create_study(scheduler=PauseEachStep()),
+    )
+    study.optimize(lightning_objective(alter=alter), 1)
+    assert shared.count > 300 and study.trials[0].state == "complete"
+
+
+def test_a_setting_is_no_clock_on_a_machine_that_has_just_booted():
+    from atune.integrations.state.clocks import Moment, are_readings
+
+    first, second = Moment(2e9, 60.0), Moment(2e9 + 30, 90.0)
+    assert are_readings((59.5, first), (89.25, second))
+    assert not are_readings((50.5, first), (60.25, second))
 
 
 @pytest.mark.parametrize("is_held", [True, False])

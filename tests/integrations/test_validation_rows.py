@@ -482,6 +482,35 @@ def test_shuffled_and_augmented_rows_are_read_again_as_lightning_read_them(place
     resumed_after(1, lambda trial: objective(trial, 1), CHANGED)
 
 
+@pytest.mark.parametrize("is_split_anew", [True, False])
+@pytest.mark.parametrize("is_stream", [True, False])
+def test_other_rows_in_a_stream_or_a_sampler_are_noticed(is_stream, is_split_anew):
+    need_module("lightning")
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Shuffled:
+        def __init__(self, rows):
+            self.rows = rows
+
+        def __iter__(self):
+            random.shuffle(self.rows)
+            return iter(self.rows)
+
+    class Stream(Shuffled, IterableDataset):
+        pass
+
+    def objective(trial):
+        def fit(trainer, model, train, valid):
+            places = [*range(24)][bool(is_split_anew and trial.checkpoint) :: 2]
+            stream = Stream([train.dataset[at] for at in places])
+            sampled = DataLoader(train.dataset, 6, sampler=Shuffled(places))
+            trainer.fit(model, DataLoader(stream, 6) if is_stream else sampled, valid)
+
+        return lightning_objective(fit=fit)(trial)
+
+    resumed_after(1, objective, is_split_anew and "the training data has other rows")
+
+
 @pytest.mark.parametrize("indices", [None, {"odd": [1]}, [1, 0]])
 def test_a_samplers_own_indices_are_no_table_of_rows(indices):
     need_module("torch")

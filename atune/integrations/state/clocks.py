@@ -28,15 +28,19 @@ def clock_of(value: Any, since: Moment) -> int | None:
 
 
 def are_readings(then: tuple[Any, Moment], now: tuple[Any, Moment]) -> bool:
-    """Whether two runs began with other times from the hour before their starts, or deadlines."""
-    return (
-        then[0] != now[0]
-        and all(
-            type(value) is datetime
-            or (type(value) is float and value > max(since.monotonic - 3600, since.monotonic / 2))
-            for value, since in (then, now)
-        )
-        and not any(type(it) is float and it.is_integer() for it, _ in (then, now))
+    """Whether two runs began with times from the hour before their starts, or with deadlines."""
+    (old, first), (new, second) = then, now
+    if type(old) is type(new) is datetime:
+        return bool(old != new)
+    if not (type(old) is type(new) is float) or old.is_integer() or new.is_integer():
+        return False
+    # On a machine that has just booted, the monotonic clock is among ordinary numbers. But a
+    # reading keeps its distance from the run's start, and a setting stays where it is.
+    return any(
+        old > max(start - 3600, start / 2)
+        and new > max(restart - 3600, restart / 2)
+        and abs((new - restart) - (old - start)) < abs(new - old)
+        for start, restart in zip(first, second, strict=True)
     )
 
 

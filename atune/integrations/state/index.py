@@ -32,10 +32,9 @@ class Role(IntEnum):
     # It is reached through a global, a closure or a class, so trials may share it.
     OUTER = 3
 
-    @property
-    def is_sampled(self) -> bool:
-        """Whether it may be as large as the data."""
-        return self in (Role.DATA, Role.OUTER)
+
+# What has these roles may be as large as the data.
+SAMPLED = (Role.DATA, Role.OUTER)
 
 
 class Roots(NamedTuple):
@@ -74,7 +73,7 @@ class Index:
             waiting[role] += [((name,), it, WHOLE) for name, it in named.items()]
         seen = {*self._late}
         # What the training holds itself gets its path first, since that is the same in every run.
-        while roles := [role for role in Role if waiting[role]]:
+        while roles := [role for role, queue in waiting.items() if queue]:
             path, target, key = waiting[role := roles[0]].popleft()
             if is_immutable(target) or id(target) in seen:
                 continue
@@ -90,7 +89,7 @@ class Index:
     def values(self, only: Collection[Path] | None = None) -> Iterator[tuple[Place, Any]]:
         for path, node in self.nodes.items():
             for key, value in _values(node).items() if only is None or path in only else ():
-                if not self.is_ignored((path, key)):
+                if not (self._ignored and self.is_ignored((path, key))):
                     yield (path, key), value
 
     def is_ignored(self, place: Place) -> bool:
@@ -122,7 +121,7 @@ class Index:
         node = Node(target)
         if not self.is_ignored((path, WHOLE)):
             with suppress(Exception):  # A proxy or a mock may answer anything with an error.
-                node = self._kinds.node(target, key, role.is_sampled, is_root=len(path) == 1)
+                node = self._kinds.node(target, key, role in SAMPLED, is_root=len(path) == 1)
         self._add(path, node, role)
         return path
 

@@ -5,13 +5,14 @@ import copyreg
 import inspect
 import io
 import queue
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from dataclasses import is_dataclass
 from functools import cache, partial
 from itertools import islice
-from multiprocessing.sharedctypes import Synchronized
+from multiprocessing import managers, sharedctypes
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -36,6 +37,15 @@ _SETTINGS = {
 # What serves a training without being part of it.
 _CLOSED = (io.IOBase, np.memmap, torch.utils.hooks.RemovableHandle)
 _PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
+_WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
+_MANAGED = (managers.DictProxy, managers.ListProxy, sharedctypes.SynchronizedArray)
+_NODES: dict[type, Callable[[Any], Node]] = {
+    **dict.fromkeys((*_WEAK, *_MANAGED), nodes.Members),
+    **dict.fromkeys((sharedctypes.Synchronized, managers.ValueProxy), nodes.SharedNumber),
+    threading.local: nodes.Attributes,
+    FunctionType: nodes.Function,
+    CellType: nodes.Variable,
+}
 _CLOSED_PACKAGES = {"accelerate", "evaluate", "tqdm"}
 # Nested data with more values than this is one value.
 _MOST_LEAVES = 1000
@@ -57,14 +67,12 @@ class Kinds(NamedTuple):
             return nodes.Attributes(it, lambda name, _: name == "queue")
         if kind in (io.StringIO, io.BytesIO):
             return nodes.Reduced(it) if self.can_pickle(it) else Node(it)
-        if kind is Synchronized:
-            return nodes.SharedNumber(it)
+        if kind in _NODES:
+            return _NODES[kind](it)
         if isinstance(it, torch.Tensor) and self.weights & {id(it), storage_of(it)}:
             return nodes.Array(it, has_cells=False)
         if is_array(it):
             return nodes.Array(it)
-        if kind in (FunctionType, CellType):
-            return nodes.Function(it) if kind is FunctionType else nodes.Variable(it)
         if isinstance(it, type | ModuleType):
             module = it.__module__ if isinstance(it, type) else it.__name__
             return Node(it) if is_library(module) or _is_ours(module) else nodes.Namespace(it)
@@ -97,9 +105,13 @@ class Kinds(NamedTuple):
         return nodes.Container(it, is_whole and key not in MODULES_TABLES)
 
     def _of_a_library(self, it: Any) -> Node:
-        """One that pickle refuses is taken for a connection to the outside, as a logger is."""
+        """One that pickle refuses is taken for a connection, as a logger is, unless it computes."""
         if not self.can_pickle(it):
-            return nodes.Position(it) if isinstance(it, Iterator) else Node(it)
+            if isinstance(it, Iterator):
+                return nodes.Position(it)
+            held = nodes.leaves([*getattr(it, "__dict__", {}).values()])
+            has_numbers = any(is_array(each) or isinstance(each, torch.nn.Module) for each in held)
+            return nodes.Attributes(it) if has_numbers else Node(it)
         if isinstance(reduced := it.__reduce_ex__(4), str):  # A global, pickled by name.
             return Node(it)
         state, is_usual = [*reduced, None][2], type(it).__dictoffset__ != 0
@@ -134,8 +146,9 @@ def _is_trainers(bases: Iterable[type]) -> bool:
 
 def _all_but(target: Any, names: Set[str]) -> Node:
     """A traced module caches its methods as they are called."""
-    cached = torch.ScriptMethod
-    return nodes.Attributes(target, lambda name, it: name not in names and type(it) is not cached)
+    cached, is_scripted = torch.ScriptMethod, type(target) is torch.jit.RecursiveScriptModule
+    kind = nodes.Scripted if is_scripted else nodes.Attributes
+    return kind(target, lambda name, it: name not in names and type(it) is not cached)
 
 
 @cache

@@ -4,7 +4,7 @@ import inspect
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,7 @@ class Attributes(Node):
     def __init__(self, target: Any, is_kept: Filter | None = None) -> None:
         super().__init__(target)
         self._is_kept = is_kept
-        kinds = (vars(kind).items() for kind in type(target).__mro__[:-1])
-        self._slots = {k: it for each in kinds for k, it in each if inspect.ismemberdescriptor(it)}
+        self._slots = _slots_of(type(target))
 
     def values(self) -> dict[Key, Any]:
         found = {"__class__": type(self.target), **getattr(self.target, "__dict__", {})}
@@ -142,6 +141,8 @@ class Hooks(Node):
         return super().parts()
 
     def values(self) -> dict[Key, Any]:
+        if not self.target:  # Each layer has a dozen, which are mostly empty.
+            return {}
         return {(self._keys.get(number, number),): it for number, it in self.target.items()}
 
     def put(self, key: Any, value: Any) -> None:
@@ -191,13 +192,54 @@ class Cells:
 
 
 class SharedNumber(Node):
-    """A `multiprocessing.Value`, by which a loader's workers count together."""
+    """A `Value` of `multiprocessing`, by which a loader's workers count together."""
 
     def values(self) -> dict[Key, Any]:
         return {"value": self.target.value}
 
     def put(self, key: Key, value: Any) -> None:
         self.target.value = value
+
+
+class Members(Node):
+    """A container that keeps its members out of sight: a weak one, or a manager's."""
+
+    def values(self) -> dict[Key, Any]:
+        it = self.target
+        if hasattr(it, "items"):
+            return {WHOLE: [*it.items()]}
+        return {WHOLE: sorted(it, key=repr) if hasattr(it, "add") else [*it[:]]}
+
+    def put(self, key: Key, value: Any) -> None:
+        if hasattr(self.target, "update"):
+            self.target.clear()
+            self.target.update(value)
+        else:
+            self.target[:] = value
+
+
+class Scripted(Attributes):
+    """TorchScript keeps a module's plain attributes in its compiled part."""
+
+    def __init__(self, target: Any, is_kept: Filter) -> None:
+        super().__init__(target, is_kept)
+        names = target._concrete_type.get_attributes().keys()
+        saved = [*target._parameters.items(), *target._buffers.items()]
+        self._compiled = sorted(names - {"training", *(name for name, _ in saved)})
+
+    def values(self) -> dict[Key, Any]:
+        return super().values() | {(name,): self.target._c.getattr(name) for name in self._compiled}
+
+    def parts(self) -> Iterator[tuple[Key, Any]]:
+        """A list or a dict that it gives out is a copy."""
+        parts = super().parts()
+        return ((k, it) for k, it in parts if isinstance(k, str) or not isinstance(it, list | dict))
+
+    def put(self, key: Any, value: Any) -> None:
+        if isinstance(key, str):
+            super().put(key, value)
+        else:
+            self.target._c.setattr(key[0], value)
 
 
 class Reduced(Node):
@@ -301,6 +343,11 @@ def leaves(value: Any, levels: int = 4) -> Iterator[Any]:
 
 def is_array(value: Any) -> bool:
     return type(value) is np.ndarray or is_plain(value)
+
+
+def _slots_of(kind: type) -> dict[str, Any]:
+    members = (member for base in kind.__mro__[:-1] for member in vars(base).items())
+    return {name: it for name, it in members if type(it) is MemberDescriptorType}
 
 
 def _is_name(key: Any) -> bool:

@@ -2,8 +2,10 @@
 
 import io
 import marshal
+import mmap
 import pickle
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from enum import Enum
@@ -12,7 +14,6 @@ from importlib import import_module
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 
@@ -22,9 +23,14 @@ from atune.integrations.torch_state import checksum, is_plain, packed, torch, un
 Path = tuple[str, ...]
 
 SCALARS = (bool, int, float, str, type(None))
+_NUMPYS = (np.integer, np.floating)
 _IMMUTABLE = (*SCALARS, complex, bytes, range, Enum, PurePath, date, timedelta, np.generic)
-# Of one array or list in the data, or in a global. Of a larger one, only a sample is read.
-_MOST_BYTES = 2**24
+# What a quick look reads of one array or list in the data, or in a global.
+_MOST_BYTES = 2**22
+# A larger tensor or buffer that does not own its memory may be a mapped file.
+_MOST_BORROWED = 2**30
+# Of a list, at one time. A pickler remembers each object that it has read.
+_MOST_AT_ONCE = 2**10
 _MOST_OF_A_BASE = 2**16
 # An object such as an array takes as long to read as this many bytes.
 _BYTES_OF_AN_OBJECT = 2**10
@@ -43,6 +49,8 @@ class Digest(NamedTuple):
     length: int = 0
     # The objects that it refers to.
     paths: frozenset[Path] = frozenset()
+    # Whether only a sample was read.
+    is_partial: bool = False
 
 
 def is_immutable(value: Any) -> bool:
@@ -54,12 +62,15 @@ class Names:
     def __init__(self) -> None:
         self.paths: dict[int, Path] = {}
         self.objects: dict[Path, Any] = {}
+        # Their outlines, by id. Most of a model's values are references.
+        self._references: dict[int, Digest] = {}
         self.storages: dict[int, Path] = {}
         # The ids of tensors that an optimizer holds, for which a copy would not do.
         self.learning: set[int] = set()
 
     def add(self, path: Path, target: Any) -> None:
         self.paths[id(target)], self.objects[path] = path, target
+        self._references[id(target)] = Digest("", paths=frozenset([path]))
 
     def refresh(self, learning: Iterable[Any]) -> None:
         """A tensor keeps its identity when its storage is replaced."""
@@ -73,12 +84,12 @@ class Names:
 
     def outline(self, value: Any, is_sampled: bool) -> Any:
         """Equal for equal values, in any process."""
-        if issubclass(type(value), np.integer | np.floating) and value.dtype.kind != "m":
+        if reference := self._references.get(id(value)):
+            return reference
+        if issubclass(type(value), _NUMPYS) and value.dtype.kind != "m":
             value = value.item()
-        if type(value) in (*SCALARS, datetime):
+        if type(value) in SCALARS or type(value) is datetime:
             return value if value == value else "nan"
-        if path := self.paths.get(id(value)):
-            return Digest("", paths=frozenset([path]))
         is_short = type(value) is list and len(value) <= MOST_MEMBERS
         if is_short and all(type(it) in SCALARS for it in value):
             return [self.outline(it, False) for it in value]
@@ -98,12 +109,14 @@ class Names:
         kind = _Digester if length > MOST_MEMBERS else _ExactDigester
         digester = kind(self, sha.update, is_sampled)
         try:
-            if is_sampled and length > 2 * _PROBES:
-                value = value[:: self._stride(value, kind)]
-            digester.dump(value)
+            if is_sampled and length > 2 * _PROBES and (stride := self._stride(value, kind)) > 1:
+                value, digester.is_partial = value[::stride], True
+            for start in range(0, len(value) if length else 1, _MOST_AT_ONCE):
+                digester.dump(value[start : start + _MOST_AT_ONCE] if length else value)
+                digester.clear_memo()
         except Exception:  # An object's own `__reduce__` may raise anything.
             return Digest(None, length)
-        return Digest(sha.hexdigest(), length, frozenset(digester.paths))
+        return Digest(sha.hexdigest(), length, frozenset(digester.paths), digester.is_partial)
 
     def _stride(self, members: list[Any], kind: type["_Digester"]) -> int:
         """That of an even sample which takes about as long to read as `_MOST_BYTES`."""
@@ -122,7 +135,7 @@ def storage_of(tensor: Any) -> int:
 
 
 class _Pickler(pickle.Pickler):
-    """It also takes closures, and tensors that are part of a graph."""
+    """It also takes closures, weak references, and tensors that are part of a graph."""
 
     def __init__(self, names: Names, file: Any, **options: Any) -> None:
         super().__init__(file, protocol=5, **options)
@@ -140,6 +153,8 @@ class _Pickler(pickle.Pickler):
             return _cell, (), (it.cell_contents,), None, None, _fill
         if kind is MethodType:
             return _method, (it.__func__, it.__self__)
+        if kind is weakref.ref:
+            return _weak, (it(),)
         if kind is Cells and type(it.array) is np.ndarray:
             return self.array(it.array.view(), is_cells=True)
         if kind is np.ndarray:
@@ -226,10 +241,15 @@ class _Digester(_Pickler):
 
     def __init__(self, names: Names, write: Callable[[Any], None], is_sampled: bool) -> None:
         def read(buffer: pickle.PickleBuffer) -> None:
-            write(crc32(buffer.raw()[: _MOST_BYTES if is_sampled else None]).to_bytes(4))
+            data = np.frombuffer(buffer.raw(), np.uint8)
+            may_be_mapped = len(data) > _MOST_BORROWED and not data.flags.writeable
+            if may_be_mapped or (is_sampled and len(data) > _MOST_BYTES):
+                data, me.is_partial = data[:_MOST_BYTES], True
+            write(checksum(data).to_bytes(4))
 
+        me = weakref.proxy(self)  # A cycle would keep the model alive after its trial.
         super().__init__(names, SimpleNamespace(write=write), buffer_callback=read)
-        self._is_sampled, self.cost = is_sampled, 0
+        self._is_sampled, self.cost, self.is_partial = is_sampled, 0, False
         self.paths: set[Path] = set()
 
     def reducer_override(self, it: Any) -> Any:
@@ -239,7 +259,7 @@ class _Digester(_Pickler):
         return super().reducer_override(it)
 
     def array(self, it: Any, is_cells: bool) -> Any:
-        sample = self._sample(it)
+        sample = self._sample(it, _is_mapped)
         return _same, (it.shape, sample.tolist() if it.dtype.hasobject else checksum(sample))
 
     def code(self, it: CodeType) -> Any:
@@ -251,17 +271,21 @@ class _Digester(_Pickler):
             return _same, (path, it.storage_offset(), (*it.shape,))
         if not is_array(it := it.array if type(it) is Cells else it):
             return NotImplemented if it.is_leaf else (_same, (it.detach(),))
-        return _same, ((*it.shape,), checksum(self._sample(it)))
+        sample = self._sample(it, _may_be_mapped)
+        edits = 0 if sample is it or self._is_sampled or it.is_inference() else it._version
+        return _same, ((*it.shape,), checksum(sample), edits)
 
     def _path(self, it: Any) -> Path | None:
         if path := self.names.paths.get(it if type(it) is int else id(it)):
             self.paths.add(path)
         return path
 
-    def _sample(self, array: Any) -> Any:
-        self.cost += array.nbytes
-        is_large = self._is_sampled and array.nbytes > _MOST_BYTES
-        return array[:: array.nbytes // _MOST_BYTES + 1] if is_large else array
+    def _sample(self, array: Any, is_file: Callable[[Any], bool]) -> Any:
+        self.cost += (size := array.nbytes)
+        if size <= _MOST_BYTES or not (self._is_sampled or is_file(array)):
+            return array
+        self.is_partial = True
+        return array[:: size // _MOST_BYTES + 1]
 
 
 class _ExactDigester(_Digester):
@@ -272,7 +296,19 @@ class _ExactDigester(_Digester):
         if inner.text is None:
             raise pickle.PicklingError
         self.paths |= inner.paths
+        self.is_partial |= inner.is_partial
         return inner.text
+
+
+def _is_mapped(array: Any) -> bool:
+    """From a file, which keeps its own edits and may be far larger than the memory."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.obj if isinstance(array, memoryview) else array.base
+    return isinstance(array, mmap.mmap)
+
+
+def _may_be_mapped(tensor: Any) -> bool:
+    return bool(tensor.nbytes > _MOST_BORROWED and not tensor.untyped_storage().resizable())
 
 
 def _same(value: Any) -> Any:
@@ -301,6 +337,10 @@ def _function(code: CodeType, module: str, defaults: Any, cells: Any, keywords: 
 
 def _method(function: Any, owner: Any) -> Any:
     return MethodType(function, owner) if callable(function) else Absent
+
+
+def _weak(target: Any) -> Any:
+    return weakref.ref({*()} if target is None else target)  # The set dies at once.
 
 
 def _cell() -> CellType:

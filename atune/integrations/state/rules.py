@@ -1,14 +1,11 @@
 """What a resumed trial or a fork does with each value that its checkpoint has."""
 
-import math
-from collections.abc import Container, Mapping
 from enum import Enum, IntFlag, auto
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from atune.integrations.state.index import Role
 from atune.integrations.state.nodes import ORDER, WHOLE, Absent, Key
-from atune.integrations.state.pickles import SCALARS, Digest
+from atune.integrations.state.pickles import Digest
 
 
 class Cause(IntFlag):
@@ -48,16 +45,20 @@ class Choice(Enum):
     LEAVE = auto()
     # A fork takes it after its first batch, unless that has set it.
     WAIT = auto()
+    # It is left as other trials have it, which is right if the training goes on to change it.
+    BORROW = auto()
     UNSAVED = "training has changed {}, which cannot be saved"
     UNLIKE = "training has changed {}, which each run begins otherwise, as if shared or random"
     GONE = "training has set {} to the path of a file that is gone"
     UNCLEAR = "a start hook sets {}, and this fork cannot tell if that allows for its progress"
     UNSURE = "only the set-up of this fork's parent has set {}, which may be tuned"
+    STALE = "training has set {}, and other trials have set it otherwise since"
+    COPIED = "{} still equals a parameter of this fork's parent, and may be a copy of it"
 
 
 def for_a_resume(then: History, now: History, key: Key, role: Role) -> Choice:
-    if _is_shared(then, now, key, role):
-        return Choice.LEAVE
+    if choice := _if_shared(then, now, key, role):
+        return choice
     if _is_unlike(then, now) and role is Role.OWN:
         return Choice.LEAVE if now.reached == then.reached else Choice.UNLIKE
     # A name or a folder is better new.
@@ -66,19 +67,19 @@ def for_a_resume(then: History, now: History, key: Key, role: Role) -> Choice:
     return Choice.LEAVE if is_text and is_set_again else Choice.TAKE
 
 
-def for_a_fork(then: History, now: History, key: Key, role: Role) -> Choice:
-    """Its set-up and its best score are its own."""
+def for_a_fork(then: History, now: History, key: Key, role: Role, is_tuned: bool) -> Choice:
+    """Its set-up and its best score are its own. If it `is_tuned`, the objective has set it."""
     if then.cause & Cause.SCORE and not then.cause & Cause.TRAINING:
         return Choice.LEAVE
     if not then.has_moved:
         if now.reached not in (now.built, Absent) or then.reached == now.reached:
             return Choice.LEAVE
         return Choice.WAIT if then.cause & Cause.FIRST_USE else after_waiting(then, now)
-    # An objective may put a tuned number into a closure or a global.
-    are_floats = all(type(it) is float for it in (then.built, then.reached, now.built))
-    is_tuned = are_floats and (key == WHOLE or 0 <= then.reached < then.built < math.inf)
-    if _is_shared(then, now, key, role) and not is_tuned:
-        return Choice.LEAVE
+    if not is_tuned and (choice := _if_shared(then, now, key, role)):
+        # It may be a best loss that trials share, or a rate that follows from a parameter.
+        are_floats = all(type(it) is float for it in (then.built, then.reached, now.built))
+        is_unclear = are_floats and (key == WHOLE or then.reached < then.built)
+        return Choice.UNLIKE if is_unclear else choice
     is_whole = isinstance(then.built, Digest) and role is Role.OWN
     return Choice.UNLIKE if is_whole and _is_unlike(then, now) else Choice.TAKE
 
@@ -106,36 +107,6 @@ def after_last_hooks(then: History, now: History) -> Choice:
     return Choice.TAKE if then.cause & Cause.RESET else Choice.UNCLEAR
 
 
-def carried(value: Any, old: Any, new: Any) -> Any:
-    """What has come to `value` from the outline `old`, had it begun at `new`."""
-    if old == new:
-        return value
-    if all(type(it) is list for it in (value, old, new)) and len(value) == len(old) == len(new):
-        return [*map(carried, value, old, new)]
-    if type(new) in SCALARS and type(value) in SCALARS and value == old:
-        return new
-    are_numbers = isinstance(value, float) and all(type(it) in (int, float) for it in (old, new))
-    # A ramp that was scaled would overshoot its end.
-    return value * (new / old) if are_numbers and old and 0 <= value / old < 1 else value
-
-
-def replacements(parents: Mapping[str, Any], own: Mapping[str, Any]) -> dict[float, Any]:
-    """A fork's parameters by its parent's. A round one, as at a bound, may be any other value."""
-    floats = {name: it for name, it in parents.items() if type(it) is float and name in own}
-    return {it: own[name] for name, it in floats.items() if it != float(f"{it:.6g}")}
-
-
-def retuned(value: Any, by: Mapping[float, Any], known: Container[int], levels: int = 4) -> Any:
-    """With the fork's parameters in what its parent's training has made. A list is a record."""
-    if type(value) is float:
-        return by.get(value, value)
-    if levels and id(value) not in known and not isinstance(value, type | ModuleType):
-        table = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-        for key, it in [*table.items()]:
-            table[key] = retuned(it, by, known, levels - 1)
-    return value
-
-
 def is_unsaved(outline: Any) -> bool:
     return isinstance(outline, Digest) and outline.text is None
 
@@ -153,16 +124,19 @@ def _began_otherwise(then: History, now: History) -> bool:
     return all((old, in_old) != (new, in_new) for old, in_old, new, in_new in pairs)
 
 
-def _is_shared(then: History, now: History, key: Key, role: Role) -> bool:
-    """Such as a log to which every trial adds. Others' entries must stay."""
+def _if_shared(then: History, now: History, key: Key, role: Role) -> Choice | None:
+    """Such as a count, or a log to which every trial adds. What others have done must stay."""
     first = then.built if key == WHOLE else (then.contents[0] or {}).get(WHOLE, then.reached)
     has_grown = _length(then.reached) > _length(first)
     is_new_entry = isinstance(key, tuple) and then.built is Absent
     is_log = has_grown or is_new_entry or key == ORDER
     # Each run's start hook may make it from the one before.
     if key == WHOLE and then.built is now.built is Absent:
-        return _length(now.begun) > _length(then.begun) > 0
-    return _began_otherwise(then, now) and (role is Role.OUTER or is_log)
+        return Choice.LEAVE if _length(now.begun) > _length(then.begun) > 0 else None
+    if not (_began_otherwise(then, now) and (role is Role.OUTER or is_log)):
+        return None
+    is_set = then.cause & (Cause.TRAINING | Cause.FIRST_USE) and not then.cause & Cause.SCORE
+    return Choice.BORROW if is_set and not is_log and now.reached != then.reached else Choice.LEAVE
 
 
 def _length(outline: Any) -> int:

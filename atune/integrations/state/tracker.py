@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pickle import PicklingError
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ from atune.integrations.checkpoints import Training
 from atune.integrations.state import clocks, rules, snapshots
 from atune.integrations.state.index import Place, Role, Roots, name_of
 from atune.integrations.state.nodes import ORDER, WHOLE, Absent
+from atune.integrations.state.pickles import Names
 from atune.integrations.state.rules import Cause, Choice, History
 from atune.integrations.state.snapshots import Snapshot
+from atune.integrations.state.tuning import Tuning, carried
 from atune.integrations.state.watch import Watch
 
 _MOST_NAMES = 9
@@ -43,6 +46,11 @@ class Tracker:
         self._epoch: tuple[Any, ...] = ()
         self._waiting: dict[Place, tuple[History, Any]] = {}
         self._is_new = self._awaits_batch = True
+        self._tuning = Tuning({}, {})
+        # What the first step after a resume must change: outlines that other trials have left, and
+        # what may be copies of a parent's parameters.
+        self._borrowed: dict[Place, Any] = {}
+        self._copies: set[Place] = set()
 
     def after_early_hooks(self) -> None:
         """Those that start a training, and do not see its progress yet."""
@@ -54,6 +62,7 @@ class Tracker:
         self._watch.note(Cause.FIRST_USE)
 
     def after_start_hooks(self) -> None:
+        self._watch.look_closely_next()
         self._set_last = {*self._watch.note_start_hooks()}
         self._firsts = {place: it for place, it in self._index.values() if place[1] != WHOLE}
         self._compared = snapshots.only_compared(self._watch)
@@ -62,6 +71,7 @@ class Tracker:
     def epoch_hooks(self) -> Iterator[None]:
         """Around those that begin an epoch, if a run may resume within it and repeat them."""
         watch = self._watch
+        watch.look_closely_next()
         watch.note(Cause.TRAINING)
         before = snapshots.take(watch, self._compared)
         yield
@@ -90,7 +100,9 @@ class Tracker:
     def saved(self, scores: Collection[float], is_in_epoch: bool) -> Saved:
         """For a report of `scores`. A hook may still take up those of the one before."""
         self._watch.scores = [*scores, *self._watch.scores][: 2 * len(scores)]
+        self._watch.look_closely_next()
         self._watch.note(Cause.TRAINING)
+        self._check_first_step()
         now = snapshots.take(self._watch, self._compared)
         return Saved(now, self._training.params, *(self._epoch if is_in_epoch else ()))
 
@@ -110,6 +122,26 @@ class Tracker:
         self._restore(saved.now, saved, saved.after_hooks)
         watch.scores = saved.now.scores
 
+    def after_training(self) -> None:
+        """A resumed one may end before it reports."""
+        if self._borrowed:
+            self._watch.note(Cause.TRAINING)
+        self._check_first_step()
+
+    def _holds(self, place: Place, saved: Any) -> bool:
+        """Whether it has an equal of that, such as a table that the first trial to ask has made."""
+        value = self._index.nodes[place[0]].values().get(place[1], Absent)
+        return bool(Names().outline(value, True) == Names().outline(saved, True))
+
+    def _check_first_step(self) -> None:
+        borrowed, copies, self._borrowed, self._copies = self._borrowed, self._copies, {}, set()
+        stale = (k for k, it in borrowed.items() if self._watch.history(k).reached == it)
+        reasons = dict.fromkeys(stale, Choice.STALE)
+        for place, value in self._index.values({path for path, _ in copies}):
+            if place in copies and self._tuning.may_be_parents(value, self._index.names.paths):
+                reasons[place] = Choice.COPIED
+        self._refuse(_explained(reasons))
+
     def _restore(
         self, snapshot: Snapshot, saved: Saved, after_hooks: Mapping[Place, Any] | None
     ) -> None:
@@ -121,8 +153,9 @@ class Tracker:
         except Exception as error:  # The user's classes may have changed since.
             self._refuse(f"what training had changed cannot be restored: {error!r}")
             raise
-        choices, watch = {}, self._watch
-        tuned = rules.replacements(saved.params, self._training.params) if self._is_fork else {}
+        choices, watch, self._borrowed, self._copies = {}, self._watch, {}, set()
+        if self._is_fork:
+            self._tuning = Tuning(saved.params, self._training.params)
         for place, then in snapshot.histories.items():
             then, now = then._replace(cause=last.histories[place].cause), watch.history(place)
             choice = self._choice(place, then, now, snapshot, place in values)
@@ -138,15 +171,25 @@ class Tracker:
                     choice = Choice.LEAVE if old == then.reached else choice
                 elif place in self._set_last:
                     choice = rules.after_last_hooks(then, now)
-                value = rules.retuned(values[place], tuned, self._index.names.paths)
-                is_tuned = value is not values[place]
-                values[place] = value if is_tuned else rules.carried(value, old, new)
+                values[place] = self._for_this_fork(place, values[place], old, new)
+            if choice is Choice.BORROW and not self._holds(place, values.get(place)):
+                self._borrowed[place] = now.reached
             if choice is Choice.WAIT:
                 self._waiting[place] = then, values[place]
             elif choice is Choice.TAKE or (place in values and then.reached == now.reached):
                 self._take_over(place, then, now)
             choices[place] = choice
         self._apply(choices, values)
+
+    def _for_this_fork(self, place: Place, value: Any, old: Any, new: Any) -> Any:
+        """A parent's value, which began at the outline `old` where the fork's begins at `new`."""
+        known = self._index.names.paths
+        if (own := self._tuning.retuned(value, known)) is value:
+            own = carried(value, old, new)
+        is_as_built = type(own) in (float, str) and own == new
+        if not is_as_built and self._tuning.may_be_parents(own, known):
+            self._copies.add(place)
+        return own
 
     def _take_over(self, place: Place, then: History, now: History) -> None:
         if self._is_fork:
@@ -164,9 +207,10 @@ class Tracker:
             return Choice.LEAVE
         is_saved &= self._index.nodes[place[0]].can_put(place[1])
         begun = (then.begun, snapshot.since), (now.begun, self._watch.since)
-        if place not in snapshot.clocks and clocks.are_readings(*begun):
+        is_tuned = self._tuning.explains(then.begun, now.begun)
+        if not is_tuned and place not in snapshot.clocks and clocks.are_readings(*begun):
             return Choice.TAKE if then.has_moved and is_saved else Choice.LEAVE
-        rule = rules.for_a_fork if self._is_fork else rules.for_a_resume
+        rule = partial(rules.for_a_fork, is_tuned=is_tuned) if self._is_fork else rules.for_a_resume
         if (choice := rule(then, now, place[1], role)) not in (Choice.TAKE, Choice.WAIT):
             return choice
         if not (is_saved and self._index.nodes.keys() >= getattr(then.reached, "paths", set())):
@@ -185,11 +229,13 @@ class Tracker:
                 self._index.nodes[place[0]].put(place[1], values[place])
             except Exception:
                 reasons[place] = Choice.UNSAVED
-        self._refuse(_explained(reasons) if reasons else None)
+        self._refuse(_explained(reasons))
         self._watch.look()
 
 
-def _explained(reasons: Mapping[Place, Choice]) -> str:
+def _explained(reasons: Mapping[Place, Choice]) -> str | None:
+    if not reasons:
+        return None
     place, reason = next(iter(reasons.items()))
     names = [*dict.fromkeys(map(name_of, reasons))][:_MOST_NAMES]
     advice = f"If it need not be restored, give the callback ignore={names!r}"

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from atune.integrations.state import clocks
-from atune.integrations.state.index import Index, Place, Role, Roots, is_code
+from atune.integrations.state.index import SAMPLED, Index, Place, Role, Roots, is_code
 from atune.integrations.state.nodes import Absent, Key, is_array
 from atune.integrations.state.pickles import Digest, Path
 from atune.integrations.state.rules import Cause, History
@@ -19,6 +19,8 @@ class Watch:
     def __init__(self, roots: Callable[[], Roots], ignored: Collection[str]) -> None:
         self.roots, self.index, self.since = roots, Index(ignored), clocks.now()
         self.index.extend(roots())
+        # Of each large value: the outline of its sample, and that of the whole at the same time.
+        self._large: dict[Place, tuple[Digest, Digest]] = {}
         self._now = self._outlines()
         self._built, self._begun = dict(self._now), dict(self._now)
         # The same two, by object.
@@ -40,6 +42,10 @@ class Watch:
         before, self._now = self._now, self._outlines()
         places = [*self._now, *(place for place in before if place not in self._now)]
         return [it for it in places if before.get(it, Absent) != self._now.get(it, Absent)]
+
+    def look_closely_next(self) -> None:
+        """Otherwise a large value is read only if its sample has changed."""
+        self._large = {}
 
     def note(self, cause: Cause) -> list[Place]:
         """It is behind every change since the last look."""
@@ -79,12 +85,17 @@ class Watch:
         self.add(place, earlier.cause)
 
     def _outlines(self, only: Collection[Any] | None = None) -> dict[Place, Any]:
-        names, roles = self.index.names, self.index.roles
-        names.refresh(self.roots().learning)
-        return {
-            place: names.outline(value, roles[place[0]].is_sampled)
-            for place, value in self.index.values(only)
-        }
+        self.index.names.refresh(self.roots().learning)
+        return {place: self._outline(place, value) for place, value in self.index.values(only)}
+
+    def _outline(self, place: Place, value: Any) -> Any:
+        names = self.index.names
+        quick = names.outline(value, self.index.roles[place[0]] in SAMPLED)
+        if not (isinstance(quick, Digest) and quick.is_partial):
+            return quick
+        if place not in self._large or self._large[place][0] != quick:
+            self._large[place] = quick, names.outline(value, is_sampled=False)
+        return self._large[place][1]
 
     def _contents(self, tables: Tables, outline: Any, levels: int = _MOST_LEVELS) -> Any:
         """The values of the object that it refers to, if it is a reference."""
