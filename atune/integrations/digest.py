@@ -1,18 +1,21 @@
 """A digest of data, estimators and scorers that is the same in every process."""
 
 import dis
+import hashlib
 import inspect
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+import numpy as np
 from joblib.hashing import NumpyHasher
 from scipy import sparse
 
@@ -21,6 +24,8 @@ from atune.runners.fingerprints import DECORATED, is_installed, is_library, load
 
 # These cannot be pickled, and hold no setting.
 _OF_THREADS = (type(threading.Lock()), type(threading.RLock()), threading.local)
+# The first rows of a column, which show whether it has paths.
+_PROBES = 16
 
 
 def digest(value: Any, what: str) -> str:
@@ -31,6 +36,29 @@ def digest(value: Any, what: str) -> str:
             f"the search's {what} cannot be pickled ({error}), so a journal could not tell it "
             "from another. Change that, or leave storage out"
         ) from error
+
+
+def files_in(value: Any) -> Iterator[bytes]:
+    """A digest of each file that an estimator's parameter or a table's column names."""
+    if isinstance(value, str | os.PathLike) and os.path.isfile(value):
+        with open(value, "rb") as file:
+            yield hashlib.file_digest(file, "sha256").digest()
+    elif hasattr(type(value), "get_params"):
+        yield from files_in(value.get_params(deep=False))
+    elif isinstance(value, dict) or (hasattr(type(value), "iloc") and value.ndim == 2):
+        for _, member in value.items():
+            yield from files_in(member)
+    elif _may_have_text(value):
+        # To ask the disk about each of a million texts would take long.
+        is_read = len(value) < _PROBES or any(any(files_in(it)) for it in islice(value, _PROBES))
+        for row in value if is_read else ():
+            yield from files_in(row)
+
+
+def _may_have_text(rows: Any) -> bool:
+    if isinstance(rows, np.ndarray) or hasattr(type(rows), "iloc"):
+        return bool(rows.ndim) and rows.dtype.kind in "OUT"
+    return isinstance(rows, list | tuple)
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]

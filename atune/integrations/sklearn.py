@@ -39,7 +39,7 @@ from sklearn.model_selection._search import BaseSearchCV  # noqa: E402
 from sklearn.utils import get_tags, indexable  # noqa: E402
 from sklearn.utils.validation import _check_method_params  # noqa: E402
 
-from atune.integrations.digest import digest  # noqa: E402
+from atune.integrations.digest import digest, files_in  # noqa: E402, files_in
 from atune.integrations.sklearn_folds import SEARCH, Fold, Objective, Split, for_own_process  # noqa: E402
 
 # Those of scikit-learn's global settings that change what an estimator is given.
@@ -183,11 +183,13 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         """A digest of each thing that the results depend on. Only a journal needs it."""
         if self.storage is None:
             return {}
+        choices = {name: dimension.objects for name, dimension in space.items()}
         parts = {
             **fitting,
             "scorer": [fitting["scorer"], self.refit if isinstance(self.refit, str) else None],
             "estimator": clone(self.estimator),
             "space": {name: _describe(dimension) for name, dimension in space.items()},
+            "files": [*files_in([fitting["X"], self.estimator, choices])],
             "random_state": seed,
             "set_config": [get_config().get(name) for name in _CONFIG_THAT_COUNTS],
         }

@@ -8,6 +8,7 @@ import sys
 import time
 import types
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -304,6 +305,25 @@ def test_a_journal_never_answers_for_another_search(part, settings, arguments, t
     first.set_params(study_name="mine").fit(X, y)
     with pytest.raises(atune.ConfigMismatch, match=f"differs in: {part}\\."):
         second.set_params(study_name="mine").fit(**arguments)
+
+
+@pytest.mark.parametrize("place", ["parameter", "choice", "rows"])
+def test_an_edit_of_a_file_that_the_search_names_makes_another_search(place, tmp_path):
+    def scaled_by_file(rows, path=None):
+        return [[float(Path(path or row).read_text()) * n] for n, row in enumerate(rows)]
+
+    path, names, space = str(tmp_path / "scale"), [], {"ridge__alpha": [1]}
+    reader = FunctionTransformer(scaled_by_file)
+    if place == "parameter":
+        reader.kw_args = {"path": path}
+    if place == "choice":
+        space["read__kw_args"] = [{"path": path}]
+    steps = Pipeline([("read", reader), ("ridge", Ridge())])
+    search = SearchCV(steps, space, n_trials=1, storage=tmp_path / "j")
+    for scale in "112":
+        Path(path).write_text(scale)
+        names.append(search.fit([path if place == "rows" else ""] * 20, y[:20]).study_.name)
+    assert names[0] == names[1] != names[2]
 
 
 def test_an_edit_of_the_users_own_module_makes_another_search(tmp_path, monkeypatch):
