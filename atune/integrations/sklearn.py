@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from atune import samplers, schedulers
-from atune.integrations.sklearn_space import Dimension, dimensions
+from atune.integrations.sklearn_space import Dimension, dimensions, points_in
 from atune.model.errors import (
     ConfigMismatch,
     NoResult,
@@ -39,7 +39,7 @@ from sklearn.model_selection._search import BaseSearchCV  # noqa: E402
 from sklearn.utils import get_tags, indexable  # noqa: E402
 from sklearn.utils.validation import _check_method_params  # noqa: E402
 
-from atune.integrations.digest import digest, files_in  # noqa: E402, files_in
+from atune.integrations.digest import digest, files_in  # noqa: E402
 from atune.integrations.sklearn_folds import SEARCH, Fold, Objective, Split, for_own_process  # noqa: E402
 
 # Those of scikit-learn's global settings that change what an estimator is given.
@@ -136,7 +136,9 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         identity = self._identity(fitting, space, splits, seed)
         study = self._open(space, seed, len(splits), identity)
         objective = Objective(clone(self.estimator), space, splits, fitting, self.refit, identity)
-        self._optimize(study, objective)
+        # The default sampler repeats no point while another is left, and a repeat tells nothing.
+        n_trials = self.n_trials if self.sampler else int(min(self.n_trials, points_in(space)))
+        self._optimize(study, objective, n_trials)
 
         trials = study.trials
         folds = [objective.folds_of(trial) for trial in trials]
@@ -220,17 +222,17 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
             )
         return study
 
-    def _optimize(self, study: Study, objective: Objective) -> None:
+    def _optimize(self, study: Study, objective: Objective, n_trials: int) -> None:
         # Threads would share a callback's state, and global generators such as liblinear's.
         isolate = (jobs := effective_n_jobs(self.n_jobs)) > 1
         func = for_own_process(objective, jobs) if isolate else objective
         while True:
             try:
-                study.optimize(func, self.n_trials, n_jobs=jobs, isolate=isolate)
+                study.optimize(func, n_trials, n_jobs=jobs, isolate=isolate)
                 return
             except TooManyFailures:
                 # Much of a space may be invalid, and scikit-learn's searches go on through it.
-                if sum(study.counts.values()) >= self.n_trials:
+                if sum(study.counts.values()) >= n_trials:
                     return
 
     def _results(

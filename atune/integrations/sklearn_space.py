@@ -1,5 +1,6 @@
 """A search space as scikit-learn's users write it, in atune's distributions."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -43,6 +44,13 @@ def dimensions(space: Any) -> dict[str, Dimension]:
         except UsageError as error:
             raise UsageError(f"parameter {name!r}: {error}") from None
     return found
+
+
+def points_in(space: Mapping[str, Dimension]) -> float:
+    ranges = [dimension.distribution for dimension in space.values()]
+    if any(getattr(it, "growth", None) or getattr(it, "step", 1) is None for it in ranges):
+        return math.inf
+    return math.prod(it.size for it in ranges)
 
 
 def _dimension(given: Any) -> Dimension:

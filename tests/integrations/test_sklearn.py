@@ -183,6 +183,13 @@ def test_a_failing_fit_fails_only_its_trial_however_many_fail():
     assert search.best_index_ >= 10
 
 
+@pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_small_space_is_tried_once(n_jobs):
+    space = {"alpha": [-1, 0.1, 10], "max_iter": stats.randint(5, 7), "tol": [0.1]}
+    tried = SearchCV(Ridge(), space, n_jobs=n_jobs).fit(X, y).cv_results_["params"]
+    assert len(tried) == len({(it["alpha"], it["max_iter"]) for it in tried}) == 6
+
+
 def test_if_every_fit_fails_the_estimators_error_is_raised(tmp_path):
     search = ridge(space={"alfa": [1]}, storage=tmp_path / "j.jsonl")
     for _ in range(2):
