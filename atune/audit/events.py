@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from atune.journal.carried import CARRIED
+from atune.journal.entry import RESTART
 from atune.journal.records import SHAPES, Record
 from atune.journal.values import decode_members, decode_value
 from atune.journal.words import Who, shortened, show_members, show_result, show_trials, show_values
@@ -41,6 +42,10 @@ def trials_concerned(record: Record) -> list[int]:
         if name in record and record[name] not in numbers:
             numbers.append(record[name])
     return numbers
+
+
+def is_restart(record: Record) -> bool:
+    return record["op"] == "trial_attr" and record["key"] == RESTART and bool(record.get("system"))
 
 
 def event(replayed: Replay, record: Record, number: int) -> Event:
@@ -136,6 +141,8 @@ def _decision(record: Record) -> str:
 
 
 def _attribute(record: Record) -> str:
+    if is_restart(record):
+        return f"runs again {record['value']}"
     value = as_written(repr(decode_value(record["value"])), line_breaks=True)
     return f"attribute {record['key']} = {shortened(value, 500)}"
 

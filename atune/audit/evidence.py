@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from atune.audit.events import is_restart
 from atune.journal.commits import Line
 from atune.journal.records import SHAPES, Record
 from atune.journal.state import JournalState
@@ -51,6 +52,8 @@ class StudyEvidence:
     lost: list[RecordedAttempt] = field(default_factory=list)
     # The moves that put a running trial back in the queue.
     requeues: list[Record] = field(default_factory=list)
+    # Where an attempt called its objective once more, from an earlier step.
+    restarts: list[Record] = field(default_factory=list)
     imported: set[int] = field(default_factory=set)
     # The first draw of each parameter from each distribution: its seq, worker and time.
     ranges: dict[tuple[str, int], tuple[int, int, int]] = field(default_factory=dict)
@@ -105,6 +108,8 @@ class Evidence:
                 self.sealed_after[record["seq"]] = self._end
         elif op in _KEPT_IN_STUDY:
             self.studies[record["study"]].records[op].append(record)
+        elif is_restart(record):
+            self.studies[record["study"]].restarts.append(record)
         elif op == "study":
             self.studies[record["study"]] = StudyEvidence(self._attempts.running[record["study"]])
         elif op == "import":

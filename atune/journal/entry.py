@@ -18,6 +18,8 @@ CHECKPOINT_FIRST = "atune:checkpoint_first"
 # The one with the number of the trial whose seed a fork keeps. With another seed it might split
 # its data anew, and be scored on rows that its parent has trained on.
 SEED_OF = "atune:seed_of"
+# The one that says from where, and why, an attempt calls its objective once more.
+RESTART = "atune:restart"
 
 
 class Described(FrozenDict[Distribution]):

@@ -91,7 +91,7 @@ def raised(error: BaseException, why: str = "raised") -> Outcome:
 
 
 def failed(why: str, error: str, kind: str | None = None, trace: Sequence[str] = ()) -> Outcome:
-    error, *lines = _recordable([error, *trace])
+    error, *lines = map(recordable, [error, *trace])
     return Outcome(
         FAILED,
         why,
@@ -101,8 +101,8 @@ def failed(why: str, error: str, kind: str | None = None, trace: Sequence[str] =
     )
 
 
-def _recordable(texts: Sequence[str]) -> list[str]:
-    return [storable(without_secrets(text), MAX_ERROR_CHARACTERS) for text in texts]
+def recordable(text: str) -> str:
+    return storable(without_secrets(text), MAX_ERROR_CHARACTERS)
 
 
 def told(values: Any, state: TrialState | str | None, error: Any, objectives: int) -> Outcome:
@@ -145,7 +145,7 @@ def pruned(why: str) -> Outcome:
 def gave_up(signal: BaseException) -> Outcome:
     """For an objective that has raised `TrialPruned`."""
     message = _message_of(signal)
-    return Outcome(PRUNED, "objective", message=_recordable([message])[0] if message else None)
+    return Outcome(PRUNED, "objective", message=recordable(message) if message else None)
 
 
 def _message_of(error: BaseException) -> str:

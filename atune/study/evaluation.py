@@ -55,13 +55,9 @@ def evaluate(attempt: Attempt, config: StudyConfig, home: Home, call: Call) -> O
 def _run(run: Run, call: Call) -> Outcome:
     ended = call(run.trial())
     run.catch_up()
-    if ended.state is not WAITING and ended.why not in _FINAL and (why := run.go_back(ended)):
-        logging.getLogger("atune").warning(
-            "trial %d runs again from step %d. It %s",
-            run.attempt.number,
-            (run.checkpoint() or (0,))[0],
-            printable(why),
-        )
+    if ended.state is not WAITING and ended.why not in _FINAL and (how := run.go_back(ended)):
+        log = logging.getLogger("atune")
+        log.warning("trial %d runs again %s", run.attempt.number, printable(how))
         del ended
         return _run(run, call)
     return run.conclude(ended)

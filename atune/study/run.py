@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from atune.journal.draft import Draft
-from atune.journal.entry import CHECKPOINT_FIRST, Report, TrialEntry
+from atune.journal.entry import CHECKPOINT_FIRST, RESTART, Report, TrialEntry
 from atune.journal.state import StudyState
 from atune.journal.values import encode_floats, encode_value
 from atune.model.aggregates import aggregate
@@ -18,7 +18,7 @@ from atune.model.frozen import by_key
 from atune.model.states import COMPLETE, PAUSED, PRUNED
 from atune.model.trial import Checkpoint, Values
 from atune.runners.messages import Exposed
-from atune.runners.outcome import Outcome, pruned
+from atune.runners.outcome import Outcome, pruned, recordable
 from atune.runners.recorded_files import PREFIX, Content, stored_name
 from atune.runners.trial import Facts, Trial
 from atune.storage.folders import Folders
@@ -219,7 +219,7 @@ class Run:
                     self.should_stop()
 
     def go_back(self, ended: Outcome) -> str | None:
-        """Why to run again, from the beginning or the checkpoint before. None if it is not to."""
+        """From where and why it runs again, which is recorded. None if it is not to."""
         attempt, resumed, before = self.attempt, self._resumed, self._extras
         if attempt.lost or not resumed:
             return None
@@ -230,11 +230,13 @@ class Run:
         else:
             why = _NO_STEP.format(ended.error or ended.state)
             self._checkpoint = self.earlier_checkpoint()
+        whose = "" if self._replicate is None else f" in replicate {self._replicate}"
+        restart = recordable(f"from step {(self._checkpoint or (0,))[0]}{whose}. It {why}")
         with attempt.worker.read() as study:
-            trial = study.trials[attempt.number]
-            if trial.extras.constraints != before.constraints:
+            attempt.add("trial_attr", key=RESTART, value=restart, system=True)
+            if study.trials[attempt.number].extras.constraints != before.constraints:
                 attempt.add("constraints", values=encode_floats(before.constraints))
-        return why
+        return restart
 
     def conclude(self, ended: Outcome) -> Outcome:
         """What a result or a `TrialPruned` means, given what the scheduler and the sampler want."""

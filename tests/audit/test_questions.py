@@ -253,6 +253,36 @@ def test_how_to_run_the_winner_again(cluster, journal):
     assert f"x = {study.trials[5].params['x']!r} " in printed
 
 
+def test_a_second_call_within_an_attempt_is_told_with_its_cause(journal, tmp_path, monkeypatch):
+    def objective(trial):
+        start = trial.checkpoint.step if trial.checkpoint else 0
+        if start == (last := trial.suggest_int("last", 3, 9)):
+            raise ValueError("no step for hunter2-hunter2 in /home/private\x1b[2J")
+        for step in range(start + 1, last + 1):
+            (path := trial.folder / str(step)).touch()
+            trial.report(trial.number + 1 / step, step, checkpoint=path)
+            if trial.should_prune():
+                raise atune.TrialPruned
+        return 0
+
+    monkeypatch.setenv("MY_PASSWORD", "hunter2-hunter2")
+    study = atune.create_study(storage=journal, scheduler=schedulers.Asha(1, 9, promote=True))
+    study.enqueue_trial({"last": 9})
+    study.enqueue_trial({"last": 3})
+    study.optimize(objective, 18)
+    [found] = findings(journal, "attempts", restart=True)
+    assert found["lines"] == [line_of(journal, key="atune:restart")]
+    audit = cli("audit", journal).stdout
+    for printed in audit, cli("history", journal, found["trials"][0]).stdout:
+        assert (
+            "runs again from step 2. It resumed and ended without a report (ValueError" in printed
+        )
+        assert "\x1b" not in printed
+    assert "no trial was run twice" not in audit and "hunter2" not in journal.read_text()
+    cli("redact", journal, "-o", copy := tmp_path / "public.jsonl")
+    assert findings(copy, "attempts", restart=True) and "private" not in copy.read_text()
+
+
 def test_what_ran_twice_what_came_late_and_why_it_stopped(retried):
     printed = cli("audit", retried, "--only", "attempts").stdout
     assert (

@@ -8,7 +8,7 @@ from typing import Any
 from atune.audit.redacting.private import Private
 from atune.audit.topics.failures import cause_of
 from atune.journal.carried import CARRIED
-from atune.journal.entry import RANGELESS, SEED_OF
+from atune.journal.entry import RANGELESS, RESTART, SEED_OF
 from atune.journal.records import Record
 from atune.journal.state import JournalState
 from atune.journal.values import decode_value
@@ -220,6 +220,7 @@ _CONTENT = _only({"size": _figures, "sha256": _digest})
 _SYSTEM_ATTRS: dict[str, Rule] = {
     RANGELESS: _parameters,
     SEED_OF: _figures,
+    RESTART: lambda r, it: _free_text(r, str(it)),
     CARRIED: _only({"trial": _figures} | _each(_drop, "key file study")),
 }
 

@@ -74,7 +74,11 @@ def attempts(case: Case) -> Iterator[Finding]:
         yield case.found(
             "note", text, [move["seq"] for move in moves], [number], runs=len(moves) + 1
         )
-    if not again:
+    for record in case.noted.restarts:
+        number = record["trial"]
+        text = f"trial {number} {event(case.replayed, record, number).text}"
+        yield case.found("note", text, [record["seq"]], [number], restart=True)
+    if not (again or case.noted.restarts):
         yield from case.absent("no trial was run twice")
     for record in case.noted.records["late"]:
         late = event(case.replayed, record, record["trial"])
