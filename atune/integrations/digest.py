@@ -40,25 +40,35 @@ def digest(value: Any, what: str) -> str:
 
 def files_in(value: Any) -> Iterator[bytes]:
     """A digest of each file that an estimator's parameter or a table's column names."""
-    if isinstance(value, str | os.PathLike) and os.path.isfile(value):
-        with open(value, "rb") as file:
+    for path in dict.fromkeys(_paths_in(value)):
+        with open(path, "rb") as file:
             yield hashlib.file_digest(file, "sha256").digest()
+
+
+def _paths_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, str | os.PathLike):
+        yield from [value] if os.path.isfile(value) and os.access(value, os.R_OK) else ()
     elif hasattr(type(value), "get_params"):
-        yield from files_in(value.get_params(deep=False))
-    elif isinstance(value, dict) or (hasattr(type(value), "iloc") and value.ndim == 2):
+        yield from _paths_in(value.get_params(deep=False))
+    elif isinstance(value, dict) or _pandas_axes(value) == 2:
         for _, member in value.items():
-            yield from files_in(member)
+            yield from _paths_in(member)
     elif _may_have_text(value):
+        rows = np.asarray(value) if isinstance(value, np.matrix) else value
         # To ask the disk about each of a million texts would take long.
-        is_read = len(value) < _PROBES or any(any(files_in(it)) for it in islice(value, _PROBES))
-        for row in value if is_read else ():
-            yield from files_in(row)
+        is_read = len(rows) < _PROBES or any(any(_paths_in(it)) for it in islice(rows, _PROBES))
+        for row in rows if is_read else ():
+            yield from _paths_in(row)
 
 
 def _may_have_text(rows: Any) -> bool:
-    if isinstance(rows, np.ndarray) or hasattr(type(rows), "iloc"):
+    if isinstance(rows, np.ndarray) or _pandas_axes(rows):
         return bool(rows.ndim) and rows.dtype.kind in "OUT"
     return isinstance(rows, list | tuple)
+
+
+def _pandas_axes(value: Any) -> int:
+    return getattr(value, "ndim", 0) if hasattr(type(value), "iloc") else 0
 
 
 class _Hasher(NumpyHasher):  # type: ignore[misc]

@@ -333,6 +333,15 @@ def test_an_edit_of_a_file_that_the_search_names_makes_another_search(place, tmp
     assert names[0] == names[1] != names[2]
 
 
+def test_a_file_that_many_rows_name_is_read_once(tmp_path):
+    from atune.integrations.digest import files_in
+
+    (path := tmp_path / "source").touch()
+    rows = np.full((40, 2), str(path), object)
+    for table in rows, rows.view(np.matrix), pd.DataFrame(rows):
+        assert len([*files_in(table)]) == 1
+
+
 def test_an_edit_of_the_users_own_module_makes_another_search(tmp_path, monkeypatch):
     metrics = types.ModuleType("metrics")
     metrics.__file__ = str(tmp_path / "metrics.py")
