@@ -137,7 +137,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         loop.on_run_start = partial(self._start, trainer)
         loop.on_advance_start = partial(self._start_epoch, trainer)
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
-        _after(loop, "_load_combined_loader_states", self._draws.note_iterator)
+        note = self._draws.note_iterator
+        _after(loop, "_load_combined_loader_states", lambda: note(self._saved.get("random")))
         # So is each validation's, before any hook.
         _after(loop.epoch_loop.val_loop, "setup_data", lambda: self._note_validation(trainer))
         loop.epoch_loop.val_loop.run = partial(self._validate, trainer)

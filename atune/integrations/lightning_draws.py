@@ -18,8 +18,13 @@ class Draws:
         # The generators before and after the epoch's hooks. Only the first epoch's iterator is made
         # before those, and that moment then comes first.
         self._of_epoch: list[Any] = []
+        self._has_first_iterator = False
 
-    def note_iterator(self) -> None:
+    def note_iterator(self, saved: Sequence[Any] | None) -> None:
+        """A resume in the first epoch keeps Lightning's, since each one may shuffle in place."""
+        if saved and not self._of_epoch and len(of_epoch := torch_state.of_this_rank(saved)[0]) > 2:
+            self._set(of_epoch[0])
+            self._has_first_iterator = True
         self._of_epoch = [self._state()]
 
     @contextmanager
@@ -65,8 +70,9 @@ class Draws:
             self._repeat(hooks)
             iter(fetcher)
         else:
-            self._set(self._of_epoch[0])
-            iter(fetcher)
+            if not self._has_first_iterator:
+                self._set(self._of_epoch[0])
+                iter(fetcher)
             self._repeat(hooks)
         for _ in range(batches):
             next(fetcher)
