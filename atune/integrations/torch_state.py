@@ -104,11 +104,13 @@ def new_python_state() -> Any:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Not lazy, sharded, sparse, nested, quantized, or left over from `torch.func`."""
+    """Not lazy, sharded, sparse, nested, quantized, freed, or left over from `torch.func`."""
     is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     if not is_dense or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         return False
-    return not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+    if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        return False
+    return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
 def checksum(array: Any) -> int:

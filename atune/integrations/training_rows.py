@@ -6,7 +6,8 @@ rows or their places.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 from zlib import crc32
@@ -23,6 +24,8 @@ _CHANGED = (
 _ROWS = 64
 # Far above the rounding of data that another host has prepared.
 _TOLERANCE = 1e-3
+# By the id of a sampler or a stream, which may have no hash.
+_FIRST_SAMPLES: dict[int, list[float]] = {}
 
 
 def sample(loaders: Sequence[Any]) -> list[float]:
@@ -36,12 +39,11 @@ def sample(loaders: Sequence[Any]) -> list[float]:
 
 def sample_at_start(loaders: Sequence[Any]) -> list[float]:
     """Of the tables that reading may change: a stream's, and the places that a sampler holds."""
-    held = (it for each in samplers_of(loaders) for it in getattr(each, "__dict__", {}).values())
-    tables: list[Any] = [np.sort(it) for it in map(_places, held) if it is not None]
-    for data in (getattr(each, "dataset", None) for each in loaders):
-        if isinstance(data, torch.utils.data.IterableDataset):
-            tables += _streamed(data)
-    return _numbers(tables)
+    sets = (getattr(each, "dataset", None) for each in loaders)
+    streams = (it for it in sets if isinstance(it, torch.utils.data.IterableDataset))
+    samples = [_at_first_sight(it, _sorted_places) for it in samplers_of(loaders)]
+    samples += [_at_first_sight(it, _streamed) for it in streams]
+    return [number for each in samples for number in each]
 
 
 def difference(then: Sequence[float] | None, now: Sequence[float] | None) -> str | None:
@@ -50,6 +52,21 @@ def difference(then: Sequence[float] | None, now: Sequence[float] | None) -> str
         return None
     are_same = len(then) == len(now) and np.allclose(then, now, _TOLERANCE, _TOLERANCE)
     return None if are_same else _CHANGED
+
+
+def _at_first_sight(owner: Any, tables_of: Callable[[Any], Iterable[Any]]) -> list[float]:
+    """Trials may share it, and each leaves it as its last epoch had it."""
+    if not hasattr(owner, "__weakref__"):
+        return _numbers(tables_of(owner))
+    if id(owner) not in _FIRST_SAMPLES:
+        _FIRST_SAMPLES[id(owner)] = _numbers(tables_of(owner))
+        weakref.finalize(owner, _FIRST_SAMPLES.pop, id(owner), None)
+    return _FIRST_SAMPLES[id(owner)]
+
+
+def _sorted_places(sampler: Any) -> list[Any]:
+    held = map(_places, getattr(sampler, "__dict__", {}).values())
+    return [np.sort(it) for it in held if it is not None]
 
 
 def _tables(data: Any, levels: int = 4) -> Iterator[Any]:
@@ -73,7 +90,16 @@ def _streamed(stream: Any, levels: int = 4) -> Iterator[Any]:
             yield from _streamed(it, levels - 1) if levels else ()
         else:
             yield from _tables(it) if isinstance(it, torch.utils.data.Dataset) else ()
-            yield from [it] if _is_table(it) and not isinstance(it, tuple) else ()
+            yield from [it] if _is_table(it) and not _are_settings(it) else ()
+
+
+def _are_settings(table: Any) -> bool:
+    """Such as a range or a mixture's weights, which a fork may have tuned."""
+    if isinstance(table, tuple):
+        return True
+    members = table.tolist() if hasattr(table, "tolist") and len(table) < _ROWS else table
+    is_short = isinstance(members, list) and len(members) < _ROWS
+    return is_short and any(isinstance(it, float) for it in members)
 
 
 def _places(table: Any) -> Any:

@@ -1309,6 +1309,129 @@ def test_a_count_and_a_table_that_trials_share_let_them_resume():
     assert shared.count > 300 and study.trials[0].state == "complete"
 
 
+@pytest.mark.parametrize("name", ["Asha", "Pbt"])
+def test_records_that_trials_keep_together_let_them_resume(name, tmp_path):
+    def objective(trial):
+        def alter(model):
+            def ended():
+                loss, shared.epochs = model.trainer.callback_metrics["val_loss"], shared.epochs + 1
+                if loss > shared.record:  # So the step after a resume sets none.
+                    shared.record, shared.winner = loss.item(), f"trial {trial.number}"
+
+            def trained(outputs, *_):
+                shared.log = shared.log or open(tmp_path / "log", "w")  # noqa: SIM115
+                shared.last = str(outputs["loss"])
+
+            model.on_train_epoch_end, model.on_train_batch_end = ended, trained
+            model.layers[2].bias.data += 10 * trial.number  # Each new trial sets a record.
+
+        return lightning_objective(alter=alter)(trial)
+
+    shared = SimpleNamespace(record=0.0, winner=None, epochs=0, log=None, last=None)
+    settings = {"Asha": {"reduction_factor": 2, "promote": True}, "Pbt": {"population_size": 4}}
+    scheduler = getattr(atune.schedulers, name)(max_resource=4, **settings[name])
+    study = atune.create_study(scheduler=scheduler)
+    with starting_again(None):
+        study.optimize(objective, 8)
+    shared.log.close()
+    highest = {t.number: max(t.intermediate_values.values()) for t in study.trials}
+    assert not study.counts["failed"] and shared.winner == f"trial {max(highest, key=highest.get)}"
+
+
+def test_a_ramp_that_ends_at_a_round_parameter_is_no_copy_of_it():
+    def alter(model, heat):
+        def ramp(*_):
+            model.share = min(0.5, model.global_step / 12)
+
+        model.on_train_batch_start = ramp
+
+    assert fork_with(alter).error is None
+
+
+@pytest.mark.parametrize("is_stream", [True, False])
+def test_an_order_that_is_shuffled_in_place_outlasts_a_pause(is_stream):
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Shuffled(IterableDataset):
+        def __init__(self, order, rows):
+            self.order, self.rows = order, rows
+
+        def __iter__(self):
+            random.shuffle(self.order)
+            return (self.rows[at] for at in self.order)
+
+        def __len__(self):
+            return len(self.order)
+
+    def fit(trainer, model, train, valid):
+        random.seed(0)
+        if is_stream:
+            train = DataLoader(Shuffled([*range(24)], train.dataset), 6)
+        else:
+            batches = Shuffled([*range(4)], np.arange(24).reshape(4, 6).tolist())
+            train = DataLoader(train.dataset, batch_sampler=batches)
+        trainer.fit(model, train, valid)
+
+    assert_a_pause_changes_nothing(training(id, 2, fit=fit))
+
+
+@pytest.mark.parametrize("name", ["data.0.dataset", "module.rows"])
+def test_a_data_set_that_is_ignored_is_not_read(name):
+    class Counted:
+        def __reduce__(self):
+            reads.append(1)
+            return Counted, ()
+
+    def fit(trainer, model, train, valid):
+        train.dataset.table = [Counted() for _ in range(300)]
+        model.rows = train.dataset if name == "module.rows" else None
+        trainer.fit(model, train, valid)
+
+    for ignore, is_read in ([name], False), ([], True):
+        reads = []
+        atune.create_study().optimize(lightning_objective(fit=fit, ignore=ignore), 1)
+        assert bool(reads) == is_read
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_windows_over_a_series_are_read_without_a_copy(library, torch):
+    from atune.integrations.state.pickles import Names
+
+    def outline(start):
+        rows = series[start:][: 2**20]  # A copy of the windows would take a terabyte.
+        if library == "numpy":
+            return Names().outline(np.lib.stride_tricks.sliding_window_view(rows, 2**19), False)
+        return Names().outline(rows.unfold(0, 2**19, 1), False)
+
+    series = np.arange(2**20 + 1, dtype="f4") if library == "numpy" else torch.arange(2.0**20 + 1)
+    first = outline(0)
+    assert first.text and outline(0) == first != outline(1)
+    series[7] = 0
+    assert outline(0) != first
+
+
+def test_a_threads_own_connection_and_a_freed_tensor_stop_no_training(torch):
+    def alter(model):
+        def trained(*_):
+            if not hasattr(local, "connection"):
+                local.connection = threading.Lock()
+
+        local, model.on_train_batch_end, model.spare = threading.local(), trained, torch.ones(9)
+        model.spare.untyped_storage().resize_(0)
+
+    assert_a_pause_changes_nothing(lightning_objective(alter=alter))
+
+
+def test_a_restore_leaves_what_a_loaders_workers_have_just_cached():
+    from atune.integrations.state.nodes import WHOLE, Members
+
+    with multiprocessing.Manager() as manager:
+        node = Members(cache := manager.dict(dropped=0, changed=0))
+        cache["new"] = 1
+        node.put(WHOLE, [("changed", 2)])
+        assert dict(cache) == {"changed": 2, "new": 1}
+
+
 def test_a_setting_is_no_clock_on_a_machine_that_has_just_booted():
     from atune.integrations.state.clocks import Moment, are_readings
 

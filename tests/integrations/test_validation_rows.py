@@ -511,6 +511,58 @@ def test_other_rows_in_a_stream_or_a_sampler_are_noticed(is_stream, is_split_ane
     resumed_after(1, objective, is_split_anew and "the training data has other rows")
 
 
+def test_a_sampler_that_trials_share_may_keep_its_epochs_rows():
+    need_module("lightning")
+    from torch.utils.data import DataLoader
+
+    class Half:
+        rows = ()
+
+        def __iter__(self):
+            self.rows = random.sample(range(24), 12)
+            return iter(self.rows)
+
+        def __len__(self):
+            return 12
+
+    def fit(trainer, model, train, valid):
+        trainer.fit(model, DataLoader(train.dataset, 6, sampler=sampler), valid)
+
+    sampler = Half()
+    resumed_after(2, lightning_objective(fit=fit))
+
+
+@pytest.mark.parametrize("is_hugging_faces", [True, False])
+def test_a_stream_can_be_forked(is_hugging_faces):
+    need_module("lightning")
+    need_module("datasets")
+    import datasets
+    import torch
+
+    class Mixed(torch.utils.data.IterableDataset):
+        def __init__(self, rows, share):
+            self.rows, self.mixture = rows, [share, 1 - share]
+
+        def __iter__(self):
+            return iter(self.rows)
+
+    def collate(rows):
+        return [torch.tensor([row[name] for row in rows]) for name in "xy"]
+
+    def with_share(share):
+        def fit(trainer, model, train, valid):
+            rows = [{"x": x.tolist(), "y": y.tolist()} for x, y in train.dataset]
+            stream = Mixed(rows, share)
+            if is_hugging_faces:
+                stream = datasets.Dataset.from_list(rows).to_iterable_dataset(4)
+                stream = stream.shuffle(seed=1, buffer_size=5)
+            trainer.fit(model, torch.utils.data.DataLoader(stream, 6, collate_fn=collate), valid)
+
+        return lightning_objective(fit=fit)
+
+    assert fork_of(with_share(0.25), with_share(0.5)).state == "complete"
+
+
 @pytest.mark.parametrize("indices", [None, {"odd": [1]}, [1, 0]])
 def test_a_samplers_own_indices_are_no_table_of_rows(indices):
     need_module("torch")

@@ -42,7 +42,6 @@ _MANAGED = (managers.DictProxy, managers.ListProxy, sharedctypes.SynchronizedArr
 _NODES: dict[type, Callable[[Any], Node]] = {
     **dict.fromkeys((*_WEAK, *_MANAGED), nodes.Members),
     **dict.fromkeys((sharedctypes.Synchronized, managers.ValueProxy), nodes.SharedNumber),
-    threading.local: nodes.Attributes,
     FunctionType: nodes.Function,
     CellType: nodes.Variable,
 }
@@ -67,6 +66,8 @@ class Kinds(NamedTuple):
             return nodes.Attributes(it, lambda name, _: name == "queue")
         if kind in (io.StringIO, io.BytesIO):
             return nodes.Reduced(it) if self.can_pickle(it) else Node(it)
+        if kind is threading.local:  # Each thread opens its own connections there.
+            return nodes.Attributes(it, lambda _, value: self.can_pickle(value))
         if kind in _NODES:
             return _NODES[kind](it)
         if isinstance(it, torch.Tensor) and self.weights & {id(it), storage_of(it)}:
@@ -114,6 +115,9 @@ class Kinds(NamedTuple):
             return nodes.Attributes(it) if has_numbers else Node(it)
         if isinstance(reduced := it.__reduce_ex__(4), str):  # A global, pickled by name.
             return Node(it)
+        if package_of(type(it)) == "datasets" and hasattr(it, "_state_dict"):
+            # A stream's place, which a resume finds again by reading up to it.
+            return nodes.Attributes(it, lambda name, _: name != "_state_dict")
         state, is_usual = [*reduced, None][2], type(it).__dictoffset__ != 0
         if is_usual and hasattr(type(it), "__setstate__"):
             is_usual = type(state) is dict and bool(state) and state.keys() <= vars(it).keys()

@@ -4,6 +4,7 @@ import inspect
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from multiprocessing.managers import DictProxy
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -204,6 +205,10 @@ class SharedNumber(Node):
 class Members(Node):
     """A container that keeps its members out of sight: a weak one, or a manager's."""
 
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self._first_keys = [*target.keys()] if type(target) is DictProxy else None
+
     def values(self) -> dict[Key, Any]:
         it = self.target
         if hasattr(it, "items"):
@@ -211,7 +216,11 @@ class Members(Node):
         return {WHOLE: sorted(it, key=repr) if hasattr(it, "add") else [*it[:]]}
 
     def put(self, key: Key, value: Any) -> None:
-        if hasattr(self.target, "update"):
+        if self._first_keys is not None:  # A loader's workers may be using what they have added.
+            for name in {*self._first_keys} - {name for name, _ in value}:
+                self.target.pop(name, None)
+            self.target.update(value)
+        elif hasattr(self.target, "update"):
             self.target.clear()
             self.target.update(value)
         else:

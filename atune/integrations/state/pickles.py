@@ -6,7 +6,7 @@ import mmap
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, timedelta
 from enum import Enum
 from hashlib import sha256
@@ -259,8 +259,10 @@ class _Digester(_Pickler):
         return super().reducer_override(it)
 
     def array(self, it: Any, is_cells: bool) -> Any:
+        if it.nbytes > _MOST_BYTES and not it.flags.writeable and _is_mapped(it):
+            return _same, (it.shape,)  # Even a sample may read each of the file's pages.
         sample = self._sample(it, _is_mapped)
-        return _same, (it.shape, sample.tolist() if it.dtype.hasobject else checksum(sample))
+        return _same, (it.shape, sample.tolist() if it.dtype.hasobject else _checksum(sample))
 
     def code(self, it: CodeType) -> Any:
         return _same, (it.co_qualname, it.co_code)
@@ -273,7 +275,7 @@ class _Digester(_Pickler):
             return NotImplemented if it.is_leaf else (_same, (it.detach(),))
         sample = self._sample(it, _may_be_mapped)
         edits = 0 if sample is it or self._is_sampled or it.is_inference() else it._version
-        return _same, ((*it.shape,), checksum(sample), edits)
+        return _same, ((*it.shape,), _checksum(sample), edits)
 
     def _path(self, it: Any) -> Path | None:
         if path := self.names.paths.get(it if type(it) is int else id(it)):
@@ -300,11 +302,37 @@ class _ExactDigester(_Digester):
         return inner.text
 
 
+def _checksum(array: Any) -> Any:
+    """A large view is read in its base, since a copy of overlapping windows is far larger."""
+    if array.nbytes > _MOST_BYTES and (view := _in_base(array)):
+        base, place = view
+        if base.nbytes <= 2 * array.nbytes:
+            return checksum(base), place
+    return checksum(array)
+
+
+def _in_base(view: Any) -> tuple[Any, tuple[int, ...]] | None:
+    """Its base, with its offset and strides there. None if it is in one piece itself."""
+    if isinstance(view, np.ndarray):
+        base = [it for it in _bases(view) if isinstance(it, np.ndarray)][-1]
+        if view.flags.forc or not base.flags.forc:
+            return None
+        return base, (view.ctypes.data - base.ctypes.data, *view.strides)
+    if view.is_contiguous():
+        return None
+    base = view.new_empty(0).set_(view.untyped_storage())
+    return base, (view.storage_offset(), *view.stride())
+
+
+def _bases(array: Any) -> Iterator[Any]:
+    while array is not None:
+        yield array
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+
+
 def _is_mapped(array: Any) -> bool:
     """From a file, which keeps its own edits and may be far larger than the memory."""
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.obj if isinstance(array, memoryview) else array.base
-    return isinstance(array, mmap.mmap)
+    return any(isinstance(it, mmap.mmap) for it in _bases(array))
 
 
 def _may_be_mapped(tensor: Any) -> bool:

@@ -20,6 +20,8 @@ class Cause(IntFlag):
     # What a resume has shown of the last start hooks: they set it as at first, or by the progress.
     RESET = auto()
     DERIVED = auto()
+    # Training has changed it more than once, or together with a best score that trials share.
+    RUNNING = auto()
 
 
 class History(NamedTuple):
@@ -52,7 +54,7 @@ class Choice(Enum):
     GONE = "training has set {} to the path of a file that is gone"
     UNCLEAR = "a start hook sets {}, and this fork cannot tell if that allows for its progress"
     UNSURE = "only the set-up of this fork's parent has set {}, which may be tuned"
-    STALE = "training has set {}, and other trials have set it otherwise since"
+    STALE = "training has set {} once, and other trials have set it otherwise since"
     COPIED = "{} still equals a parameter of this fork's parent, and may be a copy of it"
 
 
@@ -135,8 +137,16 @@ def _if_shared(then: History, now: History, key: Key, role: Role) -> Choice | No
         return Choice.LEAVE if _length(now.begun) > _length(then.begun) > 0 else None
     if not (_began_otherwise(then, now) and (role is Role.OUTER or is_log)):
         return None
-    is_set = then.cause & (Cause.TRAINING | Cause.FIRST_USE) and not then.cause & Cause.SCORE
-    return Choice.BORROW if is_set and not is_log and now.reached != then.reached else Choice.LEAVE
+    is_own = not is_log and _is_set_once(then, now) and now.reached != then.reached
+    return Choice.BORROW if is_own else Choice.LEAVE
+
+
+def _is_set_once(then: History, now: History) -> bool:
+    """And is no count, to which others have added since."""
+    steps = then.built, then.reached, now.reached
+    is_count = all(type(it) is int for it in steps) and steps[0] < steps[1] < steps[2]
+    is_set = then.cause & (Cause.TRAINING | Cause.FIRST_USE)
+    return bool(is_set) and not (is_count or then.cause & (Cause.SCORE | Cause.RUNNING))
 
 
 def _length(outline: Any) -> int:

@@ -172,7 +172,14 @@ class Tracker:
                 elif place in self._set_last:
                     choice = rules.after_last_hooks(then, now)
                 values[place] = self._for_this_fork(place, values[place], old, new)
-            if choice is Choice.BORROW and not self._holds(place, values.get(place)):
+                if then.cause & Cause.RUNNING:  # Such as a ramp, which ends at a round number.
+                    self._copies.discard(place)
+            # One that cannot be saved is a connection, which the first trial to ask has opened.
+            if (
+                choice is Choice.BORROW
+                and place in values
+                and not self._holds(place, values[place])
+            ):
                 self._borrowed[place] = now.reached
             if choice is Choice.WAIT:
                 self._waiting[place] = then, values[place]

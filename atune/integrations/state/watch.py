@@ -49,14 +49,24 @@ class Watch:
 
     def note(self, cause: Cause) -> list[Place]:
         """It is behind every change since the last look."""
-        for place in (changed := self.look()):
-            if cause == Cause.TRAINING:
-                self.add(place, Cause.SCORE if self._number(place) in self.scores else cause)
-                continue
+        changed = self.look()
+        if cause == Cause.TRAINING:
+            self._note_training(changed)
+            return changed
+        for place in changed:
             self.add(place, cause)
             if (clock := clocks.clock_of(self._now.get(place), self.since)) is not None:
                 self.clocks[place] = clock
         return changed
+
+    def _note_training(self, changed: list[Place]) -> None:
+        scores = {place for place in changed if self._number(place) in self.scores}
+        outer = {place for place in changed if self.index.roles[place[0]] is Role.OUTER}
+        records = outer if outer & scores else ()
+        for place in changed:
+            if place in records or self.causes.get(place, 0) & (Cause.TRAINING | Cause.FIRST_USE):
+                self.add(place, Cause.RUNNING)
+            self.add(place, Cause.SCORE if place in scores else Cause.TRAINING)
 
     def note_start_hooks(self) -> list[Place]:
         """They give a value its start, and what they make has a path in every run."""
