@@ -136,9 +136,7 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
         identity = self._identity(fitting, space, splits, seed)
         study = self._open(space, seed, len(splits), identity)
         objective = Objective(clone(self.estimator), space, splits, fitting, self.refit, identity)
-        # The default sampler repeats no point while another is left, and a repeat tells nothing.
-        n_trials = self.n_trials if self.sampler else int(min(self.n_trials, points_in(space)))
-        self._optimize(study, objective, n_trials)
+        self._optimize(study, objective, self._budget(study, points_in(space)))
 
         trials = study.trials
         folds = [objective.folds_of(trial) for trial in trials]
@@ -221,6 +219,13 @@ class SearchCV(BaseSearchCV):  # type: ignore[misc]
                 "Choose another study_name, or leave it out to give each search its own study"
             )
         return study
+
+    def _budget(self, study: Study, points: float) -> int:
+        """The default sampler repeats no point while another is left, but an earlier one may."""
+        if self.sampler or points >= self.n_trials:
+            return self.n_trials
+        tried = [repr(sorted(trial.params.items())) for trial in study.trials if trial.params]
+        return min(self.n_trials, int(points) + len(tried) - len({*tried}))
 
     def _optimize(self, study: Study, objective: Objective, n_trials: int) -> None:
         # Threads would share a callback's state, and global generators such as liblinear's.

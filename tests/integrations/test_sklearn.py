@@ -190,6 +190,13 @@ def test_a_small_space_is_tried_once(n_jobs):
     assert len(tried) == len({(it["alpha"], it["max_iter"]) for it in tried}) == 6
 
 
+def test_an_earlier_samplers_repeats_leave_no_point_untried(tmp_path):
+    search = ridge(space={"alpha": [*range(6)]}, n_trials=6, storage=tmp_path / "j").fit(X, y)
+    assert len({*search.cv_results_["param_alpha"]}) < 6
+    search.set_params(sampler=None, n_trials=20).fit(X, y)
+    assert len({*search.cv_results_["param_alpha"]}) == 6 and len(search.study_.trials) < 12
+
+
 def test_if_every_fit_fails_the_estimators_error_is_raised(tmp_path):
     search = ridge(space={"alfa": [1]}, storage=tmp_path / "j.jsonl")
     for _ in range(2):
