@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial, wraps
 from typing import Any
 
-from atune.integrations import lightning_builtins, torch_state, training_rows
+from atune.integrations import lightning_builtins, torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.lightning_builtins import PACKAGES
@@ -24,6 +24,7 @@ from atune.integrations.lightning_tables import Tables
 from atune.integrations.rate_schedules import Schedules, stretch
 from atune.integrations.state.tracker import Tracker
 from atune.integrations.switches import Switches
+from atune.integrations.training_rows import TrainingRows
 from atune.integrations.validation_rows import ValidationRows
 from atune.runners.protocol import CannotStart
 
@@ -137,8 +138,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         loop.on_run_start = partial(self._start, trainer)
         loop.on_advance_start = partial(self._start_epoch, trainer)
         # The first epoch's order is drawn right after this, perhaps for `configure_optimizers`.
-        note = self._draws.note_iterator
-        _after(loop, "_load_combined_loader_states", lambda: note(self._saved.get("random")))
+        _after(loop, "_load_combined_loader_states", self._before_iterator)
+        _after(loop, "setup_data", self._draws.after_iterator)
+        _after(loop.epoch_loop, "_on_before_fetch", self._draws.before_batch)
         # So is each validation's, before any hook.
         _after(loop.epoch_loop.val_loop, "setup_data", lambda: self._note_validation(trainer))
         loop.epoch_loop.val_loop.run = partial(self._validate, trainer)
@@ -273,8 +275,7 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._saved |= {"validation": self._rows.history, "constants": self._constants.digests}
         own = self._tracker.saved(values, batches > 0), self._epoch_hooks.saved() if batches else {}
         self._saved["state"] = torch_state.from_all_ranks(torch_state.packed(own))
-        rows = self._first_rows, self._training_rows(trainer)
-        self._saved["training rows"] = torch_state.from_all_ranks(rows)
+        self._saved["training rows"] = torch_state.from_all_ranks(self._training_rows.saved())
         self._saved["logged"] = torch_state.from_all_ranks(self._logged.saved())
         path = training.folder / f"checkpoint-{training.step + 1}.ckpt"
         self._saved |= {"models": self._savers.saved(path), "tables": self._tables.saved()}
@@ -288,9 +289,9 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         is_last = not batches and trainer.fit_loop.done
         training.report(values, path, is_last, trainer.is_global_zero, self._savers.needed())
 
-    def _training_rows(self, trainer: Any) -> list[float] | None:
-        loaders = trainer.fit_loop._combined_loader.flattened
-        return training_rows.sample(loaders) if self._check_split else None
+    def _before_iterator(self) -> None:
+        is_resumed = self._training and self._training.start
+        self._draws.before_iterator(self._saved.get("random") if is_resumed else None)
 
     def _pace(self, trainer: Any) -> tuple[Any, int]:
         """The batches of an epoch, which may be infinite, and of an optimizer's step."""
@@ -328,9 +329,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._switches.begin(saved.get("switches"), training.is_fork)
         self._hooks_accumulation = trainer.accumulate_grad_batches
         self._tracker.after_start_hooks()
-        is_checked = self._check_split and not trainer.reload_dataloaders_every_n_epochs
-        loaders = trainer.fit_loop._combined_loader.flattened
-        self._first_rows = training_rows.sample_at_start(loaders) if is_checked else None
+        are_reloaded = bool(trainer.reload_dataloaders_every_n_epochs)
+        self._training_rows = TrainingRows(self._draws.loaders, self._check_split, are_reloaded)
         if saved:
             self._carry_on(trainer, training, saved)
 
@@ -354,9 +354,8 @@ class Callback(*(package.Callback for package in PACKAGES)):  # type: ignore[mis
         self._switches.restore()
         self._constants.reapply()
         if batches or not trainer.fit_loop._should_reload_train_dl:
-            first, rows = torch_state.of_this_rank(saved["training rows"])
-            training.refuse(training_rows.difference(first, self._first_rows))
-            training.refuse(training_rows.difference(rows, self._training_rows(trainer)))
+            rows = torch_state.of_this_rank(saved["training rows"])
+            training.refuse(self._training_rows.difference(rows))
         if training.is_fork:
             lightning_builtins.accumulate_by_schedule(trainer)
 

@@ -22,10 +22,41 @@ _CHANGED = (
 )
 # Another split changes nearly all of them.
 _ROWS = 64
+# A stream's shorter table is read whole, so that its files may come in any order.
+_SHARDS = 1024
 # Far above the rounding of data that another host has prepared.
 _TOLERANCE = 1e-3
-# By the id of a sampler or a stream, which may have no hash.
-_FIRST_SAMPLES: dict[int, list[float]] = {}
+# By the id of a sampler or a stream: its samples at the last training's start and last checkpoint.
+_LEFT: dict[int, tuple[list[float], list[float]]] = {}
+
+# Of the samplers and streams at the start, and of the other tables at a checkpoint.
+Samples = tuple[list[float] | None, list[float] | None]
+
+
+class TrainingRows:
+    """Make it after the start hooks. Loaders that `are_reloaded` have no start to compare."""
+
+    def __init__(
+        self, loaders: Callable[[], Sequence[Any]], is_checked: bool, are_reloaded: bool = False
+    ) -> None:
+        self._loaders, self._is_checked = loaders, is_checked
+        readers = _readers(loaders()) if is_checked and not are_reloaded else None
+        self._firsts = [(it, _before_any_trial(it)) for it in readers or ()]
+        self._first = readers and [number for _, each in self._firsts for number in each]
+
+    def saved(self) -> Samples:
+        for reader, first in (it for it in self._firsts if hasattr(it[0], "__weakref__")):
+            if id(reader) not in _LEFT:
+                weakref.finalize(reader, _LEFT.pop, id(reader), None)
+            _LEFT[id(reader)] = first, _sample_of(reader)
+        return self._samples()
+
+    def difference(self, saved: Samples) -> str | None:
+        """The reason not to resume, if both runs have a sample and these differ."""
+        return _CHANGED if any(map(_differ, saved, self._samples())) else None
+
+    def _samples(self) -> Samples:
+        return self._first, sample(self._loaders()) if self._is_checked else None
 
 
 def sample(loaders: Sequence[Any]) -> list[float]:
@@ -37,36 +68,39 @@ def sample(loaders: Sequence[Any]) -> list[float]:
     return _numbers(tables)
 
 
-def sample_at_start(loaders: Sequence[Any]) -> list[float]:
-    """Of the tables that reading may change: a stream's, and the places that a sampler holds."""
+def order(loaders: Sequence[Any]) -> list[float]:
+    """Of the tables that the start of an epoch may shuffle in place."""
+    held = (it for each in _readers(loaders) for it in getattr(each, "__dict__", {}).values())
+    return _numbers(filter(_is_table, held))
+
+
+def _differ(then: Sequence[float] | None, now: Sequence[float] | None) -> bool:
+    if then is None or now is None:
+        return False
+    return len(then) != len(now) or not np.allclose(then, now, _TOLERANCE, _TOLERANCE)
+
+
+def _readers(loaders: Sequence[Any]) -> list[Any]:
+    """The samplers and the streams. Reading may change their tables."""
     sets = (getattr(each, "dataset", None) for each in loaders)
     streams = (it for it in sets if isinstance(it, torch.utils.data.IterableDataset))
-    samples = [_at_first_sight(it, _sorted_places) for it in samplers_of(loaders)]
-    samples += [_at_first_sight(it, _streamed) for it in streams]
-    return [number for each in samples for number in each]
+    return [*samplers_of(loaders), *streams]
 
 
-def difference(then: Sequence[float] | None, now: Sequence[float] | None) -> str | None:
-    """The reason not to resume, if both runs have a sample and these differ."""
-    if then is None or now is None:
-        return None
-    are_same = len(then) == len(now) and np.allclose(then, now, _TOLERANCE, _TOLERANCE)
-    return None if are_same else _CHANGED
+def _sample_of(reader: Any) -> list[float]:
+    if isinstance(reader, torch.utils.data.IterableDataset):
+        tables = (
+            _some_rows(it, _SHARDS if len(it) < _SHARDS else _ROWS) for it in _streamed(reader)
+        )
+        return [number for rows in tables for number in sorted(map(_number, rows))]
+    held = map(_places, getattr(reader, "__dict__", {}).values())
+    return _numbers(np.sort(it) for it in held if it is not None)
 
 
-def _at_first_sight(owner: Any, tables_of: Callable[[Any], Iterable[Any]]) -> list[float]:
+def _before_any_trial(reader: Any) -> list[float]:
     """Trials may share it, and each leaves it as its last epoch had it."""
-    if not hasattr(owner, "__weakref__"):
-        return _numbers(tables_of(owner))
-    if id(owner) not in _FIRST_SAMPLES:
-        _FIRST_SAMPLES[id(owner)] = _numbers(tables_of(owner))
-        weakref.finalize(owner, _FIRST_SAMPLES.pop, id(owner), None)
-    return _FIRST_SAMPLES[id(owner)]
-
-
-def _sorted_places(sampler: Any) -> list[Any]:
-    held = map(_places, getattr(sampler, "__dict__", {}).values())
-    return [np.sort(it) for it in held if it is not None]
+    first, left = _LEFT.get(id(reader), ([], None))
+    return first if (now := _sample_of(reader)) == left else now
 
 
 def _tables(data: Any, levels: int = 4) -> Iterator[Any]:
@@ -136,8 +170,8 @@ def _is_arrow(it: Any) -> bool:
     return hasattr(type(it), "with_format") and hasattr(it, "_indices")
 
 
-def _some_rows(table: Any) -> Iterable[Any]:
-    places = range(0, len(table), len(table) // _ROWS + 1)
+def _some_rows(table: Any, most: int = _ROWS) -> Iterable[Any]:
+    places = range(0, len(table), len(table) // most + 1)
     if hasattr(table, "iloc"):  # A frame.
         return [*table.iloc[[*places]].to_numpy()]
     if _is_arrow(table):  # Without its transform.

@@ -12,7 +12,7 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
-from atune.integrations import torch_state, training_rows
+from atune.integrations import torch_state
 from atune.integrations.checkpoints import Training, is_live
 from atune.integrations.constants import Constants
 from atune.integrations.directions import Declared
@@ -22,6 +22,7 @@ from atune.integrations.state.kinds import package_of
 from atune.integrations.state.tracker import Tracker
 from atune.integrations.switches import Switches
 from atune.integrations.torch_state import torch
+from atune.integrations.training_rows import TrainingRows
 from atune.integrations.transformers_draws import Draws
 from atune.integrations.transformers_weights import Weights, adapter_scales, loading_whole_best
 from atune.integrations.validation_rows import ValidationRows
@@ -32,6 +33,10 @@ from atune.runners.protocol import CannotStart
 transformers = import_extra("transformers")
 
 _OUR_FILE, _STATE_FILE = "atune.pt", "trainer_state.json"
+_OF_ONE_TRAINING = (
+    *("_constants", "_draws", "_schedules", "_switches"),
+    *("_tracker", "_training_rows", "_weights"),
+)
 _RANKS_FILE = "atune-state-{}.pt"
 _SAVED_PARTS = ("state", "control", "optimizer", "lr_scheduler", "processing_class")
 _USERS_PARTS = ("args", "compute_loss_func", "compute_metrics", "label_smoother")
@@ -141,7 +146,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             for name in hooks:
                 delattr(handler, name)
             # Or the trainer would refer to itself, and its model would outlast the trial.
-            for name in ("_constants", "_draws", "_schedules", "_switches", "_tracker", "_weights"):
+            for name in _OF_ONE_TRAINING:
                 setattr(self, name, None)
             for name in overrides:
                 delattr(trainer, name)
@@ -255,8 +260,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         path = self._training.folder / f"checkpoint-{state.global_step}"
         is_in_epoch = bool(self._facts["is_in_epoch"] and state.epoch % 1)
         ahead = self._draws.read_ahead() if is_in_epoch else {}
-        rows = self._first_rows, self._training_rows()
-        own = self._tracker.saved(values, is_in_epoch), rows, ahead
+        own = self._tracker.saved(values, is_in_epoch), self._training_rows.saved(), ahead
         torch.save(own, path / _RANKS_FILE.format(args.process_index))
         self._facts["shares"] = self._schedules.saved()
         self._facts["scales"] = adapter_scales(self._trainer.model)
@@ -271,10 +275,6 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
             )
         is_last, best = control.should_training_stop, state.best_model_checkpoint
         self._training.report(values, path, is_last, state.is_world_process_zero, [best])
-
-    def _training_rows(self) -> list[float] | None:
-        loader = self._trainer.callback_handler.train_dataloader
-        return training_rows.sample([loader]) if self._check_split else None
 
     def _begin(self, *arguments: Any, **keywords: Any) -> Any:
         """Every callback's `on_train_begin`, any of which may freeze layers."""
@@ -295,8 +295,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         for stopper, count in zip(self._stoppers(), self._saved.get("waits", ()), strict=False):
             stopper.early_stopping_patience_counter = count
         self._tracker.after_start_hooks()
-        loaders = [handler.train_dataloader]
-        self._first_rows = training_rows.sample_at_start(loaders) if self._check_split else None
+        self._training_rows = TrainingRows(lambda: [handler.train_dataloader], self._check_split)
         self._repeats_epoch = bool(self._saved.get("is_in_epoch") and trainer.state.epoch % 1)
         if self._repeats_epoch:
             own = self._own_part()
@@ -325,8 +324,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc,name-defined]
         assert self._training
         self._tracker.restore(state)
         self._constants.reapply()
-        for then, now in zip(rows, (self._first_rows, self._training_rows()), strict=True):
-            self._training.refuse(training_rows.difference(then, now))
+        self._training.refuse(self._training_rows.difference(rows))
         return {} if self._training.is_fork else dict(ahead)
 
     def _find_batch_size(self, batch_size: int, **arguments: Any) -> Any:

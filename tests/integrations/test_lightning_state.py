@@ -1375,6 +1375,33 @@ def test_an_order_that_is_shuffled_in_place_outlasts_a_pause(is_stream):
     assert_a_pause_changes_nothing(training(id, 2, fit=fit))
 
 
+def test_a_short_loader_that_cycles_beside_a_long_one_outlasts_a_pause(torch):
+    from torch.utils.data import DataLoader, Subset
+
+    def fit(trainer, model, train, valid):
+        def joined(batch, _):
+            return [*map(torch.cat, zip(*batch, strict=True))] if model.training else batch
+
+        model.on_before_batch_transfer = joined
+        short = DataLoader(Subset(train.dataset, range(9)), 3, shuffle=True)
+        trainer.fit(model, [DataLoader(train.dataset, 3, shuffle=True), short], valid)
+
+    assert_a_pause_changes_nothing(lightning_objective(fit=fit, val_check_interval=2, max_epochs=2))
+
+
+def test_workers_see_what_the_sanity_check_has_set_after_a_pause_in_the_first_epoch(torch):
+    def fit(trainer, model, train, valid):
+        def validated():
+            model.sampler.weights = model.sampler.weights.flip(0)
+
+        model.sampler = torch.utils.data.WeightedRandomSampler(torch.arange(24.0) ** 4, 24)
+        model.on_validation_epoch_end = validated
+        train = torch.utils.data.DataLoader(train.dataset, 6, sampler=model.sampler, num_workers=1)
+        trainer.fit(model, train, valid)
+
+    assert_a_pause_changes_nothing(lightning_objective(fit=fit, val_check_interval=2, max_epochs=1))
+
+
 @pytest.mark.parametrize("name", ["data.0.dataset", "module.rows"])
 def test_a_data_set_that_is_ignored_is_not_read(name):
     class Counted:

@@ -532,6 +532,27 @@ def test_a_sampler_that_trials_share_may_keep_its_epochs_rows():
     resumed_after(2, lightning_objective(fit=fit))
 
 
+@pytest.mark.parametrize("is_split_anew", [True, False])
+def test_the_rows_that_an_objective_gives_to_a_shared_stream_count_in_any_order(is_split_anew):
+    need_module("lightning")
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return (self.data[at] for at in self.places)
+
+    def objective(trial):
+        def fit(trainer, model, train, valid):
+            places = range(bool(is_split_anew and trial.checkpoint), 24, 2)
+            stream.data, stream.places = train.dataset, random.Random().sample(places, 12)
+            trainer.fit(model, DataLoader(stream, 6), valid)
+
+        return lightning_objective(fit=fit)(trial)
+
+    stream = Stream()
+    resumed_after(1, objective, is_split_anew and "the training data has other rows")
+
+
 @pytest.mark.parametrize("is_hugging_faces", [True, False])
 def test_a_stream_can_be_forked(is_hugging_faces):
     need_module("lightning")

@@ -315,7 +315,7 @@ def _in_base(view: Any) -> tuple[Any, tuple[int, ...]] | None:
     """Its base, with its offset and strides there. None if it is in one piece itself."""
     if isinstance(view, np.ndarray):
         base = [it for it in _bases(view) if isinstance(it, np.ndarray)][-1]
-        if view.flags.forc or not base.flags.forc:
+        if view.flags.forc or not base.flags.forc or base.dtype.hasobject:
             return None
         return base, (view.ctypes.data - base.ctypes.data, *view.strides)
     if view.is_contiguous():
