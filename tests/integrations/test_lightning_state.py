@@ -1449,6 +1449,22 @@ def test_a_threads_own_connection_and_a_freed_tensor_stop_no_training(torch):
     assert_a_pause_changes_nothing(lightning_objective(alter=alter))
 
 
+def test_a_registry_of_instances_may_lose_one_during_a_training():
+    class Block:
+        def __init__(self):
+            self.alive.add(self)
+
+    Block.alive = weakref.WeakSet()
+
+    def alter(model):
+        def trained(*_):
+            model.block = Block()
+
+        model.block, model.on_train_batch_end = Block(), trained
+
+    assert_a_pause_changes_nothing(lightning_objective(alter=alter))
+
+
 def test_a_restore_leaves_what_a_loaders_workers_have_just_cached():
     from atune.integrations.state.nodes import WHOLE, Members
 

@@ -37,7 +37,9 @@ _SETTINGS = {
 # What serves a training without being part of it.
 _CLOSED = (io.IOBase, np.memmap, torch.utils.hooks.RemovableHandle)
 _PROXIES = (weakref.ProxyType, weakref.CallableProxyType)
-_WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
+# In a class, a global or the data, their members come and go with the garbage collector.
+_REGISTRIES = (weakref.WeakValueDictionary, weakref.WeakSet)
+_WEAK = (weakref.WeakKeyDictionary, *_REGISTRIES)
 _MANAGED = (managers.DictProxy, managers.ListProxy, sharedctypes.SynchronizedArray)
 _NODES: dict[type, Callable[[Any], Node]] = {
     **dict.fromkeys((*_WEAK, *_MANAGED), nodes.Members),
@@ -68,6 +70,8 @@ class Kinds(NamedTuple):
             return nodes.Reduced(it) if self.can_pickle(it) else Node(it)
         if kind is threading.local:  # Each thread opens its own connections there.
             return nodes.Attributes(it, lambda _, value: self.can_pickle(value))
+        if is_sampled and kind in _REGISTRIES:
+            return Node(it)
         if kind in _NODES:
             return _NODES[kind](it)
         if isinstance(it, torch.Tensor) and self.weights & {id(it), storage_of(it)}:
