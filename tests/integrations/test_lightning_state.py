@@ -1277,6 +1277,24 @@ def test_a_fork_does_not_train_on_with_its_parents_round_parameter(is_copied_aga
     assert error is None if is_copied_again else "module.heat still equals a parameter" in error
 
 
+def test_a_number_that_happens_to_equal_a_parameter_reaches_a_fork_as_its_error_advises(torch):
+    def fork(kind):
+        def alter(model, heat):
+            def ended():
+                if model.current_epoch == 0:
+                    model.share = kind(0.5)
+                shares[heat] = float(model.share)
+
+            model.share, model.on_train_epoch_end = 1.0, ended
+
+        return fork_with(alter)
+
+    shares = {}
+    assert "keep it as a tensor" in fork(float).error
+    advised = fork(torch.tensor)
+    assert advised.error is None and shares[advised.params["heat"]] == 0.5
+
+
 @pytest.mark.parametrize("step", [0, 2])
 def test_a_trial_trains_again_if_another_has_set_its_global(step):
     def build(model):

@@ -55,7 +55,10 @@ class Choice(Enum):
     UNCLEAR = "a start hook sets {}, and this fork cannot tell if that allows for its progress"
     UNSURE = "only the set-up of this fork's parent has set {}, which may be tuned"
     STALE = "training has set {} once, and other trials have set it otherwise since"
-    COPIED = "{} still equals a parameter of this fork's parent, and may be a copy of it"
+    COPIED = (
+        "{} still equals a parameter of this fork's parent. If it is a copy, set it again in each "
+        "epoch. If it is a number that only happens to be equal, keep it as a tensor"
+    )
 
 
 def for_a_resume(then: History, now: History, key: Key, role: Role) -> Choice:
